@@ -1,0 +1,254 @@
+"""Symbolic arrays, which record the program ops applied to them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorspan import shapes
+from tensorspan.backend.catalog import PROGRAM_OPS
+from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
+from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.errors import InvalidTypeError, UnimplementedError, require
+from tensorspan.spec import Spec
+
+Operand: TypeAlias = "Array | float"
+
+_BOOL = np.dtype(bool)
+_NO_ATTRIBUTES = Attributes()
+_ids = itertools.count()
+
+
+def _operator(op: str, *, swap: bool = False, compare: bool = False) -> Callable[..., Array]:
+    def apply(self: Array, other: Operand) -> Array:
+        operands = (other, self) if swap else (self, other)
+        return elementwise(op, *operands, dtype=_BOOL if compare else None)
+
+    return apply
+
+
+class Array(Spec):
+    """A value in a program being written. Its shape is fully known.
+
+    Operators broadcast as numpy's do, but never promote: both sides have one dtype, which a Python
+    number adopts. `/` truncates integers. `==` is identity; use `primitives.equal`.
+    """
+
+    __slots__ = ("attrs", "id", "op", "operands")
+    __array_ufunc__ = None  # Makes `numpy scalar * Array` reach `__rmul__`.
+    shape: tuple[int, ...]
+
+    def __init__(
+        self,
+        dtype: npt.DTypeLike,
+        shape: Iterable[int],
+        op: str | None = None,
+        operands: Sequence[Array] = (),
+        attrs: Attributes = _NO_ATTRIBUTES,
+    ) -> None:
+        """Without `op`, this is an input of the program."""
+        super().__init__(np.dtype(dtype), tuple(shape))
+        self.id = next(_ids)
+        self.op = op
+        self.operands = tuple(operands)
+        self.attrs = attrs
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def sizes(self) -> tuple[int, ...]:
+        return self.ints()
+
+    def as_value(self) -> Value:
+        return Value(self.id, self.dtype, self.shape)
+
+    def as_node(self) -> Node:
+        assert self.op is not None
+        return Node(
+            self.op, tuple(x.as_value() for x in self.operands), self.as_value(), self.attrs
+        )
+
+    def astype(self, dtype: npt.DTypeLike) -> Array:
+        dtype = np.dtype(dtype)
+        return self if dtype == self.dtype else emit("cast", [self], dtype, self.shape, dtype=dtype)
+
+    def reshape(self, shape: Iterable[int]) -> Array:
+        shape = whole_numbers(shape)
+        require(
+            min(shape, default=0) >= 0 and math.prod(shape) == self.size,
+            f"cannot reshape {shapes.show(self.shape)} to {shapes.show(shape)}",
+        )
+        if shape == self.shape:
+            return self
+        return emit("reshape", [self], self.dtype, shape, shape=shape)
+
+    def transpose(self, axes: Iterable[int]) -> Array:
+        axes, same = whole_numbers(axes), tuple(range(self.rank))
+        require(tuple(sorted(axes)) == same, f"{list(axes)} is no permutation of {len(same)} axes")
+        if axes == same:
+            return self
+        return emit("transpose", [self], self.dtype, (self.shape[i] for i in axes), axes=axes)
+
+    def broadcast_to(self, shape: Iterable[int]) -> Array:
+        shape = whole_numbers(shape)
+        require(
+            shapes.broadcast(self.shape, shape) == shape,
+            f"cannot broadcast {shapes.show(self.shape)} to {shapes.show(shape)}",
+        )
+        if shape == self.shape:
+            return self
+        return emit("broadcast", [self], self.dtype, shape, shape=shape)
+
+    def __getitem__(self, key: Any) -> Array:
+        """numpy's basic indexing: integers, slices, None and an ellipsis."""
+        parts = list(key) if isinstance(key, tuple) else [key]
+        if ... not in parts:
+            parts.append(...)
+        at, indexed = parts.index(...), sum(part is not None for part in parts) - 1
+        parts[at : at + 1] = [slice(None)] * (self.rank - indexed)
+
+        spans, shape, sizes = [], [], iter(self.shape)
+        for part in parts:
+            span = range(1) if part is None else range(next(sizes))[part]
+            if part is not None:
+                spans.append(range(span, span + 1) if isinstance(span, int) else span)
+            if not isinstance(span, int):
+                shape.append(len(span))
+        return self._slice(spans).reshape(shape)
+
+    def _slice(self, spans: Sequence[range]) -> Array:
+        if all(span == range(size) for span, size in zip(spans, self.shape, strict=True)):
+            return self
+        shape = tuple(map(len, spans))
+        starts = tuple(span.start if span else 0 for span in spans)
+        steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
+        return emit("slice", [self], self.dtype, shape, starts=starts, steps=steps, shape=shape)
+
+    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swap=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swap=True)
+    __floordiv__, __mod__ = _operator("floor_div"), _operator("floor_mod")
+    __and__, __or__, __xor__ = _operator("bit_and"), _operator("bit_or"), _operator("bit_xor")
+    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
+    __lt__ = _operator("less", compare=True)
+    __le__ = _operator("less_equal", compare=True)
+    __gt__ = _operator("less", swap=True, compare=True)
+    __ge__ = _operator("less_equal", swap=True, compare=True)
+
+    def __neg__(self) -> Array:
+        return elementwise("neg", self)
+
+    def __abs__(self) -> Array:
+        return elementwise("abs", self)
+
+    def __invert__(self) -> Array:
+        return elementwise("bit_not", self)
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidTypeError("an Array has no value yet; choose with primitives.select")
+
+
+def whole_numbers(numbers: Iterable[int]) -> tuple[int, ...]:
+    """As Python integers, so that attributes stay plain data."""
+    return tuple(map(int, numbers))
+
+
+def emit(
+    op: str, operands: Sequence[Array], dtype: NumpyDType, shape: Iterable[int], /, **attrs: Any
+) -> Array:
+    """Record one node. One with an empty result needs no work, and becomes a `full`."""
+    if dtype.kind == "O" or any(x.dtype.kind == "O" for x in operands):
+        raise UnimplementedError("strings, resources and lists can only be passed along unchanged")
+    shape = tuple(shape)
+    if 0 in shape and op != "full":
+        return full(shape, 0, dtype)
+    return Array(dtype, shape, op, operands, Attributes(**attrs) if attrs else _NO_ATTRIBUTES)
+
+
+def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
+    dtype, shape = np.dtype(dtype), whole_numbers(shape)
+    require(min(shape, default=0) >= 0, f"sizes must not be negative, but are {list(shape)}")
+    with np.errstate(over="ignore"):
+        element = np.array(value, dtype)
+    result = emit("full", [], dtype, shape, shape=shape, value=element.item(), dtype=dtype)
+    if result.size <= 1:
+        result.known = np.full(shape, element)
+    return result
+
+
+def constant(value: NDArray) -> Array:
+    """An input whose value is fixed. The caller must not change `value` afterwards."""
+    if value.size <= 1 and value.dtype != object:
+        return full(value.shape, value.item() if value.size else 0, value.dtype)
+    result = Array(value.dtype, value.shape)
+    result.known = value
+    return result
+
+
+def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
+    """The operands as arrays, after checking that `op` takes their dtype."""
+    dtype = next(x.dtype for x in operands if isinstance(x, Array))
+    arrays = [x if isinstance(x, Array) else full((), x, dtype) for x in operands]
+    if dtype.kind != "O" and (
+        dtype not in PROGRAM_OPS[op].dtypes or any(x.dtype != dtype for x in arrays)
+    ):
+        raise InvalidTypeError(f"{op} does not take {', '.join(str(x.dtype) for x in arrays)}")
+    return arrays
+
+
+def broadcast_shape(arrays: Iterable[Array]) -> tuple[int, ...]:
+    distinct = list(dict.fromkeys(x.shape for x in arrays if x.shape))
+    if len(distinct) == 1:
+        return distinct[0]
+    return tuple(size or 0 for size in shapes.broadcast(*distinct))
+
+
+def elementwise(op: str, *operands: Operand, dtype: NumpyDType | None = None) -> Array:
+    arrays = of_one_dtype(op, operands)
+    return emit(op, arrays, arrays[0].dtype if dtype is None else dtype, broadcast_shape(arrays))
+
+
+def ancestors(results: Iterable[Array], after: int = -1) -> list[Array]:
+    """`results` and all that they are computed from, in order. Ids up to `after` are left out."""
+    found: dict[int, Array] = {}
+    pending = list(results)
+    while pending:
+        array = pending.pop()
+        if array.id > after and array.id not in found:
+            found[array.id] = array
+            pending += array.operands
+    return [found[key] for key in sorted(found)]
+
+
+def next_id() -> int:
+    """An id above that of every array made so far."""
+    return next(_ids)
+
+
+def trace(
+    function: Callable[..., Array | Sequence[Array]], *inputs: Value | Array | NDArray
+) -> Program:
+    """The program that `function` records for inputs with these dtypes and shapes."""
+    arguments = [Array(x.dtype, x.shape) for x in inputs]
+    returned = function(*arguments)
+    outputs: list[Array] = []
+    for result in [returned] if isinstance(returned, Array) else returned:
+        needs_node = result.op is None or result in outputs
+        outputs.append(elementwise("copy", result) if needs_node else result)
+    arrays = ancestors(outputs)
+    require(
+        all(x.op is not None or x in arguments for x in arrays),
+        "a traced function must take every array that it uses as an argument",
+    )
+    return renumbered(
+        [x.as_value() for x in arguments],
+        [x.as_node() for x in arrays if x.op is not None],
+        [x.as_value() for x in outputs],
+    )

@@ -1,0 +1,123 @@
+"""The element types of tensors."""
+
+from __future__ import annotations
+
+import builtins
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorspan.errors import InvalidTypeError
+
+NDArray: TypeAlias = npt.NDArray[Any]
+NumpyDType: TypeAlias = np.dtype[Any]
+
+
+class DType:
+    """An element type. There is one instance of each, which equals its name and its numpy type."""
+
+    def __init__(self, name: str, enum: int, numpy: npt.DTypeLike = object) -> None:
+        self.name = name
+        self.as_datatype_enum = enum
+        self.numpy: NumpyDType = np.dtype(numpy)
+        self.size = self.numpy.itemsize
+        self.is_floating = self.numpy.kind == "f"
+        self.is_integer = self.numpy.kind in "iu"
+        self.is_unsigned = self.numpy.kind == "u"
+        self.is_bool = self.numpy.kind == "b"
+        self.is_complex = False
+
+    @property
+    def base_dtype(self) -> DType:
+        """The type itself: a variable has the same dtype as its value."""
+        return self
+
+    @property
+    def as_numpy_dtype(self) -> Any:
+        return self.numpy.type
+
+    @property
+    def min(self) -> Any:
+        return self._limits().min
+
+    @property
+    def max(self) -> Any:
+        return self._limits().max
+
+    def _limits(self) -> Any:
+        if not (self.is_floating or self.is_integer):
+            raise InvalidTypeError(f"{self.name} has no smallest or largest value")
+        return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
+
+    def is_compatible_with(self, other: Any) -> builtins.bool:
+        return self is as_dtype(other)
+
+    def __eq__(self, other: object) -> builtins.bool:
+        try:
+            return self is other or self is as_dtype(other)
+        except InvalidTypeError:
+            return False
+
+    def __hash__(self) -> int:
+        return self.as_datatype_enum
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"ts.{self.name}"
+
+    def __str__(self) -> str:
+        return f"<dtype: '{self.name}'>"
+
+
+float16 = DType("float16", 19, np.float16)
+float32 = DType("float32", 1, np.float32)
+float64 = DType("float64", 2, np.float64)
+int8 = DType("int8", 6, np.int8)
+int16 = DType("int16", 5, np.int16)
+int32 = DType("int32", 3, np.int32)
+int64 = DType("int64", 9, np.int64)
+uint8 = DType("uint8", 4, np.uint8)
+uint16 = DType("uint16", 17, np.uint16)
+uint32 = DType("uint32", 22, np.uint32)
+bool = DType("bool", 10, np.bool_)
+# These exist only on the host, as numpy arrays of Python objects.
+string = DType("string", 7)
+resource = DType("resource", 20)
+variant = DType("variant", 21)
+
+FLOATS = (float16, float32, float64)
+SIGNED_INTEGERS = (int8, int16, int32, int64)
+INTEGERS = (*SIGNED_INTEGERS, uint8, uint16, uint32)
+NUMBERS = FLOATS + INTEGERS
+ON_DEVICE = (*NUMBERS, bool)
+ALL = (*ON_DEVICE, string, resource, variant)
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in ON_DEVICE}
+_BY_KEY: dict[object, DType] = {
+    **{dtype.name: dtype for dtype in ALL},
+    **{dtype.as_datatype_enum: dtype for dtype in ALL},
+    float: float32,
+    "float": float32,
+}
+
+
+def as_dtype(type_value: Any) -> DType:
+    """The `DType` for a name, a numpy or Python type, or TensorFlow's number for it."""
+    if isinstance(type_value, DType):
+        return type_value
+    if isinstance(type_value, str | int | type) and type_value in _BY_KEY:
+        return _BY_KEY[type_value]
+    try:
+        # numpy would read None as float64, and any object as the type of its `dtype`.
+        numpy = np.dtype(type_value) if isinstance(type_value, str | type | np.dtype) else None
+    except TypeError:
+        numpy = None
+    if numpy is not None and numpy.kind in "OSU":
+        return string
+    if numpy is not None and (native := numpy.newbyteorder("=")) in _BY_NUMPY:
+        return _BY_NUMPY[native]
+    names = ", ".join(dtype.name for dtype in (*ON_DEVICE, string))
+    raise InvalidTypeError(f"{type_value!r} is not a supported dtype; these are: {names}")
