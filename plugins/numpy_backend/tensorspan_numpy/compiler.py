@@ -1,0 +1,122 @@
+"""Turns a program into one Python function, so that a call spends no time on bookkeeping.
+
+The source holds only numbered names: `v3` is a value and `k3` the kernel that computes it.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorspan.backend import Executable, KernelTime, Node, Program, Value
+from tensorspan_numpy.kernels import BUILDERS, NDArray
+from tensorspan_numpy.storage import Storage
+
+# On numpy's scalars an operator takes a tenth of the time of the ufunc that it stands for.
+_SCALAR_OPERATORS: dict[object, str] = {
+    np.negative: "-{}",
+    np.absolute: "abs({})",
+    np.add: "{} + {}",
+    np.subtract: "{} - {}",
+    np.multiply: "{} * {}",
+    np.divide: "{} / {}",
+    np.equal: "{} == {}",
+    np.not_equal: "{} != {}",
+    np.less: "{} < {}",
+    np.less_equal: "{} <= {}",
+    np.bitwise_and: "{} & {}",
+    np.bitwise_or: "{} | {}",
+}
+_WORTH_FREEING = 4096  # bytes
+
+
+class CompiledProgram(Executable):
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._run = _Writer(program).function()
+        self.launches = sum(BUILDERS[node.op].result == "new" for node in program.nodes)
+
+    def __call__(self, *inputs: NDArray) -> Sequence[NDArray]:
+        return self._run(*inputs)
+
+    @functools.cached_property
+    def _run_timed(self) -> Callable[..., Sequence[NDArray]]:
+        return _Writer(self._program, timed=True).function()
+
+    def profile(self, *inputs: NDArray) -> tuple[Sequence[NDArray], Sequence[KernelTime]]:
+        run, marks = self._run_timed, [time.perf_counter()]
+        outputs = run(*inputs, lambda: marks.append(time.perf_counter()))
+        return outputs, [
+            KernelTime(node.op, marks[i] - marks[0], marks[i + 1] - marks[i], (i,))
+            for i, node in enumerate(self._program.nodes)
+            if BUILDERS[node.op].result == "new"
+        ]
+
+
+def _name(value: Value) -> str:
+    return f"v{value.id}"
+
+
+class _Writer:
+    """With `timed`, the function takes one more argument, which it calls after each node."""
+
+    def __init__(self, program: Program, timed: bool = False) -> None:
+        self._program, self._timed = program, timed
+        self._storage = Storage(program)
+        self._globals: dict[str, Any] = {"array": np.array, "asarray": np.asarray}
+        self._lines: list[str] = []
+
+    def function(self) -> Callable[..., Sequence[NDArray]]:
+        program = self._program
+        for position, value in enumerate(program.inputs):
+            self._receive(value, position in program.donated)
+        for position, node in enumerate(program.nodes):
+            self._compute(node, position)
+            self._free(node, position)
+            self._lines += ["mark()"] * self._timed
+        self._lines.append(f"return [{', '.join(map(self._result, program.outputs))}]")
+
+        parameters = [*map(_name, program.inputs), *["mark"] * self._timed]
+        source = "\n    ".join([f"def run({', '.join(parameters)}):", *self._lines])
+        exec(compile(source, "<numpy program>", "exec"), self._globals)
+        run: Callable[..., Sequence[NDArray]] = self._globals.pop("run")
+        return np.errstate(all="ignore")(run)
+
+    def _receive(self, value: Value, donated: bool) -> None:
+        name = _name(value)
+        if not value.shape:
+            self._lines.append(f"{name} = {name}[()]")
+        elif donated:
+            self._lines.append(f"if not {name}.flags.writeable: {name} = {name}.copy()")
+
+    def _compute(self, node: Node, position: int) -> None:
+        builder, name = BUILDERS[node.op], _name(node.output)
+        kernel, arguments = builder.build(node), [_name(value) for value in node.inputs]
+        if builder.result == "constant":
+            self._globals[name] = kernel()
+        elif not node.output.shape and kernel in _SCALAR_OPERATORS:
+            self._lines.append(f"{name} = {_SCALAR_OPERATORS[kernel].format(*arguments)}")
+        else:
+            # A scalar cannot be written to.
+            candidates = node.inputs[: builder.overwrites] if node.output.shape else ()
+            spare = [x for x in candidates if self._storage.may_overwrite(x, node, position)]
+            arguments += [f"out={_name(value)}" for value in spare[:1]]
+            self._globals[f"k{node.output.id}"] = kernel
+            self._lines.append(f"{name} = k{node.output.id}({', '.join(arguments)})")
+
+    def _free(self, node: Node, position: int) -> None:
+        self._lines += [
+            f"del {_name(value)}"
+            for value in dict.fromkeys((*node.inputs, node.output))
+            if value.nbytes >= _WORTH_FREEING
+            and self._storage.dies_at(value, position)
+            and _name(value) not in self._globals
+        ]
+
+    def _result(self, output: Value) -> str:
+        convert = "asarray" if self._storage.hand_over(output) else "array"
+        return f"{convert}({_name(output)}, order='C')"

@@ -1,0 +1,40 @@
+"""The device whose buffers are numpy arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorspan.backend import Costs, Device, Executable, Node, Program
+from tensorspan_numpy.compiler import CompiledProgram
+from tensorspan_numpy.kernels import BUILDERS, NDArray
+
+
+class NumpyDevice(Device):
+    description = f"numpy {np.__version__} on the host"
+    costs = Costs(
+        flops=80e9,
+        elements=2e9,
+        memory_bandwidth=12e9,
+        transfer_bandwidth=1e15,  # Arrays are shared with the host, and never copied.
+        latency=1e-6,
+        launch=1e-6,
+        build=3e-5,
+    )
+
+    def supports(self, node: Node) -> bool | str:
+        if node.op not in BUILDERS or not BUILDERS[node.op].takes(node):
+            return f"it has no kernel for this {node.op} that beats the definition"
+        return True
+
+    def upload(self, array: NDArray) -> NDArray:
+        return np.array(array, order="C")
+
+    download = upload
+
+    def borrow(self, array: NDArray) -> NDArray:
+        return array
+
+    lend = borrow
+
+    def compile(self, program: Program) -> Executable:
+        return CompiledProgram(program)

@@ -1,0 +1,57 @@
+"""Ops that take or give positions: gather, scatter and sort."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorspan_numpy.kernels.table import NDArray, kernel
+
+_COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
+
+
+@kernel("gather")
+def _gather(x: NDArray, indices: NDArray, *, axis: int) -> Any:
+    if x.flags.c_contiguous:
+        return x.take(indices, axis, mode="clip")
+    # `take` would first copy all of x. An array as the index, even of rank 0, never gives a view.
+    return x[(slice(None),) * axis + (np.asarray(np.clip(indices, 0, x.shape[axis] - 1)),)]
+
+
+@kernel("scatter", overwrites=1)
+def _scatter(
+    x: NDArray, indices: NDArray, rows: NDArray, *, combine: str, out: NDArray | None = None
+) -> NDArray:
+    result = x.copy() if out is None else out
+    inside = (indices >= 0) & (indices < len(x))
+    if not inside.all():
+        indices, rows = indices[inside], rows[inside]
+    touched, slots = np.unique(indices, return_inverse=True)
+    if len(touched) == len(indices):
+        result[indices] = rows if combine == "set" else _COMBINE[combine](x[indices], rows)
+    elif combine == "set":
+        # numpy does not promise which of several writes to one element stays.
+        last = np.zeros(len(touched), np.intp)
+        np.maximum.at(last, slots, np.arange(len(slots)))
+        result[touched] = rows[last]
+    else:
+        result[touched] = _combined(x[touched], slots, rows, _COMBINE[combine])
+    return result
+
+
+def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) -> NDArray:
+    """`ufunc.at(start, slots, rows)`, through its quick path, which is for vectors of one dtype."""
+    dtype = np.float32 if start.dtype == np.float16 else start.dtype
+    totals, width = start.astype(dtype, copy=False).ravel(), start[0].size
+    elements = slots if width == 1 else (slots[:, None] * width + np.arange(width)).ravel()
+    ufunc.at(totals, elements, rows.astype(dtype, copy=False).ravel())
+    return totals.reshape(start.shape)
+
+
+@kernel("argsort")
+def _argsort(x: NDArray, *, descending: bool) -> NDArray:
+    if not descending:
+        return x.argsort(kind="stable").astype(np.int32)
+    # Reversing both before and after the sort keeps equal elements in order.
+    return (x.shape[-1] - 1 - x[..., ::-1].argsort(kind="stable")[..., ::-1]).astype(np.int32)

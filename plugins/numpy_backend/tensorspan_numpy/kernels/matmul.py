@@ -1,0 +1,49 @@
+"""Matrix products, through BLAS wherever that gives the right answer."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorspan.backend import Node
+from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, widened
+
+_WORTH_CONVERTING = 1 << 15  # Multiplications.
+
+
+@builds("matmul")
+def _matmul(node: Node) -> Kernel:
+    left, right = (value.shape for value in node.inputs)
+    shape, multiply = node.output.shape, product if is_float(node) else integer_product
+    if left[-1] == 1:
+        return np.multiply
+    if len(shape) > 2 and math.prod(right[:-2]) == 1:
+        # One tall product is quicker than a batch of short ones.
+        return widened(
+            lambda a, b: multiply(a.reshape(-1, left[-1]), b.reshape(right[-2:])).reshape(shape),
+            node,
+        )
+    return widened(multiply, node)
+
+
+def product(a: NDArray, b: NDArray) -> Any:
+    return np.matmul(_for_blas(a), _for_blas(b))
+
+
+def _for_blas(x: NDArray) -> NDArray:
+    """numpy quietly uses a slow loop on a matrix whose rows or columns are not dense."""
+    row, column = x.strides[-2:]
+    dense_rows = column == x.itemsize and row >= column * x.shape[-1]
+    dense_columns = row == x.itemsize and column >= row * x.shape[-2]
+    return x if dense_rows or dense_columns else np.ascontiguousarray(x)
+
+
+def integer_product(a: NDArray, b: NDArray) -> Any:
+    if a.size * b.shape[-1] >= _WORTH_CONVERTING:
+        largest_a, largest_b = (max(-int(x.min()), int(x.max())) for x in (a, b))
+        if largest_a * largest_b * a.shape[-1] < 2**53:  # Then float64 is exact.
+            exact = product(a.astype(np.float64), b.astype(np.float64))
+            return exact.astype(np.int64).astype(a.dtype, copy=False)
+    return np.matmul(a, b)
