@@ -29,12 +29,14 @@ class NumpyDevice(Device):
     def upload(self, array: NDArray) -> NDArray:
         return np.array(array, order="C")
 
-    download = upload
+    def download(self, buffer: NDArray) -> NDArray:
+        return np.array(buffer, order="C")
 
     def borrow(self, array: NDArray) -> NDArray:
         return array
 
-    lend = borrow
+    def lend(self, buffer: NDArray) -> NDArray:
+        return buffer
 
     def compile(self, program: Program) -> Executable:
         return CompiledProgram(program)

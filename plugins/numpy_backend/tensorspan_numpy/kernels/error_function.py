@@ -12,7 +12,7 @@ import numpy as np
 from tensorspan_numpy.kernels.table import NDArray
 
 _BLOCK = 1 << 15  # Elements, so that the many passes over them stay in the cache.
-_ERF_IS_ONE = 4.0  # In float32.
+_ERF_IS_ONE = 4.0  # In float32. The fit ends here, and keeps rising for a while after.
 _ERFC_IS_TINY = 26.5  # The end of the fit, just short of float64's subnormal numbers.
 _ERFC_IS_ZERO = 28.0
 _KNEE = 3.5  # Where `_squeezed` is 0. This choice needs the fewest terms.
@@ -35,20 +35,20 @@ def _in_blocks(function: Callable[[NDArray], NDArray], x: NDArray) -> NDArray:
 
 def _erf32(x: NDArray) -> Any:
     """tanh(x P(x²)), which needs no branch, since tanh has erf's shape already."""
-    x = x.clip(-_ERF_IS_ONE, _ERF_IS_ONE)
+    x = x.clip(-_ERF_IS_ONE - 1, _ERF_IS_ONE + 1)
     argument = _polynomial(_tanh_argument(), x * x)
     argument *= x
     return np.tanh(argument, out=argument)
 
 
-def _erf64(x: NDArray) -> NDArray:
+def _erf64(x: NDArray) -> Any:
     result = x * _polynomial(_erf_over_x(), x * x)
     far = abs(x) > 1
     result[far] = np.copysign(1 - erfc(abs(x[far])), x[far])
     return result
 
 
-def _erfc(x: NDArray, degree: int) -> NDArray:
+def _erfc(x: NDArray, degree: int) -> Any:
     """exp(-x²) P(u) / (x + knee) for positive x, where u squeezes x into [-1, 1)."""
     size = np.minimum(abs(x), _ERFC_IS_ZERO, dtype=np.float64)
     tail = _polynomial(_scaled_erfc(degree), _squeezed(size)) / (size + _KNEE)

@@ -40,7 +40,7 @@ def _scatter(
     return result
 
 
-def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) -> NDArray:
+def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) -> Any:
     """`ufunc.at(start, slots, rows)`, through its quick path, which is for vectors of one dtype."""
     dtype = np.float32 if start.dtype == np.float16 else start.dtype
     totals, width = start.astype(dtype, copy=False).ravel(), start[0].size

@@ -20,7 +20,7 @@ _FEW = 2048
 
 def _reduce(ufunc: np.ufunc, node: Node) -> Kernel:
     axes = node.attrs["axes"]
-    return lambda x: ufunc.reduce(x, axes, x.dtype, None, True)
+    return lambda x: ufunc.reduce(x, axes, x.dtype, keepdims=True)
 
 
 builds("reduce_max")(functools.partial(_reduce, np.maximum))
