@@ -1,0 +1,26 @@
+"""The suite's programs with their inputs, in a module for each family of ops."""
+
+from __future__ import annotations
+
+import functools
+
+from tensorspan.backend import PROGRAM_OPS
+from tensorspan.testing.samples import (  # noqa: F401
+    elementwise,
+    fusion,
+    images,
+    movement,
+    random_programs,
+    reductions,
+)
+from tensorspan.testing.samples.draw import Draw
+from tensorspan.testing.samples.sample import GENERATORS, Sample
+
+__all__ = ["SAMPLED_TOPICS", "Sample", "samples_of"]
+
+SAMPLED_TOPICS = tuple(dict.fromkeys([*PROGRAM_OPS, *GENERATORS]))
+
+
+@functools.cache
+def samples_of(topic: str) -> tuple[Sample, ...]:
+    return tuple(GENERATORS[topic](topic, Draw(topic)))

@@ -1,0 +1,84 @@
+"""Seeded inputs for samples."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorspan.dtypes import NDArray, NumpyDType
+
+Shape: TypeAlias = tuple[int, ...]
+
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
+
+
+def edge_values(dtype: NumpyDType) -> NDArray:
+    """The values at which ops tend to go wrong."""
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        limits = np.finfo(dtype)
+        sizes = [0, limits.tiny, 1e-4, 0.5, 1, 1.5, 2, 2.5, 3, 9, 100, 1000, limits.max, math.inf]
+        return np.array([math.nan, *sizes, *(-size for size in sizes)], dtype)
+    low, high, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, 8 * dtype.itemsize
+    near = [
+        *range(-3, 4),
+        -7,
+        7,
+        bits - 1,
+        bits,
+        bits + 1,
+        low,
+        low + 1,
+        high // 2 + 1,
+        high - 1,
+        high,
+    ]
+    return np.array(sorted({n for n in near if low <= n <= high}), dtype)
+
+
+class Draw:
+    def __init__(self, seed: str) -> None:
+        self.random = np.random.default_rng(zlib.crc32(seed.encode()))
+
+    def whole(self, dtype: NumpyDType, shape: Shape, low: int = -4, high: int = 4) -> NDArray:
+        """Small whole numbers, on which arithmetic is exact and among which there are ties."""
+        if dtype.kind == "b":
+            low, high = 0, 1
+        return np.asarray(self.random.integers(low, high, shape, endpoint=True)).astype(dtype)
+
+    def plain(self, dtype: NumpyDType, shape: Shape) -> NDArray:
+        """Floats between -2 and 2, or any values of another dtype."""
+        if dtype.kind == "f":
+            return np.asarray(self.random.uniform(-2, 2, shape), dtype)
+        if dtype.kind == "b":
+            return self.whole(dtype, shape)
+        limits = np.iinfo(dtype)
+        return np.asarray(self.random.integers(limits.min, limits.max, shape, dtype, True))
+
+    def wild(self, dtype: NumpyDType, shape: Shape, share: float = 0.3) -> NDArray:
+        """Plain values, with edge values in place of a share of them."""
+        return self.sprinkled(self.plain(dtype, shape), edge_values(dtype), share)
+
+    def sprinkled(self, array: NDArray, values: NDArray, share: float) -> NDArray:
+        chosen = self.random.random(array.shape) < share
+        return np.where(chosen, self.random.choice(values, array.shape), array).astype(array.dtype)
+
+    def not_finite(self, dtype: NumpyDType, shape: Shape, share: float) -> NDArray:
+        """Plain values, with NaN or an infinity in place of a share of them if they are floats."""
+        array, odd = self.plain(dtype, shape), np.array([math.nan, math.inf, -math.inf])
+        return self.sprinkled(array, odd, share) if dtype.kind == "f" else array
+
+    def of_any_size(self, dtype: NumpyDType, count: int) -> NDArray:
+        """A vector that is spread over many orders of magnitude."""
+        if dtype.kind == "f":
+            return (
+                self.plain(dtype, (count,)) * 2.0 ** self.random.integers(-12, 8, count)
+            ).astype(dtype)
+        if dtype.kind == "b":
+            return self.plain(dtype, (count,))
+        return self.plain(dtype, (count,)) >> self.whole(dtype, (count,), 0, 8 * dtype.itemsize - 1)

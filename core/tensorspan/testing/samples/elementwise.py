@@ -1,0 +1,104 @@
+"""Samples of the elementwise ops."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorspan.backend import PROGRAM_OPS, Array
+from tensorspan.backend import primitives as p
+from tensorspan.backend.tracing import elementwise
+from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.testing.samples.draw import BOOL, Draw, Shape, edge_values
+from tensorspan.testing.samples.sample import Sample, dtypes_of, one_node, samples_for, spread
+from tensorspan.testing.tolerance import DIVISION, EXACT, FUNCTION
+
+_PREDICATES = {"equal", "not_equal", "less", "less_equal", "is_nan", "is_inf"}
+_BINARY = {
+    *("add", "sub", "mul", "div", "rem", "floor_div", "floor_mod", "pow", "atan2"),
+    *("maximum", "minimum", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"),
+    *("equal", "not_equal", "less", "less_equal"),
+}
+_FUNCTIONS = (
+    *("exp", "expm1", "log", "log1p", "rsqrt", "pow", "erf", "erfc", "sigmoid"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
+    *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+_TOLERANCES = {"div": DIVISION, "sqrt": DIVISION} | dict.fromkeys(_FUNCTIONS, FUNCTION)
+
+_LENGTH = 1259  # A prime, so no vector width or work group divides it.
+_BROADCASTS: list[tuple[Shape, Shape]] = [
+    ((33, 1), (17,)),
+    ((), (67,)),
+    ((3, 67), ()),
+    ((2, 1, 3, 1, 2, 5), (3, 1, 2, 1, 1)),
+]
+_ELEMENTWISE = [name for name, op in PROGRAM_OPS.items() if op.family == "elementwise"]
+
+
+def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
+    """Every combination of edge values, then random ones."""
+    edges = np.array(list(itertools.product(edge_values(dtype), repeat=count)), dtype)
+    rest = _LENGTH - len(edges)
+    return [
+        np.concatenate([column, draw.of_any_size(dtype, rest - 200), draw.plain(dtype, (200,))])
+        for column in edges.T
+    ]
+
+
+@samples_for(*(op for op in _ELEMENTWISE if op not in ("cast", "select")))
+def _function(op: str, draw: Draw) -> Iterator[Sample]:
+    count = 2 if op in _BINARY else 1
+    record = functools.partial(elementwise, op, dtype=BOOL if op in _PREDICATES else None)
+    sample = functools.partial(one_node, op, record, tolerance=_TOLERANCES.get(op, EXACT))
+    for dtype in dtypes_of(op):
+        yield sample(*_vectors(draw, dtype, count))
+        yield sample(*(draw.wild(dtype, ()) for _ in range(count)))
+    dtype = dtypes_of(op)[0]
+    for shapes in _BROADCASTS if count == 2 else [((2, 1, 3, 5, 7),)]:
+        yield sample(*(draw.wild(dtype, shape) for shape in shapes))
+    if op == "pow":  # Libraries have short cuts for these exponents.
+        for exponent in (-1, -0.5, 0, 0.5, 1, 2, 3):
+            yield sample(*_vectors(draw, dtype, 1), np.array(exponent, dtype))
+
+
+@samples_for("cast")
+def _cast(op: str, draw: Draw) -> Iterator[Sample]:
+    for source, target in itertools.permutations(dtypes_of(op), 2):
+        (vector,) = _vectors(draw, source, 1)
+        yield one_node(op, Array.astype, np.append(vector, _borders(source, target)), dtype=target)
+    for source, target in itertools.permutations(dtypes_of(op)[:3], 2):
+        yield one_node(op, Array.astype, draw.wild(source, ()), dtype=target)
+
+
+def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
+    """Values near the ends of the target's range, and ones that come out wrong if rounded twice."""
+    values: list[float] = []
+    if source.kind == "f" and target.kind in "iu":
+        ends = (np.iinfo(target).min, np.iinfo(target).max)
+        values = [
+            end * scale + shift for end in ends for scale in (0.75, 1, 2) for shift in (-1, 0, 1)
+        ]
+    elif source.kind == "f":
+        values = [65519, 65520, 1 + 2**-11, 1 + 2**-11 + 2**-40, 1 + 3 * 2**-11, 1 + 2**-24, 3e-7]
+    elif source == np.int64:
+        values = [2**24 + 1, 2**32, 2**53 + 1, 2**60 + 2**36 + 1]
+    with np.errstate(over="ignore"):
+        return np.array(values, source)
+
+
+@samples_for("select")
+def _select(op: str, draw: Draw) -> Iterator[Sample]:
+    cases: list[tuple[Shape, Shape, Shape]] = [
+        ((_LENGTH,), (_LENGTH,), (_LENGTH,)),
+        ((5, 1, 1), (7, 1), (9,)),
+        ((), (), ()),
+        ((), (3, 67), (67,)),
+        ((3, 67), (), ()),
+    ]
+    for dtype, (condition, *shapes) in spread(op, cases):
+        values = (draw.wild(dtype, shape) for shape in shapes)
+        yield one_node(op, p.select, draw.plain(BOOL, condition), *values)

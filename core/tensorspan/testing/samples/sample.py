@@ -1,0 +1,87 @@
+"""A program with inputs, and the table of the functions that make them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from tensorspan.backend import PROGRAM_OPS, Array, Program, trace
+from tensorspan.backend.program import renumbered
+from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.testing.programs import run_on_reference
+from tensorspan.testing.samples.draw import FLOAT32, INT32, Draw
+from tensorspan.testing.tolerance import EXACT, Tolerance, describe, difference, mismatches
+
+Traced: TypeAlias = Callable[..., Array | Sequence[Array]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    topic: str
+    name: str
+    program: Program
+    arrays: tuple[NDArray, ...]
+    tolerance: Tolerance
+
+    @functools.cached_property
+    def expected(self) -> list[NDArray]:
+        return run_on_reference(self.program, self.arrays)
+
+    def judge(self, position: int, found: Any) -> str | None:
+        """What is wrong with one of the outputs, or None."""
+        expected = self.expected[position]
+        fault = difference(found, expected, self.tolerance)
+        if fault is None:
+            return None
+        if len(self.expected) > 1:
+            return f"in output {position}, {fault}"
+        is_elementwise = (
+            self.topic in PROGRAM_OPS and PROGRAM_OPS[self.topic].family == "elementwise"
+        )
+        if is_elementwise and isinstance(found, np.ndarray) and found.shape == expected.shape:
+            wrong = mismatches(found, expected, self.tolerance)
+            operands = (np.broadcast_to(x, wrong.shape)[wrong][:1] for x in self.arrays)
+            fault += f" (operands: {', '.join(str(x[0]) for x in operands if x.size)})"
+        return fault
+
+
+Generator: TypeAlias = Callable[[str, Draw], Iterable[Sample]]
+_Generator = TypeVar("_Generator", bound=Generator)
+_Case = TypeVar("_Case")
+
+GENERATORS: dict[str, Generator] = {}
+
+
+def samples_for(*topics: str) -> Callable[[_Generator], _Generator]:
+    def register(generator: _Generator) -> _Generator:
+        GENERATORS.update(dict.fromkeys(topics, generator))
+        return generator
+
+    return register
+
+
+def one_node(
+    op: str, function: Traced, *arrays: NDArray, tolerance: Tolerance = EXACT, **attrs: Any
+) -> Sample:
+    """The `op` node that `function` records, without any node around it."""
+    program = trace(functools.partial(function, **attrs), *arrays)
+    (node,) = (node for node in program.nodes if node.op == op)
+    name = f"{op}({', '.join(filter(None, [*map(describe, arrays), repr(node.attrs)]))})"
+    return Sample(op, name, renumbered(program.inputs, [node], [node.output]), arrays, tolerance)
+
+
+def dtypes_of(op: str) -> list[NumpyDType]:
+    """The op's dtypes, with the commonest first."""
+    return sorted(PROGRAM_OPS[op].dtypes, key=lambda dtype: (dtype != FLOAT32, dtype != INT32))
+
+
+def spread(op: str, cases: Sequence[_Case], everywhere: int = 2) -> list[tuple[NumpyDType, _Case]]:
+    """All cases in the commonest dtype. The others get the first few, and share out the rest."""
+    first, *others = dtypes_of(op)
+    pairs = [(first, case) for case in cases]
+    pairs += [(dtype, case) for dtype in others for case in cases[:everywhere]]
+    return pairs + list(zip(others * len(cases), cases[everywhere:], strict=False))

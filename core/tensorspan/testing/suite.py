@@ -1,0 +1,98 @@
+"""Chooses the checks for a device, and runs them."""
+
+from __future__ import annotations
+
+import random
+import unittest
+from collections.abc import Callable, Iterable, Iterator
+
+from tensorspan.backend import PROGRAM_OPS, Device
+from tensorspan.backend.discovery import devices_of
+from tensorspan.errors import require
+from tensorspan.testing import contract
+from tensorspan.testing.batches import Job, check_jobs, crash
+from tensorspan.testing.programs import expanded, refusal
+from tensorspan.testing.report import Report, Result
+from tensorspan.testing.samples import SAMPLED_TOPICS, samples_of
+
+TOPICS: tuple[str, ...] = (*SAMPLED_TOPICS, contract.TOPIC)
+"""Each program op, then the topics that span ops."""
+
+
+def check_device(
+    device: Device | str,
+    topics: Iterable[str] = TOPICS,
+    *,
+    sample: int | None = None,
+    seed: int = 0,
+    progress: Callable[[Result], None] = lambda result: None,
+) -> Report:
+    """Check all that `device`, or the device that this query names, claims to run.
+
+    With `sample`, run at most that many of each op's checks, chosen by `seed`.
+    """
+    topics = list(dict.fromkeys([topics] if isinstance(topics, str) else topics))
+    unknown = [topic for topic in topics if topic not in TOPICS]
+    require(not unknown, f"{unknown} are not among the topics: {', '.join(TOPICS)}")
+    require(sample is None or sample > 0, f"sample must be 1 or more, not {sample}")
+    device = _find(device) if isinstance(device, str) else device
+
+    results = []
+    for result in _results(device, topics, sample, seed):
+        results.append(result)
+        progress(result)
+    return Report(device.name or type(device).__name__, tuple(results))
+
+
+def assert_conforms(
+    device: Device | str, topics: Iterable[str] = TOPICS, *, sample: int | None = None
+) -> None:
+    """`check_device` as a test. The test is skipped, not passed, if the device declines it all."""
+    report = check_device(device, topics, sample=sample)
+    if report.failed:
+        raise AssertionError(str(report))
+    if not report.passed:
+        raise unittest.SkipTest(report.declined[0].detail if report.declined else "no topics")
+
+
+def _find(query: str) -> Device:
+    name, _, index = query.partition(":")
+    return (devices_of(name) or ())[int(index or 0)]
+
+
+def _results(device: Device, topics: list[str], limit: int | None, seed: int) -> Iterator[Result]:
+    jobs: list[Job] = []
+    for topic in (topic for topic in topics if topic != contract.TOPIC):
+        taken, others = _sort_out(device, topic)
+        yield from others
+        jobs += taken if limit is None else _some(taken, topic, limit, seed)
+    yield from check_jobs(device, jobs)
+    if contract.TOPIC in topics:
+        yield from contract.check_contract(device)
+
+
+def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
+    """The samples that the device takes, and results for the others."""
+    taken, others = [], []
+    for sample in samples_of(topic):
+        try:
+            # An op's own sample is never decomposed: that would pass for support of the op.
+            program = sample.program
+            if topic not in PROGRAM_OPS:
+                program = expanded(program, lambda node: device.supports(node) is True)
+            reason = refusal(device, program)
+        except Exception as error:
+            others.append(Result(topic, sample.name, "failed", crash(error)))
+            continue
+        if reason is None:
+            taken.append((sample, program))
+        else:
+            others.append(Result(topic, sample.name, "declined", reason))
+    return taken, others
+
+
+def _some(jobs: list[Job], topic: str, limit: int, seed: int) -> list[Job]:
+    """The first, which is the widest check in the commonest dtype, and others at random."""
+    count = limit if topic in PROGRAM_OPS else 4 * limit
+    first, rest = jobs[:1], jobs[1:]
+    return first + random.Random(f"{topic} {seed}").sample(rest, min(count - 1, len(rest)))
