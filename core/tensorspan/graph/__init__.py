@@ -1,0 +1,1 @@
+"""Graphs, and the pieces that they are built from."""

@@ -1,0 +1,117 @@
+"""The nodes of a graph."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from tensorspan import shapes
+from tensorspan.dtypes import DType
+from tensorspan.errors import InvalidTypeError, InvalidValueError, require
+from tensorspan.graph.op import Op, fold_into, output_shapes
+from tensorspan.graph.tensor import Tensor
+from tensorspan.graph.upward import upward
+from tensorspan.shapes import Shape
+from tensorspan.spec import NotKnown, Spec
+
+if TYPE_CHECKING:
+    from tensorspan.graph.graph import Graph
+
+
+class Operation:
+    """One use of an op in a graph. `Graph.add` makes these."""
+
+    def __init__(self, graph: Graph, name: str, definition: Op, inputs: Sequence[Tensor]) -> None:
+        self.graph = graph
+        self.name = name
+        self.definition = definition
+        self.inputs = tuple(inputs)
+        self.outputs: list[Tensor] = []
+        self.control_inputs: list[Operation] = []
+        self.device = ""
+        self.colocated_with: Operation | None = None
+        self.position = 0
+        """Where it comes in the order of creation."""
+        self.source = users_line()
+        """The file and line that built it."""
+
+        try:
+            self._infer_outputs()
+        except (InvalidValueError, InvalidTypeError) as error:
+            seen = describe_operands([x.spec for x in inputs])
+            raise type(error)(f"{self.label}: {error}{seen}") from None
+        for tensor in inputs:
+            tensor._consumers.append(self)
+
+    def _infer_outputs(self) -> None:
+        operands = [x.spec for x in self.inputs]
+        dtypes = self.definition.output_dtypes([x.dtype for x in self.inputs])
+        try:
+            inferred = output_shapes(self.definition, operands, len(dtypes))
+        except NotKnown:
+            inferred = [None] * len(dtypes)
+        for dtype, shape in zip(dtypes, inferred, strict=True):
+            self.add_output(dtype, shape)
+        fold_into([x.spec for x in self.outputs], self.definition, operands)
+
+    @property
+    def type(self) -> str:
+        return self.definition.type_name
+
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        return describe_node(self.name, self.type, self.source)
+
+    def values(self) -> tuple[Tensor, ...]:
+        return tuple(self.outputs)
+
+    def get_attr(self, name: str) -> Any:
+        attrs = self.definition.attrs
+        if name not in attrs:
+            attrs = self.definition.parsed_signature.bind(attrs, [x.dtype for x in self.inputs])
+        require(name in attrs, f"{self.label} has no attribute '{name}'")
+        value = attrs[name]
+        if isinstance(value, str):
+            return value.encode()
+        return list(value) if isinstance(value, tuple) else value
+
+    def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        upward.evaluate(self, feed_dict, session)
+
+    def add_output(self, dtype: DType, shape: Shape) -> Tensor:
+        self.outputs.append(Tensor(self, len(self.outputs), dtype, Spec(dtype.numpy, shape)))
+        return self.outputs[-1]
+
+    def set_inputs(self, inputs: Sequence[Tensor]) -> None:
+        """Rewire the node, as a loop's back edge needs. Its outputs stay as they are."""
+        for tensor in self.inputs:
+            tensor._consumers.remove(self)
+        self.inputs = tuple(inputs)
+        for tensor in inputs:
+            tensor._consumers.append(self)
+
+    def __repr__(self) -> str:
+        return f"<ts.Operation '{self.name}' type={self.type}>"
+
+
+def describe_node(name: str, type_name: str, source: tuple[str, int]) -> str:
+    """`'loss/exp' (Exp, train.py:41)`. A node from a file has line 0, which is left out."""
+    file, line = source
+    return f"'{name}' ({type_name}, {Path(file).name}{f':{line}' if line else ''})"
+
+
+def describe_operands(operands: Sequence[Spec]) -> str:
+    """The end of a message about a node: the dtypes and shapes that it was given."""
+    listed = [f"{x.dtype}{shapes.show(x.shape)}" for x in operands[:6]]
+    return f". Its inputs are {', '.join(listed)}{', ...' * (len(operands) > 6)}" * bool(operands)
+
+
+def users_line() -> tuple[str, int]:
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tensorspan":
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

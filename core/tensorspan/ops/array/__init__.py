@@ -1,0 +1,3 @@
+"""The array ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Reverse-mode differentiation of graphs."""
+
+__all__: list[str] = []

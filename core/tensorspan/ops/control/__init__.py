@@ -1,0 +1,3 @@
+"""The control ops."""
+
+__all__: list[str] = []

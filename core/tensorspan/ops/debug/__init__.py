@@ -1,0 +1,3 @@
+"""The debug ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The image ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The lists ops."""
+
+__all__: list[str] = []

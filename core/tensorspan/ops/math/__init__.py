@@ -1,0 +1,3 @@
+"""The math ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The reduce ops."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The state ops."""
+
+__all__: list[str] = []
