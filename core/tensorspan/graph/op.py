@@ -41,6 +41,8 @@ class Op:
     """The dtype rule; see `graph.signature`."""
     differentiable: ClassVar[bool] = True
     """False where the gradient is zero or has no meaning, so that none flows through."""
+    takes_raw_gradients: ClassVar[bool] = False
+    """`gradient` takes None and `IndexedSlices` as they are, not as zeros and dense tensors."""
 
     is_back_edge: ClassVar[bool] = False
     """Its output closes a Switch/Merge loop, so its consumers come before it."""

@@ -22,6 +22,7 @@ __all__ = ["group", "identity", "identity_n", "no_op", "stop_gradient"]
 class Identity(Op):
     signature = "input: T -> T"
     forwards_variable = True
+    takes_raw_gradients = True
 
     def infer(self, x: Spec) -> Shape:
         return x.shape
@@ -49,6 +50,7 @@ class StopGradient(Identity):
 @register
 class IdentityN(Op):
     signature = "input: *T -> *T"
+    takes_raw_gradients = True
 
     def infer(self, *operands: Spec) -> list[Shape]:
         return [x.shape for x in operands]

@@ -1,0 +1,27 @@
+import pytest
+
+import tensorspan as ts
+
+
+@pytest.fixture(autouse=True)
+def graph(monkeypatch):
+    """Each test builds into a graph of its own, and no setting of the caller's reaches it."""
+    for variable in ("TENSORSPAN_DEVICES", "TENSORSPAN_FALLBACK", "TENSORSPAN_DISABLE"):
+        monkeypatch.delenv(variable, raising=False)
+    ts.reset_default_graph()
+    return ts.get_default_graph()
+
+
+@pytest.fixture(params=["numpy", "reference", "opencl"])
+def device(request):
+    """A query for each of our backends in turn."""
+    if not any(found.backend == request.param for found in ts.list_devices()):
+        pytest.skip(f"this machine has no {request.param} device")
+    return f"{request.param}:0"
+
+
+@pytest.fixture
+def session(device):
+    """A session on one device, with fallback off so that a missing kernel fails."""
+    with ts.Session(devices=[device], fallback=False) as opened:
+        yield opened
