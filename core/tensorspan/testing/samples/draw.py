@@ -75,10 +75,9 @@ class Draw:
 
     def of_any_size(self, dtype: NumpyDType, count: int) -> NDArray:
         """A vector that is spread over many orders of magnitude."""
+        vector = self.plain(dtype, (count,))
         if dtype.kind == "f":
-            return (
-                self.plain(dtype, (count,)) * 2.0 ** self.random.integers(-12, 8, count)
-            ).astype(dtype)
-        if dtype.kind == "b":
-            return self.plain(dtype, (count,))
-        return self.plain(dtype, (count,)) >> self.whole(dtype, (count,), 0, 8 * dtype.itemsize - 1)
+            vector *= 2.0 ** self.random.integers(-12, 8, count)
+        elif dtype.kind != "b":
+            vector >>= self.whole(dtype, (count,), 0, 8 * dtype.itemsize - 1)
+        return vector

@@ -58,7 +58,7 @@ def _contenders(draw: Draw, dtype: NumpyDType, shape: Shape, axes: tuple[int, ..
     lines = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     if dtype.kind == "b":
         return np.asarray(draw.whole(dtype, lines) ^ (draw.random.random(shape) < 0.7 / count))
-    x = draw.whole(dtype, shape, 1, 100) * draw.random.choice([-1, 1], lines).astype(dtype)
+    x: NDArray = draw.whole(dtype, shape, 1, 100) * draw.random.choice([-1, 1], lines).astype(dtype)
     if math.prod(lines) > 9:
         x = draw.sprinkled(x, edge_values(dtype), 3 / count)
         for extreme in (p.lowest(dtype), p.highest(dtype)):

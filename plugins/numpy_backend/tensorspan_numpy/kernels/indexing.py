@@ -50,7 +50,7 @@ def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) ->
 
 
 @kernel("argsort")
-def _argsort(x: NDArray, *, descending: bool) -> NDArray:
+def _argsort(x: NDArray, *, descending: bool) -> Any:
     if not descending:
         return x.argsort(kind="stable").astype(np.int32)
     # Reversing both before and after the sort keeps equal elements in order.
