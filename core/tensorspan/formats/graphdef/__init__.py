@@ -1,0 +1,1 @@
+"""TensorFlow's GraphDef: graphs from it, and graphs to it."""

@@ -1,0 +1,93 @@
+"""An op's attributes, to and from `AttrValue`s, as its annotated fields describe them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tensorspan.dtypes import DType
+from tensorspan.errors import InvalidValueError, UnimplementedError
+from tensorspan.formats import limits, tensors
+from tensorspan.formats.schema import Proto
+from tensorspan.graph.function import Function
+
+# For each annotation, the field of an `AttrValue` that holds it.
+_FIELDS = {
+    "str": "s",
+    "int": "i",
+    "float": "f",
+    "bool": "b",
+    "DType": "type",
+    "Shape": "shape",
+    "NDArray": "tensor",
+    "Function": "func",
+}
+
+
+@functools.cache
+def _stored_as(annotation: str) -> tuple[str, bool]:
+    """The field for an annotation, and whether it is that of a list."""
+    match = re.match(r"(tuple\[)?(?:\w+\.)*(\w+)", annotation)
+    if match is None or match[2] not in _FIELDS:
+        raise UnimplementedError(f"a graph file cannot hold an attribute of type {annotation}")
+    return _FIELDS[match[2]], bool(match[1])
+
+
+class AttributeReader:
+    def __init__(self, function_named: Callable[[str], Function]) -> None:
+        self.allowance = limits.Allowance()
+        self._readers: dict[str, Callable[[Any], Any]] = {
+            "s": lambda text: text.decode(errors="replace"),
+            "i": int,
+            "f": float,
+            "b": bool,
+            "type": tensors.read_dtype,
+            "shape": tensors.read_shape,
+            "tensor": lambda tensor: tensors.read_tensor(tensor, self.allowance),
+            "func": lambda function: function_named(function.name),
+        }
+
+    def read(self, name: str, value: Proto, annotation: str) -> Any:
+        field, is_list = _stored_as(annotation)
+        read, held = self._readers[field], value.WhichOneof("value")
+        if not is_list and held == field:
+            return read(getattr(value, field))
+        # Old producers leave an empty list out altogether.
+        is_other_list = any(other.name != field for other, _ in value.list.ListFields())
+        if is_list and held in ("list", None) and not is_other_list:
+            return tuple(map(read, getattr(value.list, field)))
+        raise InvalidValueError(f"the attribute '{name}' must hold a value of type {annotation}")
+
+
+def write(value: Any, annotation: str, into: Proto, name_of: Callable[[Function], str]) -> None:
+    field, is_list = _stored_as(annotation)
+    if is_list:
+        into.list.SetInParent()
+    for item in value if is_list else [value]:
+        if field in ("shape", "tensor", "func"):
+            message = getattr(into.list, field).add() if is_list else getattr(into, field)
+            if field == "func":
+                message.name = name_of(item)
+            else:
+                (tensors.write_shape if field == "shape" else tensors.write_tensor)(item, message)
+        elif is_list:
+            getattr(into.list, field).append(_plain(item, field))
+        else:
+            setattr(into, field, _plain(item, field))
+
+
+def _plain(item: Any, field: str) -> Any:
+    if field == "type":
+        return item.as_datatype_enum
+    return item.encode() if field == "s" else {"i": int, "f": float, "b": bool}[field](item)
+
+
+def dtypes_in(node: Proto, name: str) -> list[DType]:
+    """The dtype or dtypes that an attribute holds. There are none if it is absent or no type."""
+    if name not in node.attr:
+        return []
+    value = node.attr[name]
+    numbers = [value.type] if value.HasField("type") else value.list.type
+    return [tensors.read_dtype(number) for number in numbers if number]

@@ -1,0 +1,128 @@
+"""The ways in which a GraphDef becomes a graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorspan.errors import InvalidTypeError, InvalidValueError, require
+from tensorspan.formats import disk, messages, schema
+from tensorspan.formats.graphdef.library import Library
+from tensorspan.formats.graphdef.nodes import NodeReader
+from tensorspan.formats.graphdef.references import split_reference
+from tensorspan.formats.schema import Proto
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.scopes import get_default_graph
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.sources import convert_to_tensor
+
+
+def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
+    """A new graph from a binary or text GraphDef, or from a TOSA file."""
+    path = Path(path)
+    if (path / "saved_model.pb").exists():
+        raise InvalidValueError(f"{path} is a SavedModel; load it with ts.saved_model.load")
+    data = disk.read_bytes(path)
+    if data[4:8] == b"TOSA":
+        from tensorspan.formats.tosa import read_tosa  # Only these files need flatbuffers.
+
+        return read_tosa(data, str(path))
+    return _new_graph(
+        messages.parse_model(data, schema.GraphDef, str(path)), path.name, keep_devices
+    )
+
+
+def parse_graph(text: str) -> Graph:
+    """A new graph from the text form of a GraphDef, without its devices."""
+    return _new_graph(messages.parse_text(text, schema.GraphDef, "<text>"), "<text>", False)
+
+
+def _new_graph(graph_def: Proto, source: str, keep_devices: bool) -> Graph:
+    graph = Graph()
+    warn_of_missing(add_nodes(graph_def, graph, source, keep_devices)[1], source)
+    return graph
+
+
+def import_graph_def(
+    graph_def: Proto,
+    input_map: Mapping[str, Any] | None = None,
+    return_elements: Sequence[str] | None = None,
+    name: str | None = None,
+    op_dict: Any = None,
+    producer_op_list: Any = None,
+) -> list[Tensor | Operation] | None:
+    """Add the nodes of `graph_def` to the default graph, in the name scope `name` or "import".
+
+    `input_map` gives tensors to use in place of those named. The result holds the tensors and
+    operations that `return_elements` names.
+    """
+    graph_def = schema.as_own(graph_def, schema.GraphDef)
+    if isinstance(return_elements, str):
+        raise InvalidTypeError(f"return_elements must be a list, such as ['{return_elements}']")
+    graph = get_default_graph()
+    scope = "import" if name is None else name
+    reader, missing = add_nodes(graph_def, graph, "GraphDef", True, scope, input_map)
+    warn_of_missing(missing, "the GraphDef")
+    if return_elements is None:
+        return None
+    return [element(reader, name) for name in return_elements]
+
+
+def element(reader: NodeReader, name: str) -> Tensor | Operation:
+    """What a name in the file has become."""
+    return reader.tensor(*split_reference(name)) if ":" in name else reader.operation(name)
+
+
+def add_nodes(
+    graph_def: Proto,
+    graph: Graph,
+    source: str,
+    keep_devices: bool,
+    scope: str = "",
+    input_map: Mapping[str, Any] | None = None,
+) -> tuple[NodeReader, set[str]]:
+    """Add a GraphDef to a graph. Returns the way to its nodes, and the ops that are missing."""
+    library = Library(graph_def, graph, source, keep_devices)
+    reader = NodeReader(library, graph, graph_def.node)
+    names = [node.name for node in graph_def.node]
+    with graph.as_default(), graph.name_scope(scope) as prefix:
+        for key, value in (input_map or {}).items():
+            name, index = split_reference(key.removeprefix("^"))
+            require(name in names, f"input_map names '{key}', which is not in the GraphDef")
+            if key.startswith("^"):
+                reader.replaced_controls[name] = getattr(value, "op", value)
+            else:
+                reader.replaced[name, index] = convert_to_tensor(value, name="_inputs")
+    reader.add_all(_free_names(graph, prefix, names))
+    for (name, index), given in reader.replaced.items():
+        outputs = reader.operations[name].outputs
+        is_output = index in map(str, range(len(outputs)))
+        require(is_output, f"input_map names '{name}:{index}', which is not in the GraphDef")
+        wanted = outputs[int(index)].dtype
+        require(given.dtype is wanted, f"input_map must give {wanted.name} for '{name}:{index}'")
+    return reader, library.missing
+
+
+def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, str]:
+    """The name in `graph` for each node: its own behind the prefix, numbered if that is taken."""
+    taken = {operation.name for operation in graph.get_operations()}
+    free = {name: prefix + name for name in names}
+    avoided = taken | set(free.values())
+    for name in names:
+        number = 0
+        while free[name] in (avoided if number else taken):
+            number += 1
+            free[name] = f"{prefix}{name}_{number}"
+        avoided.add(free[name])
+    return free
+
+
+def warn_of_missing(missing: Iterable[str], source: str) -> None:
+    if listed := ", ".join(sorted(missing)):
+        warnings.warn(
+            f"{source} uses ops that tensorspan lacks: {listed}. Runs that need them will fail",
+            stacklevel=4,
+        )

@@ -1,0 +1,76 @@
+"""How one node names the output of another.
+
+A reference is a node's name and a key. In a graph the key is the output's number, as in `split:1`.
+In a function it is the output's name and its place in that run, as in `split:output:1`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from tensorspan.errors import InvalidValueError
+from tensorspan.formats import limits
+from tensorspan.formats.graphdef.unknown import UnknownOp
+from tensorspan.formats.schema import Proto
+from tensorspan.graph.operation import Operation
+
+_MOST_OUTPUTS = 100_000
+
+
+class Inputs(NamedTuple):
+    data: list[tuple[str, str]]
+    controls: list[str]
+
+
+def split_reference(reference: str) -> tuple[str, str]:
+    name, _, key = reference.partition(":")
+    return name, key or "0"
+
+
+def split_inputs(node: Proto) -> Inputs:
+    inputs = list(node.input)
+    return Inputs(
+        [split_reference(text) for text in inputs if not text.startswith("^")],
+        [text[1:] for text in inputs if text.startswith("^")],
+    )
+
+
+def named_keys(operation: Operation) -> list[str]:
+    """The key of each output inside a function."""
+    definition = operation.definition
+    if isinstance(definition, UnknownOp):
+        return list(definition.outputs)
+    signature = definition.parsed_signature
+    bound = signature.bind(definition.attrs, [x.dtype for x in operation.inputs])
+    keys, seen = [], Counter[str]()
+    for parameter, _ in signature.results(bound):
+        keys.append(f"{parameter.name}:{seen[parameter.name]}")
+        seen[parameter.name] += 1
+    return keys
+
+
+def output_index(operation: Operation, key: str) -> int:
+    definition, place = operation.definition, key.rpartition(":")[2]
+    if isinstance(definition, UnknownOp) or (
+        ":" in key and len(definition.parsed_signature.outputs) > 1
+    ):
+        if key in (keys := named_keys(operation)):
+            return keys.index(key)
+    elif _is_number(place) and int(place) < len(operation.outputs):
+        return int(place)
+    raise InvalidValueError(f"'{operation.name}' has no output '{key}'")
+
+
+def output_keys(consumed: Collection[str], at_least: int) -> list[str]:
+    """Keys for all the outputs of an unknown op, given those that are consumed."""
+    if any(":" in key for key in consumed):
+        return list(consumed)
+    count = max([at_least, *(int(key) + 1 for key in consumed if _is_number(key))])
+    limits.check(count, _MOST_OUTPUTS, "the number of a node's outputs")
+    return [str(index) for index in range(count)]
+
+
+def _is_number(text: str) -> bool:
+    return text.isdecimal() and len(text) < 20

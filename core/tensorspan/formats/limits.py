@@ -1,0 +1,43 @@
+"""How much a file may ask for. Real models stay far below each limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tensorspan.errors import ResourceExhaustedError
+
+FILE_BYTES = 2**31 - 1
+"""The size of a graph file, which is also the most that protobuf reads."""
+CONSTANT_BYTES = 2**31
+RANK = 32
+FUNCTION_DEPTH = 32
+"""How deep calls, branches and loop bodies may nest."""
+INLINED_NODES = 5_000_000
+"""The size of a graph once every call is replaced by its function."""
+IMPLIED_BYTES = 2**28
+"""The memory for all that a graph implies without spelling it out."""
+
+
+def check(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise ResourceExhaustedError(f"{what} is {amount:,}, above the limit of {limit:,}")
+
+
+def check_shape(shape: Sequence[int], item_bytes: int, limit: int) -> None:
+    check(len(shape), RANK, "the rank of a tensor")
+    # numpy refuses huge sizes even beside a zero.
+    nbytes = math.prod(max(size, 1) for size in shape) * item_bytes
+    check(nbytes, limit, f"the size in bytes of a tensor of shape {list(shape)}")
+
+
+class Allowance:
+    """Counts the memory that one graph implies, so that many small requests are refused too."""
+
+    def __init__(self) -> None:
+        self._spent = 0
+
+    def spend(self, nbytes: int) -> None:
+        self._spent += max(nbytes, 0)
+        what = "the memory in bytes for padded constants and counted outputs"
+        check(self._spent, IMPLIED_BYTES, what)
