@@ -1,3 +1,10 @@
 """Reverse-mode differentiation of graphs."""
 
-__all__: list[str] = []
+from tensorspan.ops.autodiff.derivatives import (
+    AggregationMethod,
+    UnconnectedGradients,
+    gradients,
+    hessians,
+)
+
+__all__ = ["AggregationMethod", "UnconnectedGradients", "gradients", "hessians"]

@@ -1,3 +1,5 @@
-"""The control ops."""
+"""Control flow: branches, loops and calls."""
+
+from tensorspan.ops.control import dataflow, functional  # noqa: F401
 
 __all__: list[str] = []

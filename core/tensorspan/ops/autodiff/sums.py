@@ -1,0 +1,35 @@
+"""Arithmetic on gradients in any of their forms: dense, `IndexedSlices` or lists."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorspan import dtypes
+from tensorspan.dtypes import DType
+from tensorspan.graph import registry
+from tensorspan.graph.op import Gradient
+from tensorspan.graph.tensor import IndexedSlices, Tensor
+from tensorspan.ops import array, math
+
+
+def total(terms: Sequence[Tensor | IndexedSlices]) -> Gradient:
+    """The sum, which stays sparse if every term is."""
+    if len(terms) < 2:
+        return terms[0] if terms else None
+    slices = [term for term in terms if isinstance(term, IndexedSlices)]
+    if len(slices) < len(terms):
+        return math.add_n([term.as_tensor() for term in terms])
+    indices = [term.indices for term in slices]
+    if len({x.dtype for x in indices}) > 1:
+        indices = [math.cast(x, dtypes.int64) for x in indices]
+    values = array.concat([term.values for term in slices], 0)
+    return IndexedSlices(values, array.concat(indices, 0), slices[0].dense_shape)
+
+
+def zeros_for(tensor: Tensor, variable_dtype: DType | None = None) -> Tensor:
+    """The gradient of a tensor that nothing depends on. A handle needs its variable's dtype."""
+    if tensor.dtype is dtypes.resource:
+        read = registry.lookup("ReadVariableOp")
+        assert read is not None
+        tensor = read(dtype=variable_dtype or tensor.op.get_attr("dtype"))(tensor)
+    return array.zeros_like(tensor)

@@ -1,0 +1,130 @@
+"""TensorFlow 1's control flow nodes. Files hold them; the planner converts them before a run."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from tensorspan import dtypes, shapes
+from tensorspan.errors import NoGradientError
+from tensorspan.graph.op import Gradient, Op
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.registry import register
+from tensorspan.graph.scopes import control_dependencies
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.autodiff import sums
+from tensorspan.ops.identity import identity
+from tensorspan.shapes import Shape
+from tensorspan.spec import Spec
+
+
+@register
+class Switch(Op):
+    """Only one output has a value. An op that is given no value does not run, and gives none."""
+
+    signature = "data: T, pred: bool -> output_false: T, output_true: T"
+    takes_raw_gradients = True
+
+    def infer(self, data: Spec, pred: Spec) -> Shape:
+        pred.with_rank(0, "the predicate")
+        return data.shape
+
+    def gradient(self, op: Operation, *grads: Gradient) -> Tensor:
+        dtype = next(grad.dtype for grad in grads if grad is not None)
+        sides = [
+            _beside(output, sums.zeros_for(output, dtype) if grad is None else grad.as_tensor())
+            for output, grad in zip(op.outputs, grads, strict=True)
+        ]
+        return Merge()(*sides)
+
+
+@register
+class RefSwitch(Switch):
+    signature = "data: &T, pred: bool -> output_false: &T, output_true: &T"
+
+
+@register
+class Merge(Op):
+    """Gives whichever input has a value, and that input's position."""
+
+    signature = "inputs: N * T -> output: T, value_index: int32"
+
+    def infer(self, *inputs: Spec) -> list[Shape]:
+        # A loop's Merge is added before its back edge, which may bring any shape.
+        if len(set(inputs)) < 2:
+            return [None, ()]
+        return [functools.reduce(shapes.common, (x.shape for x in inputs)), ()]
+
+    def gradient(self, op: Operation, grad: Tensor, _: Tensor) -> Sequence[Gradient]:
+        return [_beside(x, grad) if x.dtype is not dtypes.resource else None for x in op.inputs]
+
+
+@register
+class RefMerge(Merge):
+    signature = "inputs: N * &T -> output: &T, value_index: int32"
+
+
+class _LoopEdge(Op):
+    signature = "data: T -> T"
+
+    def infer(self, data: Spec) -> Shape:
+        return data.shape
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        raise NoGradientError(
+            "a loop of Switch/Merge nodes has none. Take the gradient before the graph is saved, "
+            "or save it after tf.compat.v1.enable_control_flow_v2()"
+        )
+
+
+@register
+class Enter(_LoopEdge):
+    frame_name: str
+    is_constant: bool = False
+    parallel_iterations: int = 10
+
+
+@register
+class RefEnter(Enter):
+    signature = "data: &T -> &T"
+
+
+@register
+class Exit(_LoopEdge):
+    pass
+
+
+@register
+class RefExit(Exit):
+    signature = "data: &T -> &T"
+
+
+@register
+class NextIteration(_LoopEdge):
+    is_back_edge = True
+
+
+@register
+class RefNextIteration(NextIteration):
+    signature = "data: &T -> &T"
+
+
+@register
+class LoopCond(Op):
+    signature = "input: bool -> bool"
+
+    def infer(self, pred: Spec) -> Shape:
+        return pred.with_rank(0, "a loop's condition")
+
+
+@register
+class ControlTrigger(Op):
+    """Runs after its control inputs, even those that are on an untaken branch."""
+
+    signature = "->"
+
+
+def _beside(other: Tensor, value: Tensor) -> Tensor:
+    """`value`, but only in the runs where `other` has one."""
+    with control_dependencies([identity(other)]):
+        return identity(value)
