@@ -99,7 +99,7 @@ def test_outputs_are_dense_writable_arrays():
 @pytest.mark.parametrize("band_bytes", [1, 2000, 5000])
 def test_convolution_in_bands(band_bytes, monkeypatch):
     monkeypatch.setattr(convolution, "_BAND_BYTES", band_bytes)
-    report = testing.check_device(DEVICE, ["conv2d"])
+    report = testing.check_device(DEVICE, ["conv2d", "conv2d_input_grad", "conv2d_filter_grad"])
     assert report.ok, str(report)
 
 

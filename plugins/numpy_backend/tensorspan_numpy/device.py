@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 
 from tensorspan.backend import Costs, Device, Executable, Node, Program
@@ -12,9 +14,9 @@ from tensorspan_numpy.kernels import BUILDERS, NDArray
 class NumpyDevice(Device):
     description = f"numpy {np.__version__} on the host"
     costs = Costs(
-        flops=80e9,
-        elements=2e9,
-        memory_bandwidth=12e9,
+        flops=50e9 * min(os.cpu_count() or 1, 16),  # Only BLAS uses more than one core.
+        elements=4e9,
+        memory_bandwidth=11e9,
         transfer_bandwidth=1e15,  # Arrays are shared with the host, and never copied.
         latency=1e-6,
         launch=1e-6,

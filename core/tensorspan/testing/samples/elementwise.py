@@ -60,6 +60,9 @@ def _function(op: str, draw: Draw) -> Iterator[Sample]:
     dtype = dtypes_of(op)[0]
     for shapes in _BROADCASTS if count == 2 else [((2, 1, 3, 5, 7),)]:
         yield sample(*(draw.wild(dtype, shape) for shape in shapes))
+    if op in ("add", "sub", "mul", "div", "maximum", "minimum"):  # Large, as beside a bias.
+        for shapes in [((5, 211, 35), (1, 35)), ((), (36_929,)), ((211, 1), (211, 175))]:
+            yield sample(*(draw.wild(dtype, shape, 0.1) for shape in shapes))
     if op == "pow":  # Libraries have short cuts for these exponents.
         for exponent in (-1, -0.5, 0, 0.5, 1, 2, 3):
             yield sample(*_vectors(draw, dtype, 1), np.array(exponent, dtype))
@@ -71,7 +74,8 @@ def _cast(op: str, draw: Draw) -> Iterator[Sample]:
         (vector,) = _vectors(draw, source, 1)
         vector = np.append(vector, _borders(source, target))
         # TensorFlow goes through float32 here, and so rounds twice.
-        tolerance = Tolerance(relative=1) if (source, target) == ("float64", "float16") else EXACT
+        twice = source == np.float64 and target == np.float16
+        tolerance = Tolerance(relative=1) if twice else EXACT
         yield one_node(op, Array.astype, vector, dtype=target, tolerance=tolerance)
     for source, target in itertools.permutations(dtypes_of(op)[:3], 2):
         yield one_node(op, Array.astype, draw.wild(source, ()), dtype=target)
@@ -96,11 +100,12 @@ def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
 @samples_for("select")
 def _select(op: str, draw: Draw) -> Iterator[Sample]:
     cases: list[tuple[Shape, Shape, Shape]] = [
-        ((_LENGTH,), (_LENGTH,), (_LENGTH,)),
+        ((4099,), (4099,), (4099,)),
         ((5, 1, 1), (7, 1), (9,)),
         ((), (), ()),
         ((), (3, 67), (67,)),
-        ((3, 67), (), ()),
+        ((67, 67), (), ()),
+        ((67, 1), (), (67, 67)),
     ]
     for dtype, (condition, *shapes) in spread(op, cases):
         values = (draw.wild(dtype, shape) for shape in shapes)

@@ -142,6 +142,12 @@ def _a_temporary_read_through_a_view(x: Array) -> list[Array]:
     return [-first, turned - x, second + second[::-1], third - third[:1]]
 
 
+@_program((37, 1031), (1031,), dtypes="float32 int32", tolerance=EXACT)
+def _large_temporaries(x: Array, bias: Array) -> list[Array]:
+    hidden = p.minimum(p.maximum(bias - (-x + bias), 0), 1)
+    return [p.select(x < bias, hidden, 0), p.maximum((-x).transpose([1, 0]), 1)]
+
+
 @_program((13, 9), (5, 9), tolerance=EXACT)
 def _indices_computed_in_the_program(table: Array, rows: Array) -> list[Array]:
     best, order = p.argmax(rows, 1), p.argsort(table[:, 0], descending=True)

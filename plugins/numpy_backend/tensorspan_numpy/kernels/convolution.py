@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ _BAND_BYTES = 1 << 22  # Of windows copied for one matrix product.
 
 
 def _is_dense_or_depthwise(node: Node) -> bool:
-    return is_float(node) and (node.attrs["groups"] == 1 or node.inputs[1].shape[2] == 1)
+    return is_float(node) and node.attrs["groups"] in (1, node.inputs[0].shape[3])
 
 
 @kernel("conv2d", widen=True, takes=_is_dense_or_depthwise)
@@ -24,11 +24,58 @@ def _conv2d(
     x: NDArray, filters: NDArray, *, strides: Pair, dilations: Pair, padding: Padding, groups: int
 ) -> Any:
     height, width, _, outputs = filters.shape
-    if groups not in (1, outputs):
-        x = x.repeat(outputs // groups, 3)  # Now each output has a channel to itself.
-    image = np.ascontiguousarray(padded(x, padding))
-    windows = unfold(image, window=(height, width), strides=strides, dilations=dilations)
+    windows = _windows(_spread(x, groups, outputs), (height, width), strides, dilations, padding)
     return _dense(windows, filters) if groups == 1 else _depthwise(windows, filters[:, :, 0])
+
+
+def _full_padding(window: Sequence[int], dilations: Pair, padding: Padding) -> Padding:
+    """What a gradient must be padded with for a convolution to take it back to the image's size."""
+    down, across = ((taps - 1) * gap for taps, gap in zip(window, dilations, strict=True))
+    (top, bottom), (left, right) = padding
+    return (down - top, down - bottom), (across - left, across - right)
+
+
+def _is_a_convolution_too(node: Node) -> bool:
+    attrs, (*window, depth, outputs) = node.attrs, node.inputs[1].shape
+    return (
+        is_float(node)
+        and attrs["strides"] == (1, 1)
+        and (attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"]))
+        and min(map(min, _full_padding(window, attrs["dilations"], attrs["padding"]))) >= 0
+    )
+
+
+@kernel("conv2d_input_grad", widen=True, takes=_is_a_convolution_too)
+def _conv2d_input_grad(
+    grad: NDArray, filters: NDArray, *, size: Pair, padding: Padding, **attrs: Any
+) -> Any:
+    flipped = filters[::-1, ::-1].swapaxes(2, 3) if attrs["groups"] == 1 else filters[::-1, ::-1]
+    padding = _full_padding(filters.shape[:2], attrs["dilations"], padding)
+    return _conv2d(grad, flipped, padding=padding, **attrs)
+
+
+@kernel("conv2d_filter_grad", widen=True, takes=_is_dense_or_depthwise)
+def _conv2d_filter_grad(x: NDArray, grad: NDArray, *, groups: int, **attrs: Any) -> Any:
+    outputs = grad.shape[3]
+    windows, grad = _windows(_spread(x, groups, outputs), **attrs), np.ascontiguousarray(grad)
+    total: Any = 0
+    for band in _bands(windows):
+        if groups == 1:
+            rows = grad[band].reshape(-1, outputs)
+            total += np.ascontiguousarray(windows[band]).reshape(len(rows), -1).T @ rows
+        else:
+            total += np.einsum("nrcijk,nrck->ijk", windows[band], grad[band])
+    return total.reshape(*attrs["window"], -1, outputs)
+
+
+def _spread(x: NDArray, groups: int, outputs: int) -> NDArray:
+    """For depthwise filters, the image with a channel for each output."""
+    return x if groups in (1, outputs) else x.repeat(outputs // groups, 3)
+
+
+def _windows(x: NDArray, window: Pair, strides: Pair, dilations: Pair, padding: Padding) -> NDArray:
+    image = np.ascontiguousarray(padded(x, padding))
+    return unfold(image, window=window, strides=strides, dilations=dilations)
 
 
 def _bands(windows: NDArray) -> Iterator[tuple[slice, ...]]:
@@ -57,7 +104,7 @@ def _dense(windows: NDArray, filters: NDArray) -> Any:
 def _depthwise(windows: NDArray, filters: NDArray) -> Any:
     batch, rows, columns, height, width, channels = windows.shape
     if windows.strides[2] != channels * windows.itemsize:
-        return np.einsum("nrcijk,ijk->nrck", windows, filters)
+        return np.einsum("nrcijk,ijk->nrck", windows, np.ascontiguousarray(filters))
     # With a stride of 1 a whole row of pixels is one run, which makes a far longer inner loop.
     runs = windows.transpose(0, 1, 3, 4, 2, 5).reshape(batch, rows, height, width, -1)
     result = np.einsum("nrijk,ijk->nrk", runs, np.tile(filters, columns))

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
-from tensorspan_numpy.kernels import error_function
+from tensorspan_numpy.kernels import error_function, loops
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, kernel
 
-_SAME_NAME = "exp expm1 log log1p sqrt sin cos tan sinh cosh tanh floor ceil rint add maximum "
-_SAME_NAME += "minimum equal not_equal less less_equal"
-_UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.split()} | {
+_SAME_NAME = (
+    *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+    *("floor", "ceil", "rint", "equal", "not_equal", "less", "less_equal"),
+)
+_UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME} | {
     "neg": np.negative,
     "abs": np.absolute,
     "asin": np.arcsin,
@@ -22,8 +24,6 @@ _UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.s
     "asinh": np.arcsinh,
     "acosh": np.arccosh,
     "atanh": np.arctanh,
-    "sub": np.subtract,
-    "mul": np.multiply,
     "rem": np.fmod,
     "atan2": np.arctan2,
     "bit_not": np.invert,
@@ -33,9 +33,18 @@ _UFUNCS: dict[str, np.ufunc] = {name: getattr(np, name) for name in _SAME_NAME.s
     "is_nan": np.isnan,
     "is_inf": np.isinf,
 }
+_ARITHMETIC: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+}
 
 for _op, _ufunc in _UFUNCS.items():
     kernel(_op, overwrites=2)(_ufunc)
+for _op, _ufunc in _ARITHMETIC.items():
+    builds(_op, overwrites=2)(functools.partial(loops.with_long_loops, _ufunc))
 kernel("floor_div", overwrites=2, takes=lambda node: not is_float(node))(np.floor_divide)
 kernel("floor_mod", overwrites=2, takes=lambda node: not is_float(node))(np.remainder)
 kernel("erf", widen=True)(error_function.erf)
@@ -49,7 +58,9 @@ def _copy(x: NDArray) -> NDArray:
 
 @builds("select")
 def _select(node: Node) -> Kernel:
-    return np.where if node.output.shape else lambda x, y, z: y if x else z
+    if not node.output.shape:
+        return lambda x, y, z: y if x else z
+    return np.where if node.output.size <= loops.FEW else loops.select
 
 
 @kernel("rsqrt", widen=True, overwrites=1)
@@ -66,7 +77,7 @@ def _sigmoid(x: NDArray, out: NDArray | None = None) -> Any:
 
 @builds("div", overwrites=2)
 def _div(node: Node) -> Kernel:
-    return np.divide if is_float(node) else _truncating_divide
+    return loops.with_long_loops(np.divide, node) if is_float(node) else _truncating_divide
 
 
 def _truncating_divide(x: NDArray, y: NDArray, out: NDArray | None = None) -> Any:

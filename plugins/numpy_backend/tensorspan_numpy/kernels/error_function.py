@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorspan_numpy.kernels.loops import in_blocks
 from tensorspan_numpy.kernels.table import NDArray
 
-_BLOCK = 1 << 15  # Elements, so that the many passes over them stay in the cache.
 _ERF_IS_ONE = 4.0  # In float32. The fit ends here, and keeps rising for a while after.
 _ERFC_IS_TINY = 26.5  # The end of the fit, just short of float64's subnormal numbers.
 _ERFC_IS_ZERO = 28.0
@@ -19,18 +19,11 @@ _KNEE = 3.5  # Where `_squeezed` is 0. This choice needs the fewest terms.
 
 
 def erf(x: NDArray) -> NDArray:
-    return _in_blocks(_erf64 if x.dtype == np.float64 else _erf32, x)
+    return in_blocks(_erf64 if x.dtype == np.float64 else _erf32, x)
 
 
 def erfc(x: NDArray) -> NDArray:
-    return _in_blocks(functools.partial(_erfc, degree=23 if x.dtype == np.float64 else 10), x)
-
-
-def _in_blocks(function: Callable[[NDArray], NDArray], x: NDArray) -> NDArray:
-    flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
-    for start in range(0, x.size, _BLOCK):
-        result[start : start + _BLOCK] = function(flat[start : start + _BLOCK])
-    return result.reshape(x.shape)
+    return in_blocks(functools.partial(_erfc, degree=23 if x.dtype == np.float64 else 10), x)
 
 
 def _erf32(x: NDArray) -> Any:

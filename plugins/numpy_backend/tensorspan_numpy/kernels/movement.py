@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
+from tensorspan_numpy.kernels.loops import FEW
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, kernel
-
-# Up to this many elements, filling an array takes less time than making a broadcast view.
-_FEW = 2048
 
 
 @kernel("full", result="constant")
@@ -47,7 +45,7 @@ def _broadcast(node: Node) -> Kernel:
         result[...] = x
         return result
 
-    return fill if node.output.size <= _FEW else lambda x: np.broadcast_to(x, shape)
+    return fill if node.output.size <= FEW else lambda x: np.broadcast_to(x, shape)
 
 
 def span(start: int, count: int, step: int) -> slice:

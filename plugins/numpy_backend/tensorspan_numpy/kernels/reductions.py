@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
+from tensorspan_numpy.kernels.loops import FEW
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, kernel, widened
 
 # The most floats that are added one after another. Longer sums are added as a tree.
 _RUN = 128
-# Up to this many elements, a plain call of numpy is the quickest way to anything.
-_FEW = 2048
 
 
 def _reduce(ufunc: np.ufunc, node: Node) -> Kernel:
@@ -31,7 +30,7 @@ builds("reduce_prod")(lambda node: widened(_reduce(np.multiply, node), node))
 @builds("reduce_sum")
 def _reduce_sum(node: Node) -> Kernel:
     source, shape = node.inputs[0], node.output.shape
-    if not is_float(node) or (source.size <= _FEW and source.size <= _RUN * node.output.size):
+    if not is_float(node) or (source.size <= FEW and source.size <= _RUN * node.output.size):
         return widened(_reduce(np.add, node), node)
 
     # Neighbouring axes that are all summed, or all kept, act as one.
@@ -79,7 +78,8 @@ def _softmax(x: NDArray, out: NDArray | None = None) -> Any:
     result = np.subtract(x, x.max(-1, keepdims=True), out=out, order="C")
     np.exp(result, out=result)
     totals = _sum_middle(np.ascontiguousarray(result).reshape(-1, x.shape[-1], 1))
-    return np.divide(result, totals.reshape(*x.shape[:-1], 1), out=result)
+    result *= 1 / totals.reshape(*x.shape[:-1], 1)
+    return result
 
 
 @kernel("argmax")

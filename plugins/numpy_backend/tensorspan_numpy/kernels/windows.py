@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tensorspan.backend import Node, primitives
+from tensorspan_numpy.kernels.loops import select
 from tensorspan_numpy.kernels.movement import span, with_border
 from tensorspan_numpy.kernels.table import NDArray, kernel
 
@@ -75,3 +76,23 @@ def _max_pool(x: NDArray, *, window: Pair, strides: Pair, padding: Padding) -> A
 @kernel("sum_pool", widen=True, takes=_has_small_window)
 def _sum_pool(x: NDArray, *, window: Pair, strides: Pair, padding: Padding) -> Any:
     return _pool(np.add, padded(x, padding), window, strides)
+
+
+@kernel("max_pool_grad", widen=True, takes=_has_small_window)
+def _max_pool_grad(
+    x: NDArray, grad: NDArray, *, window: Pair, strides: Pair, padding: Padding
+) -> NDArray:
+    image = padded(x, padding, -math.inf)
+    largest = _pool(np.maximum, image, window, strides)
+    has_nan, zero = np.isnan(largest).any(), np.zeros((), x.dtype)
+    result, unclaimed = np.zeros(image.shape, x.dtype), np.ones(grad.shape, bool)
+    for i, j in itertools.product(*map(range, window)):
+        tap = np.s_[:, span(i, grad.shape[1], strides[0]), span(j, grad.shape[2], strides[1])]
+        wins = image[tap] == largest
+        if has_nan:
+            wins |= np.isnan(image[tap])
+        wins &= unclaimed
+        unclaimed ^= wins
+        result[tap] += select(wins, grad, zero)
+    (top, _), (left, _) = padding
+    return np.ascontiguousarray(result[:, top : top + x.shape[1], left : left + x.shape[2]])
