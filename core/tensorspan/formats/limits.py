@@ -10,13 +10,14 @@ from tensorspan.errors import ResourceExhaustedError
 FILE_BYTES = 2**31 - 1
 """The size of a graph file, which is also the most that protobuf reads."""
 CONSTANT_BYTES = 2**31
+VARIABLE_BYTES = 2**40
 RANK = 32
 FUNCTION_DEPTH = 32
 """How deep calls, branches and loop bodies may nest."""
 INLINED_NODES = 5_000_000
 """The size of a graph once every call is replaced by its function."""
 IMPLIED_BYTES = 2**28
-"""The memory for all that a graph implies without spelling it out."""
+"""The memory for all that a file implies without spelling it out."""
 
 
 def check(amount: int, limit: int, what: str) -> None:
@@ -32,12 +33,12 @@ def check_shape(shape: Sequence[int], item_bytes: int, limit: int) -> None:
 
 
 class Allowance:
-    """Counts the memory that one graph implies, so that many small requests are refused too."""
+    """Counts the memory that one file implies, so that many small requests are refused too."""
 
     def __init__(self) -> None:
         self._spent = 0
 
     def spend(self, nbytes: int) -> None:
         self._spent += max(nbytes, 0)
-        what = "the memory in bytes for padded constants and counted outputs"
+        what = "the memory in bytes that the file asks for without holding the data"
         check(self._spent, IMPLIED_BYTES, what)

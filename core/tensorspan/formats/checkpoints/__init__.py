@@ -1,0 +1,1 @@
+"""Checkpoints: our own, which are safetensors files, and TensorFlow's, which are only read."""

@@ -1,0 +1,57 @@
+"""Adding summaries to a graph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tensorspan.formats.summaries import HistogramSummary, MergeSummary, ScalarSummary
+from tensorspan.graph.op import Op
+from tensorspan.graph.scopes import GraphKeys, get_collection, name_scope
+from tensorspan.graph.tensor import Tensor
+
+
+def scalar(
+    name: str, tensor: Any, collections: Iterable[str] | None = None, family: str | None = None
+) -> Tensor:
+    return _record(ScalarSummary(), name, tensor, collections, family)
+
+
+def histogram(
+    name: str, values: Any, collections: Iterable[str] | None = None, family: str | None = None
+) -> Tensor:
+    return _record(HistogramSummary(), name, values, collections, family)
+
+
+def _record(
+    op: Op, name: str, values: Any, collections: Iterable[str] | None, family: str | None
+) -> Tensor:
+    """The tag is the node's name. A family also goes in front, as TensorBoard groups by that."""
+    group = f"{_clean(family)}/" if family else ""
+    with name_scope(group + _clean(name), op.type_name, [values]) as scope:
+        summary = op(group + scope.removesuffix("/"), values, name=scope)
+    keys = [GraphKeys.SUMMARIES] if collections is None else collections
+    summary.graph.add_to_collections(keys, summary)
+    return summary
+
+
+def _clean(name: str) -> str:
+    return re.sub(r"[^-/\w.]", "_", name).lstrip("/")
+
+
+def merge(
+    inputs: Sequence[Any], collections: Iterable[str] | None = None, name: str | None = None
+) -> Tensor:
+    with name_scope(name, "Merge", inputs):
+        merged = MergeSummary()(*inputs, name=name)
+    merged.graph.add_to_collections(collections or (), merged)
+    return merged
+
+
+def merge_all(
+    key: str = GraphKeys.SUMMARIES, scope: str | None = None, name: str | None = None
+) -> Tensor | None:
+    """All the summaries of the default graph in one, or None if it has none."""
+    summaries = get_collection(key, scope)
+    return merge(summaries, name=name) if summaries else None
