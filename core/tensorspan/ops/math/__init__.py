@@ -1,3 +1,45 @@
-"""The math ops."""
+"""The elementwise ops."""
+
+from tensorspan.ops.math import (
+    arithmetic,
+    clipping,
+    conversion,
+    division,
+    logic,
+    powers,
+    sigmoids,
+    trigonometry,
+)
+from tensorspan.ops.math import operators as operators
+from tensorspan.ops.math.arithmetic import *
+from tensorspan.ops.math.arithmetic import multiply_no_nan as multiply_no_nan
+from tensorspan.ops.math.bits import bitwise_and as bitwise_and
+from tensorspan.ops.math.bits import bitwise_or as bitwise_or
+from tensorspan.ops.math.bits import bitwise_xor as bitwise_xor
+from tensorspan.ops.math.bits import invert as invert
+from tensorspan.ops.math.bits import left_shift as left_shift
+from tensorspan.ops.math.bits import right_shift as right_shift
+from tensorspan.ops.math.broadcasting import unbroadcast as unbroadcast
+from tensorspan.ops.math.clipping import *
+from tensorspan.ops.math.conversion import *
+from tensorspan.ops.math.conversion import as_operands as as_operands
+from tensorspan.ops.math.division import *
+from tensorspan.ops.math.logic import *
+from tensorspan.ops.math.powers import *
+from tensorspan.ops.math.powers import xdivy as xdivy
+from tensorspan.ops.math.powers import xlogy as xlogy
+from tensorspan.ops.math.selection import route as route
+from tensorspan.ops.math.selection import select as select
+from tensorspan.ops.math.selection import select_v2 as select_v2
+from tensorspan.ops.math.sigmoids import *
+from tensorspan.ops.math.trigonometry import *
 
 __all__: list[str] = []
+__all__ += arithmetic.__all__
+__all__ += clipping.__all__
+__all__ += conversion.__all__
+__all__ += division.__all__
+__all__ += logic.__all__
+__all__ += powers.__all__
+__all__ += sigmoids.__all__
+__all__ += trigonometry.__all__

@@ -1,3 +1,20 @@
-"""The reduce ops."""
+"""The ops that combine elements along axes."""
+
+from tensorspan.ops.reduce import counting, functions, ordering, scans, segments
+from tensorspan.ops.reduce.counting import *
+from tensorspan.ops.reduce.functions import *
+from tensorspan.ops.reduce.functions import reduce_euclidean_norm as reduce_euclidean_norm
+from tensorspan.ops.reduce.functions import reduce_std as reduce_std
+from tensorspan.ops.reduce.functions import reduce_variance as reduce_variance
+from tensorspan.ops.reduce.functions import renamed as renamed
+from tensorspan.ops.reduce.ordering import *
+from tensorspan.ops.reduce.ordering import top_k as top_k
+from tensorspan.ops.reduce.scans import *
+from tensorspan.ops.reduce.segments import *
 
 __all__: list[str] = []
+__all__ += counting.__all__
+__all__ += functions.__all__
+__all__ += ordering.__all__
+__all__ += scans.__all__
+__all__ += segments.__all__

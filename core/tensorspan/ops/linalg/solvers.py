@@ -1,0 +1,104 @@
+"""Inverses, solutions and determinants, which LAPACK computes on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorspan import shapes
+from tensorspan.dtypes import NDArray
+from tensorspan.errors import (
+    InvalidArgumentError,
+    require,
+)
+from tensorspan.graph.op import Gradient, HostOp
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.registry import register
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops import linalg
+from tensorspan.shapes import Dims, Shape
+from tensorspan.spec import Spec
+
+__all__ = ["matrix_determinant", "matrix_inverse", "matrix_solve"]
+
+
+def _square(matrices: Spec) -> Dims:
+    require(matrices.rank >= 2, "matrices must have rank 2 or more")
+    *batch, rows, columns = matrices.dims
+    size = shapes.merge_dims(rows, columns, "the numbers of rows and columns")
+    return (*batch, size, size)
+
+
+def _with_lapack(routine: Callable[..., Any], *operands: NDArray) -> NDArray:
+    """In float64, rounded once to the operands' dtype."""
+    try:
+        with np.errstate(all="ignore"):
+            return np.asarray(routine(*(x.astype(float) for x in operands)), operands[0].dtype)
+    except np.linalg.LinAlgError:
+        raise InvalidArgumentError("the matrix is not invertible") from None
+
+
+@register
+class MatrixInverse(HostOp):
+    signature = "input: T=float -> T"
+    adjoint: bool = False
+
+    def infer(self, matrices: Spec) -> Shape:
+        return _square(matrices)
+
+    def run(self, matrices: NDArray) -> NDArray:
+        return _with_lapack(np.linalg.inv, matrices.mT if self.adjoint else matrices)
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        inverse = op.outputs[0]
+        slope = -linalg.matmul(
+            inverse, linalg.matmul(grad, inverse, transpose_b=True), transpose_a=True
+        )
+        return linalg.matrix_transpose(slope) if self.adjoint else slope
+
+
+def matrix_inverse(input: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
+    return MatrixInverse(adjoint=bool(adjoint))(input, name=name)
+
+
+@register
+class MatrixSolve(HostOp):
+    signature = "matrix: T=float, rhs: T -> T"
+    adjoint: bool = False
+
+    def infer(self, matrices: Spec, rhs: Spec) -> Shape:
+        require(rhs.rank >= 2, "the right-hand side must have rank 2 or more")
+        return shapes.merge((*_square(matrices)[:-1], None), rhs.dims)
+
+    def run(self, matrices: NDArray, rhs: NDArray) -> NDArray:
+        return _with_lapack(np.linalg.solve, matrices.mT if self.adjoint else matrices, rhs)
+
+    def gradient(self, op: Operation, grad: Tensor) -> Sequence[Gradient]:
+        for_rhs, solution = matrix_solve(op.inputs[0], grad, not self.adjoint), op.outputs[0]
+        left, right = (solution, for_rhs) if self.adjoint else (for_rhs, solution)
+        return -linalg.matmul(left, right, transpose_b=True), for_rhs
+
+
+def matrix_solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
+    """The x for which `matrix @ x` is `rhs`."""
+    return MatrixSolve(adjoint=bool(adjoint))(matrix, rhs, name=name)
+
+
+@register
+class MatrixDeterminant(HostOp):
+    signature = "input: T=float -> T"
+
+    def infer(self, matrices: Spec) -> Shape:
+        return _square(matrices)[:-2]
+
+    def run(self, matrices: NDArray) -> NDArray:
+        return _with_lapack(np.linalg.det, matrices)
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        return (grad * op.outputs[0])[..., None, None] * matrix_inverse(op.inputs[0], adjoint=True)
+
+
+def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
+    return MatrixDeterminant()(input, name=name)
