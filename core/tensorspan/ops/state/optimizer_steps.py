@@ -96,7 +96,7 @@ _Step = TypeVar("_Step", bound=type[Step])
 
 def _sparse_form(op: type[Step]) -> type[Step]:
     signature = op.signature.replace("grad: T", "grad: T, indices: Tindices=index")
-    members = {"signature": signature, "__module__": __name__}
+    members = {"signature": signature, "fields": op.fields, "__module__": __name__}
     return type(f"Sparse{op.__name__}", (_SparseStep, op), members)
 
 

@@ -1,0 +1,7 @@
+"""Makes `import tensorspan.compat.v1` give the package itself."""
+
+import sys
+
+import tensorspan
+
+sys.modules[__name__] = tensorspan

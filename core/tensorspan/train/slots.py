@@ -1,0 +1,40 @@
+"""Slots: variables that accompany another, such as its momentum or its moving average."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorspan.graph.scopes import graph_for
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops import array
+from tensorspan.ops.sources import constant
+from tensorspan.ops.state.sharing import get_variable_scope
+from tensorspan.ops.state.variable import Variable, outside_control_flow
+
+
+def create_slot(primary: Variable | Tensor, initial_value: Any, name: str) -> Variable:
+    """A variable named `primary/name` that is not trained. It lives where a variable does."""
+    is_variable = isinstance(primary, Variable)
+    with (
+        outside_control_flow(graph_for([primary])) as graph,
+        graph.name_scope(None),
+        graph.colocate_with(primary if is_variable else None, ignore_existing=True),
+    ):
+        return Variable(
+            initial_value,
+            trainable=False,
+            validate_shape=primary.shape.is_fully_defined(),
+            name=get_variable_scope().full_name(f"{primary.op.name}/{name}"),
+            use_resource=isinstance(primary, Variable) and primary.is_resource,
+        )
+
+
+def create_filled_slot(primary: Variable | Tensor, value: float, name: str) -> Variable:
+    """A slot that starts with `value` in every element."""
+
+    def filled() -> Tensor:
+        if primary.shape.is_fully_defined():
+            return constant(value, primary.dtype, primary.shape)
+        return array.fill(array.shape(primary), constant(value, primary.dtype))
+
+    return create_slot(primary, filled, name)
