@@ -6,7 +6,7 @@ import importlib as _importlib
 import typing as _typing
 
 from tensorspan import _lazy, dtypes, errors
-from tensorspan.backend.discovery import list_devices
+from tensorspan.backend.discovery import list_devices, list_local_devices
 from tensorspan.dtypes import (
     DType,
     as_dtype,
@@ -42,6 +42,14 @@ from tensorspan.ops.random import *
 from tensorspan.ops.reduce import *
 from tensorspan.ops.sources import *
 from tensorspan.ops.state import *
+from tensorspan.runtime.config import ConfigProto, GPUOptions
+from tensorspan.runtime.eager import (
+    disable_eager_execution,
+    enable_eager_execution,
+    executing_eagerly,
+)
+from tensorspan.runtime.resident import Resident
+from tensorspan.runtime.session import InteractiveSession, Session, get_default_session
 
 newaxis = None
 

@@ -64,6 +64,11 @@ def list_devices() -> list[Device]:
     return sorted(devices, key=lambda device: device.type != "GPU")
 
 
+def list_local_devices() -> list[str]:
+    """A query for each device, in tensor_stream's spelling: `job:localhost/ts:opencl:0`."""
+    return [f"job:localhost/ts:{device.name}" for device in list_devices()]
+
+
 def devices_of(backend: str) -> tuple[Device, ...] | None:
     """The devices of one backend, or None if no plugin has that name."""
     named = [plugin for plugin in plugins() if plugin.name == backend]

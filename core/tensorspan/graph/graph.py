@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
@@ -35,6 +35,11 @@ class Scope:
     colocated_with: Operation | None = None
 
 
+class EagerEvaluator(Protocol):
+    def run(self, operation: Operation) -> None: ...
+    def value(self, element: Tensor | Operation) -> Any: ...
+
+
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.graphs: list[Graph] = []
@@ -50,6 +55,8 @@ class Graph:
         self.seed: int | None = None
         self.finalized = False
         self.scope = Scope()
+        self.eager: EagerEvaluator | None = None
+        self.breakpoints: list[tuple[Tensor, Callable[..., object]]] = []
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}
@@ -77,6 +84,8 @@ class Graph:
             dict.fromkeys([*control_inputs, *self.scope.control_inputs])
         )
         self._place(operation)
+        if self.eager:
+            self.eager.run(operation)
         self._operations[name] = operation
         self._name_uses.setdefault(name.lower(), 1)
         return operation

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from tensorspan import shapes
 from tensorspan.dtypes import DType, NDArray
-from tensorspan.errors import InvalidTypeError, require
+from tensorspan.errors import InvalidStateError, InvalidTypeError, require
 from tensorspan.graph.tensor_shape import TensorShape, as_shape
 from tensorspan.graph.upward import upward
 from tensorspan.spec import Spec
@@ -42,6 +42,12 @@ class TensorLike:
     def as_graph_element(self) -> Tensor:
         """The tensor that a run fetches or feeds."""
         return self.as_tensor()
+
+    def numpy(self) -> Any:
+        """The value, in eager mode."""
+        if self.graph.eager is None:
+            raise InvalidStateError(f"{self} has no value outside eager mode; run it in a session")
+        return self.graph.eager.value(self.as_graph_element())
 
     __add__, __radd__ = _operator_pair("add")
     __sub__, __rsub__ = _operator_pair("sub")
@@ -114,6 +120,11 @@ class Tensor(TensorLike):
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         return upward.evaluate(self, feed_dict, session)
+
+    def breakpoint(self, callback: Callable[[Tensor, list[Any], Any], object]) -> Tensor:
+        """Have each run that computes this call `callback(tensor, its op's inputs, its value)`."""
+        self.graph.root.breakpoints.append((self, callback))
+        return self
 
     def to_math(self) -> str:
         """The tensor's formula, as text."""

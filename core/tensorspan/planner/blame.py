@@ -1,0 +1,27 @@
+"""Naming the node at fault in an error from planning or running a step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorspan.errors import Error, FailedPreconditionError, InvalidArgumentError, OpError
+from tensorspan.graph.operation import describe_operands
+from tensorspan.planner.block import Step
+from tensorspan.spec import Spec
+
+
+def blamed(error: Error, step: Step, operands: Sequence[Spec] = ()) -> OpError:
+    """`error` as a run raises it. One that already names a node stays as it is."""
+    if not isinstance(error, OpError):
+        seen = describe_operands(operands)
+        return InvalidArgumentError(f"{step.origin.label}: {error}{seen}", op=step.origin)
+    if error.op is not None:
+        return error
+    return type(error)(f"{step.origin.label}: {error.message}", op=step.origin)
+
+
+def uninitialised(tensor_name: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"attempting to use the uninitialized variable '{tensor_name.removesuffix(':0')}'; "
+        "run its initializer, or restore it, first"
+    )

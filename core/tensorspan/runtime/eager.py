@@ -1,0 +1,60 @@
+"""Eager mode: each operation runs as it is added, and its tensors keep their values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorspan import dtypes
+from tensorspan.errors import InvalidStateError
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.scopes import get_default_graph
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.sources import Placeholder
+from tensorspan.runtime.session import Session
+
+
+class _Evaluator:
+    def __init__(self, graph: Graph) -> None:
+        self._session = Session(graph=graph)
+        self._values: dict[Tensor, Any] = {}
+
+    def run(self, operation: Operation) -> None:
+        if isinstance(operation.definition, Placeholder):
+            raise InvalidStateError(f"{operation.label}: eager mode has nothing to feed it with")
+        # What it would wait for has run already, and must not run again.
+        operation.control_inputs = []
+        if not _is_variable(operation):
+            feeds = {x: self._values[x] for x in operation.inputs if x in self._values}
+            kept = [
+                x for x in operation.outputs if x.dtype not in (dtypes.resource, dtypes.variant)
+            ]
+            values, _ = self._session.run([kept, operation], feeds)
+            self._values.update(zip(kept, values, strict=True))
+
+    def value(self, element: Tensor | Operation) -> Any:
+        if isinstance(element, Operation):
+            return None
+        return (
+            self._values[element].copy() if element in self._values else self._session.run(element)
+        )
+
+
+def _is_variable(operation: Operation) -> bool:
+    """A variable, and its `/read`, have no one value: each use reads the current one."""
+    reads = operation.definition.forwards_variable and operation.name.endswith("/read")
+    return (operation.inputs[0].op if reads else operation).definition.is_variable
+
+
+def enable_eager_execution() -> None:
+    """Run the default graph's operations as they are added. `Tensor.numpy()` gives their values."""
+    graph = get_default_graph()
+    graph.eager = graph.eager or _Evaluator(graph)
+
+
+def disable_eager_execution() -> None:
+    get_default_graph().eager = None
+
+
+def executing_eagerly() -> bool:
+    return get_default_graph().eager is not None

@@ -1,0 +1,114 @@
+"""What happened in one run."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorspan.errors import InvalidStateError
+
+
+class Transfer(NamedTuple):
+    """One copy of a tensor between two devices, or between a device and `"host"`."""
+
+    tensor: str
+    source: str
+    destination: str
+    nbytes: int
+
+
+class Kernel(NamedTuple):
+    """One timed piece of work. `start` counts seconds from the start of the run."""
+
+    name: str
+    device: str
+    start: float
+    seconds: float
+    ops: tuple[str, ...] = ()
+    """The graph ops that it computed, in whole or in part."""
+    types: tuple[str, ...] = ()
+    shape: tuple[int, ...] | None = None
+    """The shape of its last result."""
+
+
+class Intermediate(NamedTuple):
+    """One tensor's value, as `log_intermediates` records it."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    source: str
+    formula: str
+    value: Any
+
+
+class RunReport:
+    """The record of one `Session.run`. Kernels are timed only when profiling is on."""
+
+    def __init__(self, profiling: bool = False) -> None:
+        self.transfers: list[Transfer] = []
+        self.cache_hits = 0
+        """How often a constant, a variable or a `put` value was already where it was needed."""
+        self.launches = 0
+        self.builds = 0
+        self.stages_planned = 0
+        self.intermediates: list[Intermediate] = []
+        self.profiling = profiling
+        self.started = time.perf_counter()
+        self.timeline: list[Kernel] = []
+        self.placements: dict[object, Callable[[], Mapping[str, str]]] = {}
+
+    @property
+    def placement(self) -> dict[str, str]:
+        """For each graph op that ran, the name of its device, or `"host"` for a host step."""
+        return {op: device for part in self.placements.values() for op, device in part().items()}
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """The kernels and host steps of a profiled run, slowest first."""
+        work = [event for event in self.timeline if event.ops]
+        return sorted(work, key=lambda kernel: -kernel.seconds)
+
+    def forget_plans(self) -> None:
+        """Keep the placement, but nothing that holds on to a device's memory."""
+        self.placements = {None: self.placement.copy}
+
+    def add_transfer(self, transfer: Transfer, start: float) -> None:
+        self.transfers.append(transfer)
+        if self.profiling:
+            name = f"copy {transfer.tensor} from {transfer.source}"
+            seconds = time.perf_counter() - start
+            self.timeline.append(Kernel(name, transfer.destination, start - self.started, seconds))
+
+    def write_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a profiled run as a Chrome trace, which Perfetto shows with one lane per device."""
+        if not self.profiling:
+            raise InvalidStateError("this run was not profiled; set profile_enabled=True first")
+        lanes = {name: i for i, name in enumerate(sorted({x.device for x in self.timeline}), 1)}
+        events: list[dict[str, Any]] = [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": lane, "args": {"name": name}}
+            for name, lane in lanes.items()
+        ]
+        events += [
+            {
+                "ph": "X",
+                "name": event.name,
+                "pid": 1,
+                "tid": lanes[event.device],
+                "ts": event.start * 1e6,
+                "dur": event.seconds * 1e6,
+                "args": {"ops": event.ops, "shape": event.shape},
+            }
+            for event in self.timeline
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return (
+            f"<RunReport: {len(self.transfers)} transfers, {self.cache_hits} cache hits, "
+            f"{self.launches} launches, {self.builds} builds>"
+        )

@@ -1,0 +1,84 @@
+"""Values that stay on devices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorspan.backend.device import Buffer, Device
+from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.errors import InternalError
+from tensorspan.shapes import show
+
+HOST = "host"
+
+
+class Resident:
+    """One version of a tensor, with copies on any number of devices. It can be fed.
+
+    Its home is the host array if it has one, and else its first copy. The other copies are spare.
+    """
+
+    __slots__ = ("__weakref__", "copies", "dtype", "host", "kept", "last_used", "owned", "shape")
+
+    def __init__(
+        self,
+        dtype: NumpyDType,
+        shape: tuple[int, ...],
+        host: NDArray | None,
+        copies: dict[Device, Buffer],
+    ) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.host = host
+        self.copies = copies
+        # Whether it outlives the run, and so must share no memory with the user's arrays.
+        self.kept = False
+        # Whether only one variable refers to it, so that an update may overwrite it.
+        self.owned = False
+        self.last_used: dict[Device, int] = {}
+
+    @classmethod
+    def on_host(cls, array: NDArray) -> Resident:
+        return cls(array.dtype, array.shape, array, {})
+
+    @property
+    def device(self) -> str:
+        """The name of the first device that holds it."""
+        return next((device.name for device in list(self.copies)), HOST)
+
+    @property
+    def nbytes(self) -> int:
+        size = self.dtype.itemsize
+        for length in self.shape:
+            size *= length
+        return size
+
+    @property
+    def home(self) -> Device | None:
+        return None if self.host is not None else list(self.copies)[0]  # noqa: RUF015
+
+    def numpy(self) -> NDArray:
+        """A copy on the host."""
+        return self.host.copy() if self.host is not None else self.from_home(shared=False)
+
+    def from_home(self, shared: bool) -> NDArray:
+        """The value from its home device. If `shared`, the array may be the buffer's memory."""
+        home = self.home
+        assert home is not None
+        download: Callable[[Buffer], Any] = home.lend if shared else home.download
+        array = np.asarray(download(self.copies[home]))
+        if array.shape != self.shape or array.dtype != self.dtype:
+            raise InternalError(
+                f"the backend '{home.backend}' gave {array.dtype}{show(array.shape)} on "
+                f"{home.name} for a value that is {self.dtype}{show(self.shape)}"
+            )
+        return array
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<Resident {self.dtype}{show(self.shape)} on {self.device}>"

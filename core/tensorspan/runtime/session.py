@@ -1,0 +1,256 @@
+"""The session: a graph's runs, and the state that lasts between them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from tensorspan.backend import queries
+from tensorspan.backend.device import Device
+from tensorspan.dtypes import as_dtype
+from tensorspan.errors import (
+    InvalidStateError,
+    InvalidTypeError,
+    InvalidValueError,
+    ResourceExhaustedError,
+    require,
+)
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.scopes import get_default_graph
+from tensorspan.graph.tensor import Tensor
+from tensorspan.graph.upward import upward
+from tensorspan.ops.sources import as_array
+from tensorspan.planner.policy import Policy
+from tensorspan.runtime import fetching, watching
+from tensorspan.runtime.config import ConfigProto
+from tensorspan.runtime.engine import Engine
+from tensorspan.runtime.execution import Run
+from tensorspan.runtime.explanation import Explanation, explain
+from tensorspan.runtime.feeding import fed_value, flat_feeds
+from tensorspan.runtime.lru import LruCache
+from tensorspan.runtime.plan import Plan
+from tensorspan.runtime.report import RunReport
+from tensorspan.runtime.requests import Request, request
+from tensorspan.runtime.resident import Resident
+
+DEVICES_VARIABLE = "TENSORSPAN_DEVICES"
+FALLBACK_VARIABLE = "TENSORSPAN_FALLBACK"
+_OFF = ("0", "false", "no", "off")
+_NOTHING = contextlib.nullcontext()
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.sessions: list[Session] = []
+
+
+_defaults = _PerThread()
+
+
+class Session:
+    """Runs a graph, and holds its variables. See `docs/devices.md` for the options."""
+
+    def __init__(
+        self,
+        target: str = "",
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        *,
+        devices: str | Device | Sequence[str | Device] | None = None,
+        fallback: bool | None = None,
+        allow_soft_placement: bool = False,
+        log_device_placement: bool = False,
+        profile_enabled: bool = False,
+        cache_bytes: int | None = None,
+        max_plans: int = 64,
+    ) -> None:
+        if not isinstance(target, str):
+            raise InvalidTypeError(f"the target must be a string, not {target!r}; try graph=")
+        require(not target, f"cannot connect to {target!r}: a session runs on this machine")
+        require(max_plans > 0, "max_plans must be at least 1")
+        require(cache_bytes is None or cache_bytes >= 0, "cache_bytes must not be negative")
+        config = config or ConfigProto()
+        if fallback is None:
+            fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
+        policy = Policy(
+            _listed(devices), fallback, allow_soft_placement or config.allow_soft_placement
+        )
+
+        self.graph = graph or get_default_graph()
+        self.profile_enabled = profile_enabled
+        self.last_run = RunReport()
+        self._engine = Engine(
+            policy, cache_bytes, log_device_placement or config.log_device_placement
+        )
+        self._max_plans = max_plans
+        self._plans: LruCache[tuple[Request, Plan]] = LruCache(max_plans)
+        self._scopes = contextlib.ExitStack()
+        self._closed = False
+
+    @property
+    def graph_def(self) -> Any:
+        return self.graph.as_graph_def()
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        *,
+        download: bool = True,
+        log_intermediates: bool = False,
+    ) -> Any:
+        """The values of `fetches`, nested as they are. An operation gives None.
+
+        With `download=False` the values stay on their devices, as `Resident`s.
+        """
+        asked, plan, feeds = self._prepare(fetches, feed_dict, download, log_intermediates)
+        self.last_run = report = RunReport(self.profile_enabled)
+        run = Run(self._engine, report)
+        with watching.logging_to(report) if log_intermediates else _NOTHING:
+            values = run.whole(plan, feeds, download)
+        if download:
+            values = [value if value.ndim else value[()] for value in values]
+        else:
+            for value, slot in zip(values, asked.routine.outputs, strict=True):
+                self._settle(value, slot.name)
+        return fetching.rebuilt(
+            fetches, iter([i if i is None else values[i] for i in asked.positions])
+        )
+
+    def _settle(self, value: Resident, name: str) -> None:
+        """Give a device to a result that no device has touched, such as a constant."""
+        if not value.copies and value.dtype != object:
+            device, *_ = self._engine.policy.listed or queries.find_devices("cpu")
+            self._engine.transfers.buffer(value, device, name, self.last_run)
+
+    def _prepare(
+        self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
+    ) -> tuple[Request, Plan, list[Resident]]:
+        self._require_open()
+        feeds = flat_feeds(feed_dict) if feed_dict else {}
+        wanted = fetching.leaves(fetches, [])
+        key = (tuple(wanted), tuple(feeds), download, logs, len(self.graph.breakpoints))
+        entry = self._plans.get(key)
+        if entry is None:
+            asked = request(self.graph, wanted, [*feeds], watching.observers(self.graph, logs))
+            plan = Plan(asked.routine, self._engine.policy, self._max_plans, True, download)
+            entry = self._plans.put(key, (asked, plan))
+        return *entry, list(map(fed_value, entry[0].feeds, feeds.values()))
+
+    def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
+        """Where `run` would do the work, and what it would copy. Nothing is built or run."""
+        _, plan, feeds = self._prepare(fetches, feed_dict, download=True, logs=False)
+        return explain(self._engine, plan, feeds)
+
+    def put(self, value: Any, device: str | Device) -> Resident:
+        """A copy of `value` that stays on `device`, to be fed to any number of runs."""
+        self._require_open()
+        chosen, *_ = queries.find_devices(device, self._engine.policy.listed)
+        array = (
+            np.asarray(value) if isinstance(value, np.ndarray | Resident) else as_array(value, None)
+        )
+        if array.dtype.kind not in "biuf" or array.dtype != as_dtype(array.dtype).numpy:
+            raise InvalidTypeError(f"a device cannot hold an array of {array.dtype}")
+        transfers = self._engine.transfers
+        try:
+            buffer = chosen.upload(array)
+        except (MemoryError, ResourceExhaustedError):
+            what = f"{array.nbytes:,} bytes"
+            buffer = transfers.with_room(lambda: chosen.upload(array), chosen, what)
+        return transfers.keep(Resident(array.dtype, array.shape, None, {chosen: buffer}))
+
+    def list_devices(self) -> list[Device]:
+        """The devices that the session may use for ops that are not pinned."""
+        return list(self._engine.policy.listed or queries.automatic_devices())
+
+    def clear_cache(self) -> None:
+        """Give back the memory of plans and of spare copies. Variables keep their values."""
+        self._plans.clear()
+        self.last_run.forget_plans()
+        self._engine.release_memory()
+
+    def close(self) -> None:
+        """Give back all memory. Results, resident ones too, stay valid."""
+        self._closed = True
+        self._plans.clear()
+        self.last_run.forget_plans()
+        self._engine.close()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise InvalidStateError("attempted to use a closed Session")
+
+    @contextlib.contextmanager
+    def as_default(self) -> Iterator[Self]:
+        """Make `Tensor.eval` and `Operation.run` use this session."""
+        sessions = _defaults.sessions
+        sessions.append(self)
+        try:
+            yield self
+        finally:
+            del sessions[~sessions[::-1].index(self)]
+
+    def __enter__(self) -> Self:
+        self._scopes.enter_context(self.graph.as_default())
+        return self._scopes.enter_context(self.as_default())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._scopes.close()
+        self.close()
+
+
+class InteractiveSession(Session):
+    """A session that is the default one from its creation until it is closed."""
+
+    def __init__(
+        self,
+        target: str = "",
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(target, graph, config, **options)
+        self._scopes.enter_context(self.as_default())
+        if graph is not None:
+            self._scopes.enter_context(graph.as_default())
+
+    def close(self) -> None:
+        self._scopes.close()
+        super().close()
+
+
+def get_default_session() -> Session | None:
+    return _defaults.sessions[-1] if _defaults.sessions else None
+
+
+def _listed(devices: str | Device | Sequence[str | Device] | None) -> list[Device]:
+    if devices is None:
+        devices = os.environ.get(DEVICES_VARIABLE, "")
+    if isinstance(devices, str):
+        devices = [query for query in devices.split(",") if query.strip()]
+    asked = [devices] if isinstance(devices, Device) else devices
+    return list(dict.fromkeys(device for query in asked for device in queries.find_devices(query)))
+
+
+def _evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None) -> Any:
+    if fetch.graph.eager and not feed_dict:
+        return fetch.graph.eager.value(fetch)
+    session = session or get_default_session()
+    if session is None:
+        raise InvalidValueError(
+            f"cannot run '{fetch.name}': there is no default session; pass one, "
+            "or use `with Session() as sess`"
+        )
+    return session.run(fetch, feed_dict)
+
+
+upward.evaluate = _evaluate

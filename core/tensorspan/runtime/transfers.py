@@ -1,0 +1,120 @@
+"""The transfer cache: it moves residents between devices, and limits their spare copies."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+from tensorspan.backend.device import Buffer, Device
+from tensorspan.dtypes import NDArray
+from tensorspan.errors import ResourceExhaustedError
+from tensorspan.runtime.report import RunReport, Transfer
+from tensorspan.runtime.resident import HOST, Resident
+
+_Result = TypeVar("_Result")
+
+
+class TransferCache:
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._clock = itertools.count()
+        self._with_spares: weakref.WeakSet[Resident] = weakref.WeakSet()
+        self._constants: weakref.WeakValueDictionary[int, Resident] = weakref.WeakValueDictionary()
+
+    def constant(self, array: NDArray) -> Resident:
+        """The one resident of an array that never changes, for as long as any plan uses it."""
+        with self._lock:
+            resident = self._constants.setdefault(id(array), Resident.on_host(array))
+        resident.kept = True
+        return resident
+
+    def keep(self, value: Resident) -> Resident:
+        """`value`, made fit to outlive the run."""
+        if not value.kept:
+            if value.host is not None:
+                value = Resident.on_host(value.host.copy())
+            value.kept = True
+            if len(value.copies) > 1:
+                self._note_spares(value)
+        value.owned = False
+        return value
+
+    def buffer(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
+        """The value's copy on `device`, which is made if there is none."""
+        buffer = value.copies.get(device)
+        if buffer is None:
+            start = time.perf_counter()
+            try:
+                buffer = self._copy(value, device)
+            except (MemoryError, ResourceExhaustedError):
+                what = f"'{name}' ({value.nbytes:,} bytes)"
+                buffer = self.with_room(lambda: self._copy(value, device), device, what)
+            value.copies[device] = buffer
+            source = HOST if value.host is not None else value.device
+            report.add_transfer(Transfer(name, source, device.name, value.nbytes), start)
+            if value.kept:
+                value.last_used[device] = next(self._clock)
+                self._note_spares(value)
+        elif value.kept:
+            value.last_used[device] = next(self._clock)
+            report.cache_hits += 1
+        return buffer
+
+    @staticmethod
+    def _copy(value: Resident, device: Device) -> Buffer:
+        home = value.home
+        if home is None:
+            assert value.host is not None
+            return device.borrow(value.host)
+        direct = device.copy_from(home, value.copies[home])
+        return device.borrow(value.from_home(shared=True)) if direct is None else direct
+
+    def array(self, value: Resident, name: str, report: RunReport, shared: bool) -> NDArray:
+        """The value on the host. Unless `shared`, the caller may change the array."""
+        if value.host is not None:
+            return value.host if shared else value.host.copy()
+        start = time.perf_counter()
+        array = value.from_home(shared=shared or not value.kept)
+        report.add_transfer(Transfer(name, value.device, HOST, array.nbytes), start)
+        return array
+
+    def with_room(self, attempt: Callable[[], _Result], device: Device, what: str) -> _Result:
+        """Try again what ran out of memory, after freeing all that `device` can spare."""
+        freed = self.evict([device])
+        device.release_memory()
+        try:
+            return attempt()
+        except (MemoryError, ResourceExhaustedError) as error:
+            raise ResourceExhaustedError(
+                f"{device.name} has no memory for {what}, even after freeing {freed:,} bytes of "
+                f"spare copies: {error}"
+            ) from None
+
+    def _note_spares(self, value: Resident) -> None:
+        with self._lock:
+            self._with_spares.add(value)
+        if self._limit is not None:
+            self.evict(keep_bytes=self._limit)
+
+    def evict(self, devices: Collection[Device] | None = None, keep_bytes: int = 0) -> int:
+        """Drop spare copies, least recently used first, and return how many bytes that freed."""
+        with self._lock:
+            spares = [
+                (value, device)
+                for value in self._with_spares
+                for device in list(value.copies)
+                if device is not value.home and (devices is None or device in devices)
+            ]
+            spares.sort(key=lambda spare: spare[0].last_used.get(spare[1], -1))
+            held = total = sum(value.nbytes for value, _ in spares)
+            for value, device in spares:
+                if held <= keep_bytes:
+                    break
+                value.copies.pop(device, None)
+                held -= value.nbytes
+        return total - held

@@ -1,0 +1,60 @@
+"""Watching values during a run: breakpoints, and the log of intermediates."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.tensor import Tensor
+from tensorspan.planner.observe import Observer
+from tensorspan.runtime.report import Intermediate, RunReport
+
+_report: ContextVar[RunReport] = ContextVar("report")
+
+
+@contextlib.contextmanager
+def logging_to(report: RunReport) -> Iterator[None]:
+    token = _report.set(report)
+    try:
+        yield
+    finally:
+        _report.reset(token)
+
+
+def observers(graph: Graph, logs: bool) -> Callable[[Operation], Sequence[Observer]] | None:
+    """Who watches each operation, or None if nobody watches any."""
+
+    def watchers(operation: Operation) -> Sequence[Observer]:
+        stops: list[Observer] = [
+            functools.partial(_stop, tensor, callback)
+            for tensor, callback in graph.breakpoints
+            if tensor.op is operation
+        ]
+        return [_log, *stops] if logs else stops
+
+    return watchers if logs or graph.breakpoints else None
+
+
+def _stop(
+    tensor: Tensor,
+    callback: Callable[..., object],
+    _: Operation,
+    inputs: list[Any],
+    outputs: list[Any],
+) -> None:
+    callback(tensor, inputs, outputs[tensor.value_index])
+
+
+def _log(operation: Operation, _: list[Any], outputs: list[Any]) -> None:
+    source = "{}:{}".format(*operation.source)
+    _report.get().intermediates += [
+        Intermediate(tensor.name, operation.type, np.shape(value), source, tensor.to_math(), value)
+        for tensor, value in zip(operation.outputs, outputs, strict=False)
+    ]
