@@ -24,6 +24,7 @@ from tensorspan.dtypes import (
     uint32,
 )
 from tensorspan.graph.graph import Graph
+from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import *
 from tensorspan.graph.tensor import IndexedSlices, Tensor

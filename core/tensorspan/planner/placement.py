@@ -159,7 +159,7 @@ class Placer:
                     devices[work] = devices[users[0]]
 
     def _join_neighbours(self, devices: dict[Work, Device]) -> None:
-        """Move each work to a neighbour's device where that saves more in transfers than it costs."""
+        """Move each work to a neighbour's device, if the transfers saved are worth more."""
         for work in [*self._free, *reversed(self._free)]:
             values = [*self._operands[work].values(), *(node.output for node in work.nodes)]
             makers = [self._makers[x.id] for x in values if x.id in self._makers]

@@ -108,9 +108,9 @@ class _Stage:
         needs = step.inputs + step.after
         on_host = isinstance(step.op, HostOp)
         ready = self.from_later.isdisjoint(needs)
-        if ready and (not on_host or _folds(step.op)) and self.from_host.isdisjoint(needs):
-            if self._lower(step):
-                return
+        may_lower = ready and (not on_host or _folds(step.op)) and self.from_host.isdisjoint(needs)
+        if may_lower and self._lower(step):
+            return
         if ready and on_host:
             self.host_steps.append(step)
             self.from_host.update((*step.outputs, step.done))
