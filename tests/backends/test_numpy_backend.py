@@ -10,6 +10,7 @@ import pytest
 from tensorspan import testing
 from tensorspan.backend import primitives as p
 from tensorspan.backend import trace
+from tensorspan.testing.samples import SAMPLED_TOPICS
 from tensorspan_numpy.device import NumpyDevice
 from tensorspan_numpy.kernels import convolution
 
@@ -100,6 +101,28 @@ def test_outputs_are_dense_writable_arrays():
 def test_convolution_in_bands(band_bytes, monkeypatch):
     monkeypatch.setattr(convolution, "_BAND_BYTES", band_bytes)
     report = testing.check_device(DEVICE, ["conv2d", "conv2d_input_grad", "conv2d_filter_grad"])
+    assert report.ok, str(report)
+
+
+class Reversed(NumpyDevice):
+    """Gives kernels what a caller may lend: arrays that are neither dense nor writable."""
+
+    def upload(self, array):
+        view = np.asarray(np.flip(np.array(np.flip(array), order="F")))
+        view.flags.writeable = False
+        return view
+
+
+class Donating(NumpyDevice):
+    def compile(self, program):
+        everything = frozenset(range(len(program.inputs)))
+        run = super().compile(dataclasses.replace(program, donated=everything))
+        return lambda *inputs: run(*(np.array(x, order="F") for x in inputs))
+
+
+@pytest.mark.parametrize("device", [Reversed, Donating])
+def test_any_layout_and_any_donation(device):
+    report = testing.check_device(device(), SAMPLED_TOPICS)
     assert report.ok, str(report)
 
 
