@@ -34,7 +34,9 @@ from tensorspan.train.step_counter import (
 
 if _typing.TYPE_CHECKING:
     from tensorspan.formats import (
+        NewCheckpointReader,
         Saver,
+        checkpoint_exists,
         export_meta_graph,
         get_checkpoint_state,
         import_meta_graph,
@@ -43,6 +45,7 @@ if _typing.TYPE_CHECKING:
         list_variables,
         load_checkpoint,
         load_variable,
+        update_checkpoint_state,
         write_graph,
     )
 
@@ -53,9 +56,11 @@ __all__ = [
     "ExponentialMovingAverage",
     "GradientDescentOptimizer",
     "MomentumOptimizer",
+    "NewCheckpointReader",
     "Optimizer",
     "RMSPropOptimizer",
     "Saver",
+    "checkpoint_exists",
     "cosine_decay",
     "create_global_step",
     "exponential_decay",
@@ -75,6 +80,7 @@ __all__ = [
     "piecewise_constant",
     "piecewise_constant_decay",
     "polynomial_decay",
+    "update_checkpoint_state",
     "write_graph",
 ]
 

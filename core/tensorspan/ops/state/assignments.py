@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tensorspan import shapes
-from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
-from tensorspan.graph import registry
 from tensorspan.graph.op import UNSET
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.array.strided import Strided
 from tensorspan.ops.state.handles import require_dtype
 from tensorspan.ops.state.update import Update, with_resource_form
 from tensorspan.shapes import Shape
@@ -66,15 +63,10 @@ class AssignSub(AssignAdd):
 
 
 @with_resource_form()
-class StridedSliceAssign(Update):
+class StridedSliceAssign(Strided, Update):
     signature = (
         "ref: &T, begin: Index=index, end: Index, strides: Index, value: T -> output_ref: &T"
     )
-    begin_mask: int = 0
-    end_mask: int = 0
-    ellipsis_mask: int = 0
-    new_axis_mask: int = 0
-    shrink_axis_mask: int = 0
 
     def infer(self, variable: Spec, begin: Spec, end: Spec, strides: Spec, value: Spec) -> Shape:
         require_dtype(variable, value.dtype)
@@ -83,12 +75,7 @@ class StridedSliceAssign(Update):
     def lower(
         self, variable: Array, begin: Array, end: Array, strides: Array, value: Array
     ) -> Array:
-        slicing = registry.lookup("StridedSlice")(**self.attrs)
-        every = p.iota(variable.size, np.int32 if variable.size < 2**31 else np.int64)
-        slicing.infer(variable, begin, end, strides)
-        chosen = slicing.lower(every.reshape(variable.shape), begin, end, strides)
-        flat = variable.reshape([variable.size])
-        return p.scatter(flat, chosen, value.broadcast_to(chosen.shape)).reshape(variable.shape)
+        return self.region(variable.shape, begin, end, strides).write(variable, value, begin)
 
 
 def assign(

@@ -15,12 +15,12 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NumpyDType
 from tensorspan.errors import NoGradientError, require
-from tensorspan.graph import registry
 from tensorspan.graph.op import UNSET, Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops import array
+from tensorspan.ops.array.gathering import GatherNd, GatherV2
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -121,14 +121,12 @@ class ResourceGather(Op):
     dtype: DType
     batch_dims: int = 0
 
-    def infer(self, variable: Spec, indices: Spec) -> Shape | list[Shape]:
+    def infer(self, variable: Spec, indices: Spec) -> Shape:
         require_dtype(variable, self.dtype.numpy)
-        gather = registry.lookup("GatherV2")(batch_dims=self.batch_dims)
-        return gather.infer(variable, indices, self._axis(indices))
+        return GatherV2(batch_dims=self.batch_dims).infer(variable, indices, self._axis(indices))
 
-    def lower(self, variable: Array, indices: Array) -> Array | Sequence[Array]:
-        gather = registry.lookup("GatherV2")(batch_dims=self.batch_dims)
-        return gather.lower(variable, indices, self._axis(indices))
+    def lower(self, variable: Array, indices: Array) -> Array:
+        return GatherV2(batch_dims=self.batch_dims).lower(variable, indices, self._axis(indices))
 
     def _axis(self, indices: Spec) -> Array:
         axis = self.batch_dims + indices.rank if self.batch_dims < 0 else self.batch_dims
@@ -144,16 +142,13 @@ class ResourceGather(Op):
 
 
 @register
-class ResourceGatherNd(Op):
+class ResourceGatherNd(GatherNd):
     signature = "resource: resource, indices: Tindices=index -> dtype"
     dtype: DType
 
-    def infer(self, variable: Spec, indices: Spec) -> Shape | list[Shape]:
-        require_dtype(variable, self.dtype.numpy)
-        return registry.lookup("GatherNd")().infer(variable, indices)
-
-    def lower(self, variable: Array, indices: Array) -> Array | Sequence[Array]:
-        return registry.lookup("GatherNd")().lower(variable, indices)
+    def infer(self, params: Spec, indices: Spec) -> Shape:
+        require_dtype(params, self.dtype.numpy)
+        return super().infer(params, indices)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         handle, indices = op.inputs

@@ -5,17 +5,16 @@ Each new value is directly a `scatter` of the old one, which the session applies
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any, ClassVar
-
-import numpy as np
 
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.array.gathering import as_rows
+from tensorspan.ops.array.scattering import check_updates
 from tensorspan.ops.checks import check, check_indices
 from tensorspan.ops.state.handles import require_dtype
 from tensorspan.ops.state.update import Update, with_resource_form
@@ -70,7 +69,7 @@ class ScatterUpdate(Update):
 @with_resource_form(variable="dtype")
 class ScatterAdd(ScatterUpdate):
     signature = _FOR_NUMBERS
-    combine = "add"
+    combine: ClassVar[p.Combine] = "add"
 
 
 @with_resource_form(variable="dtype")
@@ -125,21 +124,11 @@ def _running_products(indices: Array, rows: Array) -> tuple[Array, Array]:
 class ScatterNdUpdate(ScatterUpdate):
     def infer(self, variable: Spec, indices: Spec, updates: Spec) -> Shape:
         require_dtype(variable, updates.dtype)
-        require(indices.shape != (), "'indices' must have rank 1 or more")
-        if variable.shape is not None and indices.shape and indices.shape[-1] is not None:
-            depth = indices.shape[-1]
-            require(depth <= variable.rank, f"the variable has fewer than {depth} axes to index")
-            require_rows(updates, indices.shape[:-1] + variable.shape[depth:], "'updates'")
+        check_updates(variable.shape, indices, updates)
         return variable.shape
 
     def lower(self, variable: Array, indices: Array, updates: Array) -> Array:
-        depth = indices.shape[-1]
-        flat = p.full(indices.shape[:-1], 0, np.int64)
-        for axis, size in enumerate(variable.shape[:depth]):
-            check_indices(indices[..., axis], size, f"indices[..., {axis}]")
-            flat = flat * size + indices[..., axis].astype(np.int64)
-        table = variable.reshape((math.prod(variable.shape[:depth]), *variable.shape[depth:]))
-        return self.scatter(table, flat, updates).reshape(variable.shape)
+        return self.scatter(*as_rows(variable, indices), updates).reshape(variable.shape)
 
 
 @with_resource_form()

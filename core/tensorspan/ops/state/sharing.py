@@ -238,7 +238,8 @@ def get_variable(
 def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Variable:
     """`get_variable` for a variable that is neither trained nor saved."""
     keys = [*(kwargs.get("collections") or ()), GraphKeys.LOCAL_VARIABLES]
-    return get_variable(name, *args, **kwargs | {"trainable": False, "collections": keys})
+    kwargs.update(trainable=False, collections=keys)
+    return get_variable(name, *args, **kwargs)
 
 
 def _get(
