@@ -1,3 +1,5 @@
-"""The image ops."""
+"""The ops on images. `tensorspan.image` offers their functions."""
+
+from tensorspan.ops.image import codecs, crop, resize, scale, suppression  # noqa: F401
 
 __all__: list[str] = []

@@ -1,3 +1,14 @@
-"""The nn ops."""
+"""The ops of neural networks. `tensorspan.nn` offers their functions."""
+
+from tensorspan.ops.nn import (  # noqa: F401
+    activations,
+    batch_norm,
+    bias,
+    convolution,
+    cross_entropy,
+    normalization,
+    pooling,
+    softmax,
+)
 
 __all__: list[str] = []

@@ -1,0 +1,100 @@
+"""The Python forms of pooling, all built from the ops in `pooling`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorspan.errors import require
+from tensorspan.graph.scopes import name_scope
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.nn import pooling as ops
+from tensorspan.ops.nn.arguments import either, integers, padding_attrs, per_axis, text
+from tensorspan.ops.nn.sequences import OneRow
+
+
+def _attrs(ksize: Any, strides: Any, padding: Any, data_format: str | None) -> dict[str, Any]:
+    layout = text(data_format or "NHWC")
+    return {
+        "ksize": per_axis(ksize, layout, "ksize"),
+        "strides": per_axis(strides, layout, "strides"),
+        "data_format": layout,
+        **padding_attrs(padding),
+    }
+
+
+def max_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str | None = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The largest pixel of each window."""
+    op = ops.MaxPool(**_attrs(ksize, strides, padding, data_format))
+    return op(either(value=value, input=input), name=name)
+
+
+def avg_pool(
+    value: Any = None,
+    ksize: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str | None = "NHWC",
+    name: str | None = None,
+    input: Any = None,
+) -> Tensor:
+    """The mean of each window, in which padding does not count."""
+    op = ops.AvgPool(**_attrs(ksize, strides, padding, data_format))
+    return op(either(value=value, input=input), name=name)
+
+
+def _over_sequences(pool_images: Callable[..., Tensor], default_name: str) -> Callable[..., Tensor]:
+    def pool_sequences(
+        input: Any,
+        ksize: Any,
+        strides: Any,
+        padding: str,
+        data_format: str | None = "NWC",
+        name: str | None = None,
+    ) -> Tensor:
+        """Pooling along the one spatial axis of sequences."""
+        row = OneRow(data_format)
+        with name_scope(name, default_name, [input]) as scope:
+            sizes = row.per_axis(ksize, "ksize"), row.per_axis(strides, "strides")
+            images = pool_images(row.as_images(input), *sizes, padding, row.data_format, scope)
+            return row.as_sequences(images)
+
+    return pool_sequences
+
+
+max_pool1d = _over_sequences(max_pool, "MaxPool1d")
+avg_pool1d = _over_sequences(avg_pool, "AvgPool1D")
+_POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
+    ("MAX", 1): max_pool1d,
+    ("AVG", 1): avg_pool1d,
+    ("MAX", 2): max_pool,
+    ("AVG", 2): avg_pool,
+}
+
+
+def pool(
+    input: Any,
+    window_shape: Any,
+    pooling_type: str,
+    padding: str,
+    dilation_rate: Any = None,
+    strides: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Any = None,
+) -> Tensor:
+    """Pooling of the type "MAX" or "AVG", over as many axes as `window_shape` has: one or two."""
+    kind = pooling_type, len(integers(window_shape, "window_shape"))
+    require(kind in _POOLS, f"pooling is 'MAX' or 'AVG' over 1 or 2 axes, not {kind[0]!r} over {kind[1]}")
+    rates = integers(either(1, dilation_rate=dilation_rate, dilations=dilations), "dilations")
+    require(set(rates) == {1}, "dilated pooling is not supported")
+    name = name or f"{pooling_type.lower()}_pool"
+    return _POOLS[kind](input, window_shape, strides, padding, data_format, name)

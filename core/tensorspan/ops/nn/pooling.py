@@ -1,0 +1,215 @@
+"""The pooling ops, with their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorspan import shapes
+from tensorspan.backend import composites
+from tensorspan.backend import primitives as p
+from tensorspan.backend.composites import widened
+from tensorspan.backend.primitives import Pair
+from tensorspan.backend.tracing import Array
+from tensorspan.errors import require
+from tensorspan.graph.op import Op
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.registry import register
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops import array
+from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
+from tensorspan.ops.nn.windows import Sliding, given_sizes, require_gradient_shape, spatial_pair
+from tensorspan.shapes import Dims, Shape
+from tensorspan.spec import Spec
+
+
+class _Pool(Op):
+    """`ksize` and `strides` are attributes, or for a V2 op the last inputs: its `settings`."""
+
+    padding: str
+    data_format: str = "NHWC"
+
+    def _sliding(self, settings: tuple[Spec, ...]) -> tuple[Pair, Sliding]:
+        attrs = self.attrs | dict(zip(("ksize", "strides"), map(Spec.ints, settings), strict=False))
+        return spatial_pair(attrs.pop("ksize"), self.data_format, "ksize"), Sliding(**attrs)
+
+    def pooled_shape(self, image: Dims, *settings: Spec) -> Dims:
+        window, sliding = self._sliding(settings)
+        batch, *size, channels = in_nhwc_order(image, self.data_format)
+        return in_own_order((batch, *sliding.counts(size, window), channels), self.data_format)
+
+    def geometry(self, image: tuple[int, ...], *settings: Spec) -> dict[str, Any]:
+        """The attributes of the pooling composites."""
+        window, sliding = self._sliding(settings)
+        padding = sliding.padding(in_nhwc_order(image, self.data_format)[1:3], window)
+        require(
+            all(max(counts) < size for counts, size in zip(padding, window, strict=True)),
+            f"the padding {padding} must be smaller than the window {window}",
+        )
+        return {"window": window, "strides": sliding.strides, "padding": padding}
+
+
+@register
+class MaxPoolV2(_Pool):
+    signature = "input: T=number, ksize: int32, strides: int32 -> T"
+
+    def infer(self, x: Spec, *settings: Spec) -> Shape:
+        return self.pooled_shape(x.with_rank(4, "the input"), *settings)
+
+    def lower(self, x: Array, *settings: Array) -> Array:
+        geometry = self.geometry(x.shape, *settings)
+        pooled = composites.max_pool(to_nhwc(x, self.data_format), **geometry)
+        return from_nhwc(pooled, self.data_format)
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
+        x, *settings = op.inputs
+        route = MaxPoolGradV2 if settings else MaxPoolGrad
+        return [route(**self.attrs)(x, op.outputs[0], grad, *settings)]
+
+
+@register
+class MaxPool(MaxPoolV2):
+    signature = "input: T=number -> T"
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+    explicit_paddings: tuple[int, ...] = ()
+
+    @property
+    def _channels_pooled(self) -> int:
+        """In place of pixels, it may pool runs of channels that do not overlap."""
+        is_apart = self.ksize == self.strides and self.data_format == "NHWC"
+        return self.ksize[3] if is_apart and self.ksize[:-1] == (1, 1, 1) else 1
+
+    def infer(self, x: Spec, *settings: Spec) -> Shape:
+        if (run := self._channels_pooled) <= 1:
+            return super().infer(x)
+        *pixels, channels = x.with_rank(4, "the input")
+        require(not (channels or 0) % run, f"{channels} channels do not split into runs of {run}")
+        return (*pixels, channels and channels // run)
+
+    def lower(self, x: Array, *settings: Array) -> Array:
+        if (run := self._channels_pooled) <= 1:
+            return super().lower(x)
+        return p.reduce_max(x.reshape([*x.shape[:3], x.shape[3] // run, run]), [4])
+
+
+@register
+class MaxPoolGradV2(_Pool):
+    signature = "orig_input: T=float, orig_output: T, grad: T, ksize: int32, strides: int32 -> T"
+
+    def infer(self, x: Spec, pooled: Spec, grad: Spec, *settings: Spec) -> Shape:
+        image = x.with_rank(4, "the input")
+        require_gradient_shape(grad, self.pooled_shape(image, *settings))
+        return image
+
+    def lower(self, x: Array, pooled: Array, grad: Array, *settings: Array) -> Array:
+        operands = (to_nhwc(operand, self.data_format) for operand in (x, grad))
+        routed = composites.max_pool_grad(*operands, **self.geometry(x.shape, *settings))
+        return from_nhwc(routed, self.data_format)
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
+        x, pooled, _, *settings = op.inputs
+        attrs, padded = self.attrs, x
+        if counts := attrs.pop("explicit_paddings", ()):  # MaxPoolGradGrad has no such attribute.
+            pairs, attrs["padding"] = np.reshape(counts, (4, 2)), "VALID"
+            padded, grad = array.pad(x, pairs, constant_values=-np.inf), array.pad(grad, pairs)
+        pick = (MaxPoolGradGradV2 if settings else MaxPoolGradGrad)(**attrs)
+        return [array.zeros_like(x), array.zeros_like(pooled), pick(padded, pooled, grad, *settings)]
+
+
+@register
+class MaxPoolGrad(MaxPoolGradV2):
+    signature = "orig_input: T=float, orig_output: T, grad: T -> T"
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+    explicit_paddings: tuple[int, ...] = ()
+
+
+@register
+class MaxPoolGradGradV2(_Pool):
+    """From each window of `grad`, the element at which `orig_input` is largest."""
+
+    signature = MaxPoolGradV2.signature
+
+    def infer(self, x: Spec, pooled: Spec, grad: Spec, *settings: Spec) -> Shape:
+        shapes.merge(x.shape, grad.shape)
+        return self.pooled_shape(x.with_rank(4, "the input"), *settings)
+
+    def lower(self, x: Array, pooled: Array, grad: Array, *settings: Array) -> Array:
+        window, strides, padding = self.geometry(x.shape, *settings).values()
+
+        def taps(image: Array, filler: float) -> Array:
+            padded = p.pad(to_nhwc(image, self.data_format), [(0, 0), *padding, (0, 0)], filler)
+            windows = p.unfold(padded, window, strides)
+            return windows.reshape([*windows.shape[:3], window[0] * window[1], windows.shape[5]])
+
+        winner = p.argmax(taps(x, -np.inf), 3)[..., None, :]
+        chosen = p.equal(winner, p.iota(window[0] * window[1], np.int64)[:, None])
+        return from_nhwc(p.reduce_sum(p.select(chosen, taps(grad, 0), 0), [3]), self.data_format)
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
+        x, pooled, _, *settings = op.inputs
+        route = (MaxPoolGradV2 if settings else MaxPoolGrad)(**self.attrs)
+        return [array.zeros_like(x), array.zeros_like(pooled), route(x, pooled, grad, *settings)]
+
+
+@register
+class MaxPoolGradGrad(MaxPoolGradGradV2):
+    signature = MaxPoolGrad.signature
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _AveragePool(_Pool):
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def averaged(self, totals: Array, image: tuple[int, ...]) -> Array:
+        """An NHWC value for each window, over the number of its pixels that are not padding."""
+        window, strides, padding = self.geometry(image).values()
+        if padding == ((0, 0), (0, 0)):
+            return totals / (window[0] * window[1])
+        inside = []
+        for axis, size in enumerate(in_nhwc_order(image, self.data_format)[1:3]):
+            starts = np.arange(totals.shape[axis + 1]) * strides[axis] - padding[axis][0]
+            inside.append(np.minimum(starts + window[axis], size) - np.maximum(starts, 0))
+        return totals / p.constant(np.outer(*inside)[..., None].astype(totals.dtype))
+
+
+@register
+class AvgPool(_AveragePool):
+    signature = "value: T=float -> T"
+
+    def infer(self, x: Spec) -> Shape:
+        return self.pooled_shape(x.with_rank(4, "the input"))
+
+    def lower(self, x: Array) -> Array:
+        totals = composites.sum_pool(widened(to_nhwc(x, self.data_format)), **self.geometry(x.shape))
+        return from_nhwc(self.averaged(totals, x.shape).astype(x.dtype), self.data_format)
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        return AvgPoolGrad(**self.attrs)(array.shape(op.inputs[0]), grad)
+
+
+@register
+class AvgPoolGrad(_AveragePool):
+    signature = "orig_input_shape: int32, grad: T=float -> T"
+
+    def infer(self, sizes: Spec, grad: Spec) -> Shape:
+        image = given_sizes(sizes, "the input's shape")
+        require_gradient_shape(grad, self.pooled_shape(image))
+        return image
+
+    def lower(self, sizes: Array, grad: Array) -> Array:
+        image = sizes.ints()
+        window, strides, ((top, bottom), (left, right)) = self.geometry(image).values()
+        _, height, width, channels = in_nhwc_order(image, self.data_format)
+        shares = self.averaged(widened(to_nhwc(grad, self.data_format)), image)
+        windows = shares[..., None, None, :].broadcast_to([*shares.shape[:3], *window, channels])
+        padded = p.fold(windows, (top + height + bottom, left + width + right), strides)
+        inside = padded[:, top : top + height, left : left + width]
+        return from_nhwc(inside.astype(grad.dtype), self.data_format)
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
+        return [None, AvgPool(**self.attrs)(grad)]

@@ -1,0 +1,107 @@
+"""The geometry of a window that slides over an image, for convolution and pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorspan import shapes
+from tensorspan.backend.composites import Padding
+from tensorspan.backend.primitives import Pair, window_count
+from tensorspan.errors import require
+from tensorspan.ops.nn.layout import in_nhwc_order
+from tensorspan.shapes import Dim, Dims
+from tensorspan.spec import Spec
+
+
+def spatial_pair(numbers: Sequence[int], data_format: str, what: str) -> Pair:
+    """The height's and the width's part of an attribute that has a number for each axis."""
+    require(len(numbers) == 4, f"{what} must hold 4 numbers, but is {list(numbers)}")
+    batch, down, across, channels = in_nhwc_order(numbers, data_format)
+    require(min(numbers) > 0, f"{what} must be positive, but is {list(numbers)}")
+    require(
+        batch == channels == 1,
+        f"{what} must be 1 for the batch and the channels of {data_format}, but is {list(numbers)}",
+    )
+    return down, across
+
+
+class Sliding:
+    """How a window moves, from TensorFlow's attributes, which it validates."""
+
+    def __init__(
+        self,
+        *,
+        strides: Sequence[int],
+        padding: str,
+        data_format: str,
+        dilations: Sequence[int] = (1, 1, 1, 1),
+        explicit_paddings: Sequence[int] = (),
+    ) -> None:
+        self.strides = spatial_pair(strides, data_format, "strides")
+        self.dilations = spatial_pair(dilations, data_format, "dilations")
+        self._keeps_size = padding == "SAME"
+        self._explicit: Padding = ((0, 0), (0, 0))
+        if padding == "EXPLICIT":
+            self._explicit = _spatial_padding(explicit_paddings, data_format)
+        else:
+            require(
+                padding in ("SAME", "VALID"), f"padding must be 'SAME' or 'VALID', not {padding!r}"
+            )
+            require(not explicit_paddings, "explicit_paddings needs the padding 'EXPLICIT'")
+
+    def padding(self, size: Sequence[int], window: Sequence[int]) -> Padding:
+        return self._padding(0, size[0], window[0]), self._padding(1, size[1], window[1])
+
+    def counts(self, size: Sequence[Dim], window: Sequence[Dim]) -> Dims:
+        """The result's height and width."""
+        return self._count(0, size[0], window[0]), self._count(1, size[1], window[1])
+
+    def _reach(self, axis: int, window: int) -> int:
+        return (window - 1) * self.dilations[axis] + 1
+
+    def _padding(self, axis: int, size: int, window: int) -> Pair:
+        if not self._keeps_size:
+            return self._explicit[axis]
+        total = max(self._reach(axis, window) - (size - 1) % self.strides[axis] - 1, 0)
+        return total // 2, total - total // 2
+
+    def _count(self, axis: int, size: Dim, window: Dim) -> Dim:
+        if size is not None and self._keeps_size:
+            return -(-size // self.strides[axis])
+        if size is None or window is None:
+            return None
+        padded, reach = size + sum(self._explicit[axis]), self._reach(axis, window)
+        require(
+            padded + self.strides[axis] >= reach,
+            f"a window that spans {reach} does not fit in a {('height', 'width')[axis]} of {padded}",
+        )
+        return window_count(padded, window, self.strides[axis], self.dilations[axis])
+
+
+def _spatial_padding(counts: Sequence[int], data_format: str) -> Padding:
+    require(
+        len(counts) == 8 and min(counts) >= 0,
+        f"explicit padding must be 4 pairs of counts, but is {list(counts)}",
+    )
+    pairs = list(zip(counts[::2], counts[1::2], strict=True))
+    batch, down, across, channels = in_nhwc_order(pairs, data_format)
+    require(batch == channels == (0, 0), f"the batch and channels cannot be padded, as in {pairs}")
+    return down, across
+
+
+def require_gradient_shape(grad: Spec, result: Dims) -> None:
+    require(
+        shapes.compatible(grad.shape, result),
+        f"the gradient must have the shape {shapes.show(result)}, not {shapes.show(grad.shape)}",
+    )
+
+
+def given_sizes(sizes: Spec, what: str) -> Dims:
+    """The elements of an operand that holds the shape of an image or of filters."""
+    (count,) = sizes.with_rank(1, what)
+    dims = (None,) * 4 if count is None else sizes.sizes()
+    require(
+        len(dims) == 4 and all(size is None or size >= 0 for size in dims),
+        f"{what} must be 4 sizes, but is {shapes.show(dims)}",
+    )
+    return dims
