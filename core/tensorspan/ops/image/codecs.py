@@ -48,7 +48,9 @@ class _Decode(HostOp):
             with pillow.open(io.BytesIO(contents.item()), formats=_FORMATS) as image:
                 return np.atleast_3d(self.pixels(image))
         except pillow.UnidentifiedImageError:
-            raise InvalidArgumentError("the contents are not a JPEG, PNG, GIF or BMP file") from None
+            raise InvalidArgumentError(
+                "the contents are not a JPEG, PNG, GIF or BMP file"
+            ) from None
         except (OSError, SyntaxError, ValueError, pillow.DecompressionBombError) as error:
             raise InvalidArgumentError(f"the image cannot be decoded: {error}") from None
 
@@ -123,7 +125,9 @@ class EncodePng(HostOp):
 
 
 def _require_pixel_type(dtype: DType) -> None:
-    require(dtype in (dtypes.uint8, dtypes.uint16), f"a PNG holds uint8 or uint16, not {dtype.name}")
+    require(
+        dtype in (dtypes.uint8, dtypes.uint16), f"a PNG holds uint8 or uint16, not {dtype.name}"
+    )
 
 
 def decode_jpeg(

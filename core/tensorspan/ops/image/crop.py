@@ -16,11 +16,11 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
+from tensorspan.ops.array.operands import counts
 from tensorspan.ops.checks import check_indices
 from tensorspan.ops.image import sampling
 from tensorspan.ops.image.resize import resized_shape
 from tensorspan.ops.nn.arguments import either
-from tensorspan.ops.nn.windows import given_sizes
 from tensorspan.shapes import Dim, Shape
 from tensorspan.spec import Spec
 
@@ -32,7 +32,9 @@ class _Grid:
         batch, self.height, self.width, _ = images
         check_indices(owners, batch, "box_ind")
         self.pixel_count = batch * self.height * self.width
-        self.owners = owners[:, None, None].astype(np.int32 if self.pixel_count < 2**31 else np.int64)
+        self.owners = owners[:, None, None].astype(
+            np.int32 if self.pixel_count < 2**31 else np.int64
+        )
         self.y = _positions(boxes[:, 0:1], boxes[:, 2:3], self.height, size[0])[:, :, None, None]
         self.x = _positions(boxes[:, 1:2], boxes[:, 3:4], self.width, size[1])[:, None, :, None]
         self.down, self.across = self.y - p.floor(self.y), self.x - p.floor(self.x)
@@ -79,7 +81,9 @@ class _Cropping(Op):
 
 @register
 class CropAndResize(_Cropping):
-    signature = "image: T=number, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32"
+    signature = (
+        "image: T=number, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32"
+    )
     extrapolation_value: float = 0.0
 
     def infer(self, images: Spec, boxes: Spec, owners: Spec, size: Spec) -> Shape:
@@ -110,7 +114,7 @@ class CropAndResizeGradImage(_Cropping):
     T: DType
 
     def infer(self, grad: Spec, boxes: Spec, owners: Spec, sizes: Spec) -> Shape:
-        images = given_sizes(sizes, "image_size")
+        images = counts(sizes, "image_size", 4)
         shapes.merge(grad.shape, (self.box_count(boxes, owners), None, None, images[3]))
         return images
 

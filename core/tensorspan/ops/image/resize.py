@@ -1,4 +1,4 @@
-"""TensorFlow's resize ops. Their positions are worked out in float32, to round as its kernels do."""
+"""TensorFlow's resize ops. Positions are worked out in float32, to round as its kernels do."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorspan import dtypes, shapes
-from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
@@ -18,6 +17,7 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
+from tensorspan.ops.array.operands import counts
 from tensorspan.ops.image import sampling
 from tensorspan.ops.image.sampling import Taps
 from tensorspan.ops.sources import convert_to_tensor
@@ -27,20 +27,12 @@ from tensorspan.spec import Spec
 _CUBIC_STEPS = 1024  # TensorFlow reads the cubic's weights from a table of this length.
 
 
-def height_and_width(size: Spec) -> Dims:
-    (count,) = size.with_rank(1, "the size")
-    sizes = (None, None) if count is None else size.sizes()
-    require(
-        len(sizes) == 2 and all(n is None or n > 0 for n in sizes),
-        f"the size must be a positive height and width, but is {shapes.show(sizes)}",
-    )
-    return sizes
-
-
 def resized_shape(images: Spec, size: Spec) -> Dims:
     batch, height, width, channels = images.with_rank(4, "the images")
     require(0 not in (height, width), "an image without pixels cannot be resized")
-    return (batch, *height_and_width(size), channels)
+    sizes = counts(size, "the size", 2)
+    require(0 not in sizes, f"the size must be positive, but is {shapes.show(sizes)}")
+    return (batch, *sizes, channels)
 
 
 def original_shape(grad: Spec, images: Spec) -> Shape:
@@ -196,7 +188,9 @@ def _interpolating(op: type[_Interpolation]) -> Callable[..., Tensor]:
         half_pixel_centers: bool = False,
     ) -> Tensor:
         """NHWC images, resized to the [height, width] `size`."""
-        resizing = op(align_corners=bool(align_corners), half_pixel_centers=bool(half_pixel_centers))
+        resizing = op(
+            align_corners=bool(align_corners), half_pixel_centers=bool(half_pixel_centers)
+        )
         return resizing(images, size, name=name)
 
     return resize
@@ -251,4 +245,6 @@ def resize_images(
             return images
         if images.shape.ndims == 4:
             return _METHODS[method](images, size, align_corners)
-        return array.squeeze(_METHODS[method](array.expand_dims(images, 0), size, align_corners), [0])
+        return array.squeeze(
+            _METHODS[method](array.expand_dims(images, 0), size, align_corners), [0]
+        )

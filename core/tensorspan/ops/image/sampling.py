@@ -1,8 +1,8 @@
 """Reading an NHWC image at other positions, for TensorFlow's resize ops, TOSA's, and `scale`.
 
 The positions depend only on sizes, so numpy works them out while a run is planned, as a small table
-for each axis. A device is left with gathers and a blend, which it can fuse into one kernel. A gather
-clamps its indices, so a position outside the image reads the nearest edge, and nothing is padded.
+for each axis. A device is left with gathers and a blend, which it can fuse into one kernel.
+A gather clamps its indices, so a position outside the image reads the nearest edge, unpadded.
 """
 
 from __future__ import annotations
@@ -43,7 +43,9 @@ def pick(images: Array, rows: NDArray, columns: NDArray) -> Array:
     return take(take(images, rows, HEIGHT), columns, WIDTH)
 
 
-def corners(images: Array, rows: Sequence[NDArray], columns: Sequence[NDArray]) -> list[list[Array]]:
+def corners(
+    images: Array, rows: Sequence[NDArray], columns: Sequence[NDArray]
+) -> list[list[Array]]:
     """`pick` for each of the rows with each of the columns. With two of both, that is
     [[top left, top right], [bottom left, bottom right]]."""
     lines = [take(images, indices, HEIGHT) for indices in rows]

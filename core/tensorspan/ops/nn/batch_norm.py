@@ -5,11 +5,8 @@ from __future__ import annotations
 import math as scalar_math
 from typing import Any
 
-import numpy as np
-
-from tensorspan import dtypes, shapes
+from tensorspan import shapes
 from tensorspan.backend import primitives as p
-from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
@@ -20,7 +17,6 @@ from tensorspan.ops import array, autodiff, math, reduce
 from tensorspan.ops.identity import identity
 from tensorspan.ops.nn.arguments import text
 from tensorspan.ops.nn.layout import channel_axis, other_axes, per_channel
-from tensorspan.ops.sources import constant, convert_to_tensor
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
@@ -129,8 +125,9 @@ class FusedBatchNormV3(FusedBatchNorm):
 @register
 class FusedBatchNormGrad(_BatchNorm):
     signature = (
-        "y_backprop: T=float, x: T, scale: T, reserve_space_1: T, reserve_space_2: T -> x_backprop: "
-        "T, scale_backprop: T, offset_backprop: T, reserve_space_3: T, reserve_space_4: T"
+        "y_backprop: T=float, x: T, scale: T, reserve_space_1: T, reserve_space_2: T -> "
+        "x_backprop: T, scale_backprop: T, offset_backprop: T, reserve_space_3: T, "
+        "reserve_space_4: T"
     )
 
     def infer(

@@ -13,8 +13,9 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
+from tensorspan.ops.array.operands import concrete, counts
 from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
-from tensorspan.ops.nn.windows import Sliding, given_sizes, require_gradient_shape
+from tensorspan.ops.nn.windows import Sliding, require_gradient_shape
 from tensorspan.shapes import Dim, Dims, Shape
 from tensorspan.spec import Spec
 
@@ -39,8 +40,8 @@ class _Convolution(Op):
         filters = filters or (None,) * 4
         require(0 not in filters[:3], f"the filters {shapes.show(filters)} are empty")
         outputs = self._outputs(dims[3], *filters[2:])
-        counts = sliding.counts(dims[1:3], filters[:2])
-        return in_own_order((dims[0], *counts, outputs), self.data_format)
+        size = sliding.counts(dims[1:3], filters[:2])
+        return in_own_order((dims[0], *size, outputs), self.data_format)
 
     def _outputs(self, channels: Dim, depth: Dim, outputs: Dim) -> Dim:
         if self.is_depthwise:
@@ -71,7 +72,9 @@ class _Convolution(Op):
     def grouped(self, filters: Array) -> Array:
         """The filters as the composites take them."""
         height, width, depth, outputs = filters.shape
-        return filters.reshape([height, width, 1, depth * outputs]) if self.is_depthwise else filters
+        return (
+            filters.reshape([height, width, 1, depth * outputs]) if self.is_depthwise else filters
+        )
 
     def convolve(self, image: Tensor, filters: Tensor) -> Tensor:
         op = DepthwiseConv2dNative if self.is_depthwise else Conv2D
@@ -117,13 +120,13 @@ class Conv2DBackpropInput(_Convolution):
         if sizes.shape == (2,):  # Only the height and the width.
             image = in_own_order((None, *sizes.sizes(), depth), self.data_format)
         else:
-            image = given_sizes(sizes, "the result's shape")
+            image = counts(sizes, "the result's shape", 4)
         require_gradient_shape(grad, self.result_shape(image, filters.shape))
         batch = grad.with_rank(4, "the gradient")[0]
         return (image[0] if batch is None else batch, *image[1:])
 
     def lower(self, sizes: Array, filters: Array, grad: Array) -> Array:
-        image = tuple(size or 0 for size in self.infer(sizes, filters, grad))
+        image = concrete(self.infer(sizes, filters, grad))
         _, height, width, _ = in_nhwc_order(image, self.data_format)
         result = composites.conv2d_input_grad(
             to_nhwc(grad, self.data_format),
@@ -143,7 +146,7 @@ class Conv2DBackpropFilter(_Convolution):
     signature = "input: T=number, filter_sizes: int32, out_backprop: T -> T"
 
     def infer(self, x: Spec, sizes: Spec, grad: Spec) -> Shape:
-        filters = given_sizes(sizes, "the filter's shape")
+        filters = counts(sizes, "the filter's shape", 4)
         require_gradient_shape(grad, self.result_shape(x.with_rank(4, "the input"), filters))
         return filters
 

@@ -44,7 +44,9 @@ class SoftmaxCrossEntropyWithLogits(_CrossEntropy):
     signature = "features: T=float, labels: T -> loss: T, backprop: T"
 
     def infer(self, logits: Spec, labels: Spec) -> list[Shape]:
-        both = shapes.broadcast(*((None, None) if x.shape is None else x.shape for x in (logits, labels)))
+        both = shapes.broadcast(
+            *((None, None) if x.shape is None else x.shape for x in (logits, labels))
+        )
         require(len(both) == 2, "the logits and the labels must be [batch, classes]")
         return [both[:1], both]
 
@@ -59,7 +61,11 @@ class SoftmaxCrossEntropyWithLogits(_CrossEntropy):
         terms = [] if of_backprop is None else [-of_backprop.as_tensor()]
         if of_loss is not None:
             terms.append(array.expand_dims(of_loss, -1) * -softmax.log_softmax(logits))
-        return [self.logits_gradient(op, of_loss, of_backprop), sum(terms[1:], terms[0])]
+        of_logits, of_labels = (
+            self.logits_gradient(op, of_loss, of_backprop),
+            sum(terms[1:], terms[0]),
+        )
+        return [math.unbroadcast(of_logits, logits), math.unbroadcast(of_labels, labels)]
 
 
 @register

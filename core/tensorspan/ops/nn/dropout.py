@@ -36,7 +36,7 @@ def dropout(
                 return x
             scaled = math.multiply(x, 1 / (1 - rate))
         noise = random.random_uniform(_noise_shape(x, noise_shape), dtype=x.dtype, seed=seed)
-        result = array.where_v2(noise >= rate, scaled, array.zeros([], x.dtype))
+        result = math.select_v2(noise >= rate, scaled, array.zeros([], x.dtype))
         result.set_shape(x.shape)
         return result
 

@@ -93,7 +93,10 @@ def pool(
 ) -> Tensor:
     """Pooling of the type "MAX" or "AVG", over as many axes as `window_shape` has: one or two."""
     kind = pooling_type, len(integers(window_shape, "window_shape"))
-    require(kind in _POOLS, f"pooling is 'MAX' or 'AVG' over 1 or 2 axes, not {kind[0]!r} over {kind[1]}")
+    require(
+        kind in _POOLS,
+        f"pooling is 'MAX' or 'AVG' over 1 or 2 axes, not {kind[0]!r} over {kind[1]}",
+    )
     rates = integers(either(1, dilation_rate=dilation_rate, dilations=dilations), "dilations")
     require(set(rates) == {1}, "dilated pooling is not supported")
     name = name or f"{pooling_type.lower()}_pool"

@@ -18,8 +18,9 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
+from tensorspan.ops.array.operands import counts
 from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
-from tensorspan.ops.nn.windows import Sliding, given_sizes, require_gradient_shape, spatial_pair
+from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_pair
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
@@ -44,7 +45,7 @@ class _Pool(Op):
         window, sliding = self._sliding(settings)
         padding = sliding.padding(in_nhwc_order(image, self.data_format)[1:3], window)
         require(
-            all(max(counts) < size for counts, size in zip(padding, window, strict=True)),
+            all(max(pair) < size for pair, size in zip(padding, window, strict=True)),
             f"the padding {padding} must be smaller than the window {window}",
         )
         return {"window": window, "strides": sliding.strides, "padding": padding}
@@ -111,11 +112,15 @@ class MaxPoolGradV2(_Pool):
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         x, pooled, _, *settings = op.inputs
         attrs, padded = self.attrs, x
-        if counts := attrs.pop("explicit_paddings", ()):  # MaxPoolGradGrad has no such attribute.
-            pairs, attrs["padding"] = np.reshape(counts, (4, 2)), "VALID"
+        if widths := attrs.pop("explicit_paddings", ()):  # MaxPoolGradGrad has no such attribute.
+            pairs, attrs["padding"] = np.reshape(widths, (4, 2)), "VALID"
             padded, grad = array.pad(x, pairs, constant_values=-np.inf), array.pad(grad, pairs)
         pick = (MaxPoolGradGradV2 if settings else MaxPoolGradGrad)(**attrs)
-        return [array.zeros_like(x), array.zeros_like(pooled), pick(padded, pooled, grad, *settings)]
+        return [
+            array.zeros_like(x),
+            array.zeros_like(pooled),
+            pick(padded, pooled, grad, *settings),
+        ]
 
 
 @register
@@ -185,7 +190,9 @@ class AvgPool(_AveragePool):
         return self.pooled_shape(x.with_rank(4, "the input"))
 
     def lower(self, x: Array) -> Array:
-        totals = composites.sum_pool(widened(to_nhwc(x, self.data_format)), **self.geometry(x.shape))
+        totals = composites.sum_pool(
+            widened(to_nhwc(x, self.data_format)), **self.geometry(x.shape)
+        )
         return from_nhwc(self.averaged(totals, x.shape).astype(x.dtype), self.data_format)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
@@ -197,7 +204,7 @@ class AvgPoolGrad(_AveragePool):
     signature = "orig_input_shape: int32, grad: T=float -> T"
 
     def infer(self, sizes: Spec, grad: Spec) -> Shape:
-        image = given_sizes(sizes, "the input's shape")
+        image = counts(sizes, "the input's shape", 4)
         require_gradient_shape(grad, self.pooled_shape(image))
         return image
 

@@ -73,7 +73,7 @@ class Sliding:
         padded, reach = size + sum(self._explicit[axis]), self._reach(axis, window)
         require(
             padded + self.strides[axis] >= reach,
-            f"a window that spans {reach} does not fit in a {('height', 'width')[axis]} of {padded}",
+            f"a window of {reach} does not fit in a {('height', 'width')[axis]} of {padded}",
         )
         return window_count(padded, window, self.strides[axis], self.dilations[axis])
 
@@ -94,14 +94,3 @@ def require_gradient_shape(grad: Spec, result: Dims) -> None:
         shapes.compatible(grad.shape, result),
         f"the gradient must have the shape {shapes.show(result)}, not {shapes.show(grad.shape)}",
     )
-
-
-def given_sizes(sizes: Spec, what: str) -> Dims:
-    """The elements of an operand that holds the shape of an image or of filters."""
-    (count,) = sizes.with_rank(1, what)
-    dims = (None,) * 4 if count is None else sizes.sizes()
-    require(
-        len(dims) == 4 and all(size is None or size >= 0 for size in dims),
-        f"{what} must be 4 sizes, but is {shapes.show(dims)}",
-    )
-    return dims

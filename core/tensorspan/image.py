@@ -1,0 +1,35 @@
+"""Operations on images, as in `tf.image`, with OpenCV's `reduce` and Arm's `scale`."""
+
+from tensorspan.ops.image.codecs import decode_jpeg, decode_png, encode_png
+from tensorspan.ops.image.crop import crop_and_resize
+from tensorspan.ops.image.lines import reduce
+from tensorspan.ops.image.resize import (
+    ResizeMethod,
+    resize_area,
+    resize_bicubic,
+    resize_bilinear,
+    resize_images,
+    resize_nearest_neighbor,
+)
+from tensorspan.ops.image.scale import scale
+from tensorspan.ops.image.suppression import non_max_suppression, non_max_suppression_with_scores
+
+resize = resize_images
+
+__all__ = [
+    "ResizeMethod",
+    "crop_and_resize",
+    "decode_jpeg",
+    "decode_png",
+    "encode_png",
+    "non_max_suppression",
+    "non_max_suppression_with_scores",
+    "reduce",
+    "resize",
+    "resize_area",
+    "resize_bicubic",
+    "resize_bilinear",
+    "resize_images",
+    "resize_nearest_neighbor",
+    "scale",
+]

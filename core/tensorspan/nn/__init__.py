@@ -1,0 +1,107 @@
+"""The building blocks of neural networks, as in `tf.nn`."""
+
+from tensorspan.ops.math import sigmoid, tanh
+from tensorspan.ops.nn.activations import (
+    crelu,
+    elu,
+    leaky_relu,
+    relu,
+    relu6,
+    selu,
+    softplus,
+    softsign,
+    swish,
+)
+from tensorspan.ops.nn.batch_norm import fused_batch_norm
+from tensorspan.ops.nn.bias import bias_add, relu_layer, xw_plus_b
+from tensorspan.ops.nn.convolve import (
+    atrous_conv2d,
+    atrous_conv2d_transpose,
+    conv1d,
+    conv2d,
+    conv2d_backprop_filter,
+    conv2d_backprop_input,
+    conv2d_transpose,
+    convolution,
+    depthwise_conv2d,
+    depthwise_conv2d_native,
+    separable_conv2d,
+)
+from tensorspan.ops.nn.cross_entropy import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+    weighted_cross_entropy_with_logits,
+)
+from tensorspan.ops.nn.dropout import dropout
+from tensorspan.ops.nn.embedding import embedding_lookup
+from tensorspan.ops.nn.normalization import (
+    batch_normalization,
+    l2_loss,
+    l2_normalize,
+    local_response_normalization,
+    moments,
+    zero_fraction,
+)
+from tensorspan.ops.nn.pool import avg_pool, avg_pool1d, max_pool, max_pool1d, pool
+from tensorspan.ops.nn.softmax import in_top_k, log_softmax, softmax
+from tensorspan.ops.reduce import top_k
+
+avg_pool2d = avg_pool
+lrn = local_response_normalization
+max_pool2d = max_pool
+
+__all__ = [
+    "atrous_conv2d",
+    "atrous_conv2d_transpose",
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool2d",
+    "batch_normalization",
+    "bias_add",
+    "conv1d",
+    "conv2d",
+    "conv2d_backprop_filter",
+    "conv2d_backprop_input",
+    "conv2d_transpose",
+    "convolution",
+    "crelu",
+    "depthwise_conv2d",
+    "depthwise_conv2d_native",
+    "dropout",
+    "elu",
+    "embedding_lookup",
+    "fused_batch_norm",
+    "in_top_k",
+    "l2_loss",
+    "l2_normalize",
+    "leaky_relu",
+    "local_response_normalization",
+    "log_softmax",
+    "lrn",
+    "max_pool",
+    "max_pool1d",
+    "max_pool2d",
+    "moments",
+    "pool",
+    "relu",
+    "relu6",
+    "relu_layer",
+    "selu",
+    "separable_conv2d",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "softplus",
+    "softsign",
+    "sparse_softmax_cross_entropy_with_logits",
+    "swish",
+    "tanh",
+    "top_k",
+    "weighted_cross_entropy_with_logits",
+    "xw_plus_b",
+    "zero_fraction",
+]
