@@ -1,0 +1,12 @@
+"""The names of `tf.bitwise`."""
+
+from tensorspan.ops.math import (
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    invert,
+    left_shift,
+    right_shift,
+)
+
+__all__ = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"]
