@@ -1,0 +1,1 @@
+"""Writing OpenCL C for the value of a node at a position."""

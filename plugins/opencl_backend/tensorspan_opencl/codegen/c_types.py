@@ -1,0 +1,113 @@
+"""How each dtype is held in memory and in registers.
+
+In registers, float16 is a float, an integer of up to 16 bits is an int, and a bool is an int that
+is 0 or -1, as the comparisons of vectors give. So nearly every vector has lanes of one size.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+# Stands for the type of positions until a kernel is finished, when it becomes int or long.
+INDEX = "index_t"
+
+_NAMES = {
+    "bool": ("uchar", "int"),
+    "int8": ("char", "int"),
+    "uint8": ("uchar", "int"),
+    "int16": ("short", "int"),
+    "uint16": ("ushort", "int"),
+    "int32": ("int", "int"),
+    "uint32": ("uint", "uint"),
+    "int64": ("long", "long"),
+    "float16": ("half", "float"),
+    "float32": ("float", "float"),
+    "float64": ("double", "double"),
+}
+_TYPES = {np.dtype(name): types for name, types in _NAMES.items()}
+SCALARS: dict[str, type[np.generic]] = {
+    "int": np.int32,
+    "uint": np.uint32,
+    "long": np.int64,
+    "float": np.float32,
+    "double": np.float64,
+}
+
+
+class Term(NamedTuple):
+    """A C expression that needs no brackets, with `width` lanes."""
+
+    text: str
+    width: int = 1
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def stored(dtype: DType, width: int = 1) -> str:
+    return vector(_TYPES[dtype][0], width)
+
+
+def register(dtype: DType, width: int = 1) -> str:
+    return vector(_TYPES[dtype][1], width)
+
+
+def vector(name: str, width: int) -> str:
+    return name if width == 1 else f"{name}{width}"
+
+
+def convert(text: str, name: str, width: int) -> str:
+    return f"({name})({text})" if width == 1 else f"convert_{name}{width}({text})"
+
+
+def widen(term: Term, dtype: DType, width: int) -> str:
+    return term.text if term.width == width else f"(({register(dtype, width)})({term}))"
+
+
+def literal(name: str, value: float) -> str:
+    """A number of the C type `name`."""
+    if name in ("float", "double"):
+        if math.isfinite(value):
+            text = f"{float(value)!r}{'f' * (name == 'float')}"
+        else:
+            text = f"({name}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'}"
+    else:
+        suffix = {"int": "", "uint": "u", "long": "L"}[name]
+        # C has no literal for the lowest integer, since the minus sign is an operator.
+        is_lowest = value == -(2 ** (63 if name == "long" else 31))
+        text = f"{int(value) + 1}{suffix} - 1" if is_lowest else f"{int(value)}{suffix}"
+    return f"({text})" if text[0] in "-(" else text
+
+
+def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
+    """The registers for `width` neighbours in memory."""
+    if dtype == np.float16:
+        return f"{vector('vloada_half' if aligned else 'vload_half', width)}(0, {address})"
+    if width == 1:
+        text = f"*({address})"
+    elif aligned:
+        text = f"*(__global const {stored(dtype, width)} *)({address})"
+    else:
+        text = f"vload{width}(0, {address})"
+    if dtype.itemsize < 4:
+        text = convert(text, "int", width)
+    return f"-{text}" if dtype.kind == "b" else text
+
+
+def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> str:
+    if dtype == np.float16:
+        return (
+            f"{vector('vstorea_half' if aligned else 'vstore_half', width)}({text}, 0, {address});"
+        )
+    if dtype.itemsize < 4:
+        text = convert(f"-{text}" if dtype.kind == "b" else text, stored(dtype), width)
+    if width == 1:
+        return f"*({address}) = {text};"
+    if aligned:
+        return f"*(__global {stored(dtype, width)} *)({address}) = {text};"
+    return f"vstore{width}({text}, 0, {address});"

@@ -1,0 +1,158 @@
+"""The ops that decide at run time which element to read, if any.
+
+Each returns None, before writing anything, if the lanes of a vector might decide differently. It is
+then called again for one lane at a time.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen.c_types import Term, literal, register, widen
+from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, unravel, variable
+from tensorspan_opencl.codegen.writer import constant
+
+if TYPE_CHECKING:
+    from tensorspan_opencl.codegen.body import Body
+
+_PHILOX = """uint4 philox(uint block, uint k0, uint k1, uint c2, uint c3) {
+  uint4 c = (uint4)(block, 0, c2, c3);
+  for (int i = 0; i < 10; i++, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+    ulong p = (ulong)c.x * 0xD2511F53u, q = (ulong)c.z * 0xCD9E8D57u;
+    c = (uint4)((uint)(q >> 32) ^ c.y ^ k0, (uint)q, (uint)(p >> 32) ^ c.w ^ k1, (uint)p);
+  }
+  return c;
+}"""
+
+
+def _shared(body: Body, coordinate: Index, *limits: int) -> Index | None:
+    """One lane's `coordinate`, if all lanes are on the same side of each limit."""
+    width = body.width(coordinate)
+    if width == 1:
+        return coordinate
+    first = coordinate.first_lane()
+    if first is not None and all((first - limit).is_multiple_of(width) for limit in limits):
+        return first
+    return None
+
+
+def _within(body: Body, coordinate: Index, size: int) -> Index:
+    """`coordinate`, in a form that shows the algebra that it is in `range(size)` here."""
+    low, high = coordinate.bounds
+    if size == 1:
+        return Index()
+    if (low >= 0 and high < size) or body.width(coordinate) > 1:
+        return coordinate
+    return body.variable(body.text(coordinate), size)
+
+
+def _read_if_spaced(
+    body: Body, node: Array, position: Index, at: list[Index], gaps: list[int], filler: Term
+) -> Term | None:
+    """The operand's element at `at / gaps`, or `filler` if that is not whole or not in range."""
+    source = node.operands[0]
+    tests, coordinates = [], []
+    for spaced, gap, size in zip(at, gaps, source.shape, strict=True):
+        coordinate, remainder = divmod(spaced, gap)
+        low, high = coordinate.bounds
+        coordinates.append(coordinate)
+        if remainder != Index():
+            tests.append((_shared(body, remainder, 1), "== 0"))
+        if low < 0:
+            tests.append((_shared(body, coordinate, 0), ">= 0"))
+        if high >= size:
+            tests.append((_shared(body, coordinate, size), f"< {constant(size)}"))
+    conditions = [(index, test) for index, test in tests if index is not None]
+    if len(conditions) < len(tests):
+        return None
+    width = body.width(position)
+    result = body.declare(register(node.dtype, width), widen(filler, node.dtype, width), width)
+    condition = " && ".join(f"{body.text(index)} {test}" for index, test in conditions)
+    with body.block(f"if ({condition or 1})"):
+        inside = [_within(body, *pair) for pair in zip(coordinates, source.shape, strict=True)]
+        body.assign(result, source, ravel(inside, source.shape))
+    return result
+
+
+def _pad(body: Body, node: Array, position: Index) -> Term | None:
+    starts = zip(unravel(position, node.shape), node.attrs["before"], strict=True)
+    at = [coordinate - before for coordinate, before in starts]
+    gaps = [between + 1 for between in node.attrs["between"]]
+    return _read_if_spaced(body, node, position, at, gaps, body.value(node.operands[1], Index()))
+
+
+def _spread(body: Body, node: Array, position: Index) -> Term | None:
+    """[N, H, W, *window, C]: what each tap of a window adds to each pixel, as in `fold`."""
+    at = unravel(position, node.shape)
+    for axis, dilation in enumerate(node.attrs["dilations"], 1):
+        at[axis] -= at[axis + 2] * dilation
+    gaps = [1, *node.attrs["strides"], 1, 1, 1]
+    return _read_if_spaced(body, node, position, at, gaps, Term(literal(register(node.dtype), 0)))
+
+
+def _concat(body: Body, node: Array, position: Index) -> Term | None:
+    axis, at = node.attrs["axis"], unravel(position, node.shape)
+    ends = list(itertools.accumulate(x.shape[axis] for x in node.operands))
+    shared = _shared(body, at[axis], *ends[:-1])
+    if shared is None:
+        return None
+    (low, high), width, place = at[axis].bounds, body.width(position), body.text(shared)
+    reached = [
+        (operand, end)
+        for operand, end in zip(node.operands, ends, strict=True)
+        if low < end and high >= end - operand.shape[axis]
+    ]
+    result = body.declare(register(node.dtype, width), 0, width)
+    for number, (operand, end) in enumerate(reached):
+        test = f"if ({place} < {constant(end)})" if number < len(reached) - 1 else ""
+        with body.block(("else " * (number > 0) + test).strip()):
+            size = operand.shape[axis]
+            inside = [*at[:axis], _within(body, at[axis] - (end - size), size), *at[axis + 1 :]]
+            body.assign(result, operand, ravel(inside, operand.shape))
+    return result
+
+
+def _gather(body: Body, node: Array, position: Index) -> Term | None:
+    (source, indices), axis = node.operands, node.attrs["axis"]
+    at, after = unravel(position, node.shape), axis + indices.rank
+    which = ravel(at[axis:after], indices.shape)
+    if body.width(which) > 1:
+        return None
+    size, kind = source.shape[axis], register(indices.dtype)
+    key = (indices, which, "clamped", size)
+    if key not in body.known:
+        last = body.argument(min(size, 2 ** (8 * indices.dtype.itemsize - 1)) - 1, kind)
+        clamped = f"clamp({body.value(indices, which)}, ({kind})0, {last})"
+        body.known[key] = body.variable(clamped, size)
+    return body.value(source, ravel([*at[:axis], body.known[key], *at[after:]], source.shape))
+
+
+def _random_bits(body: Body, node: Array, position: Index) -> Term | None:
+    block, word = divmod(position, 4)
+    width = body.width(position)
+    if body.width(block) > 1 or (width > 1 and word != variable(LANE, 4)):
+        return None
+    if (node, block, "words") not in body.known:
+        body.operations.helpers[_PHILOX] = None
+        state = ", ".join(body.value(node.operands[0], Index(offset=i)).text for i in range(4))
+        body.known[node, block, "words"] = body.declare(
+            "uint4", f"philox({body.text(block)}, {state})", 4
+        )
+    words: Term = body.known[node, block, "words"]
+    if width > 1:
+        return words
+    i = body.integer(body.text(word))
+    choice = f"{i} == 0 ? {words}.x : {i} == 1 ? {words}.y : {i} == 2 ? {words}.z : {words}.w"
+    return body.declare("uint", choice)
+
+
+CHOICES: dict[str, Callable[[Body, Array, Index], Term | None]] = {
+    "pad": _pad,
+    "spread": _spread,
+    "concat": _concat,
+    "gather": _gather,
+    "random_bits": _random_bits,
+}

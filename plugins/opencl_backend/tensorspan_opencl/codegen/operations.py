@@ -1,0 +1,151 @@
+"""The C for each elementwise op. One text serves scalars and vectors.
+
+In a template, `a`, `b` and `c` are the operands, `T` is their type, and `U` its unsigned twin.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorspan_opencl.codegen.c_types import DType, convert, register, stored, vector
+
+_BUILT_IN = (
+    "exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
+    "erf erfc floor ceil rint"
+)
+_FLOAT = {
+    **{name: name + "({a})" for name in _BUILT_IN.split()},
+    "neg": "-{a}",
+    "abs": "fabs({a})",
+    "add": "{a} + {b}",
+    "sub": "{a} - {b}",
+    "mul": "{a} * {b}",
+    "div": "{a} / {b}",
+    "rem": "fmod({a}, {b})",
+    "pow": "pow({a}, {b})",
+    "cube": "{a} * {a} * {a}",
+    "atan2": "atan2({a}, {b})",
+    # fmax and fmin would drop a NaN.
+    "maximum": "(({a} > {b}) | ({a} != {a})) ? {a} : {b}",
+    "minimum": "(({a} < {b}) | ({a} != {a})) ? {a} : {b}",
+}
+# Signed overflow is undefined in C, so arithmetic is unsigned.
+_INTEGER = {
+    "neg": "as_{T}(-as_{U}({a}))",
+    "abs": "as_{T}(abs({a}))",
+    "add": "as_{T}(as_{U}({a}) + as_{U}({b}))",
+    "sub": "as_{T}(as_{U}({a}) - as_{U}({b}))",
+    "mul": "as_{T}(as_{U}({a}) * as_{U}({b}))",
+    "div": "divide_{T}({a}, {b})",
+    "rem": "as_{T}(as_{U}({a}) - as_{U}(divide_{T}({a}, {b})) * as_{U}({b})) & nonzero_{T}({b})",
+    "pow": "power_{T}({a}, {b})",
+    "maximum": "{a} > {b} ? {a} : {b}",
+    "minimum": "{a} < {b} ? {a} : {b}",
+    "bit_not": "~{a}",
+    "bit_and": "{a} & {b}",
+    "bit_or": "{a} | {b}",
+    "bit_xor": "{a} ^ {b}",
+    "shift_left": "as_{T}(as_{U}({a}) << as_{U}(clamp({b}, ({T})(0), ({T})({top}))))",
+    "shift_right": "{a} >> clamp({b}, ({T})(0), ({T})({top}))",
+}
+# True is -1, so the larger of two bools is not the larger int.
+_BOOL = {**_INTEGER, "maximum": "{a} | {b}", "minimum": "{a} & {b}"}
+_PREDICATES = {
+    "equal": "{a} == {b}",
+    "not_equal": "{a} != {b}",
+    "less": "{a} < {b}",
+    "less_equal": "{a} <= {b}",
+    "is_nan": "{a} != {a}",
+    "is_inf": "fabs({a}) == ({T})(INFINITY)",
+}
+# Ops whose results already fit their dtype, however wide the registers are.
+_EXACT = {"maximum", "minimum", "floor", "ceil", "rint", "rem", "bit_and", "bit_or", "bit_xor"}
+
+# The hardware may trap on x / 0 and on MIN / -1.
+_DIVIDE = """{T} divide_{T}({T} a, {T} b) {{
+  {T} zero = 0, minus_one = {minus_one};
+  {T} quotient = a / (((b == zero) | (b == minus_one)) ? ({T})(1) : b);
+  return b == zero ? zero : b == minus_one ? as_{T}(-as_{U}(a)) : quotient;
+}}
+{T} nonzero_{T}({T} a) {{ return a == ({T})(0) ? ({T})(0) : ~({T})(0); }}"""
+_POWER = """{T} power_{T}({T} a, {T} b) {{
+  {U} result = 1, base = as_{U}(a), bits = as_{U}(b);
+  for (int i = 0; i < 8 * sizeof({scalar}); i++, base *= base, bits >>= 1)
+    result = (bits & ({U})(1)) == ({U})(1) ? result * base : result;
+  return b < ({T})(0) ? ({T})(0) : as_{T}(result);
+}}"""
+_ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
+  ushort bits[{width}];
+  vstore_half{lanes}(a, 0, (half *)bits);
+  return vload_half{lanes}(0, (half *)bits);
+}}"""
+_HELPERS = {"div": _DIVIDE, "rem": _DIVIDE, "pow": _POWER}
+
+OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
+COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT | {"rem"}
+
+
+class Operations:
+    """Writes expressions, and collects the functions that they call in `helpers`."""
+
+    def __init__(self) -> None:
+        self.helpers: dict[str, None] = {}
+
+    def apply(self, op: str, dtype: DType, operands: Sequence[str], width: int) -> str:
+        """`op` on operands of `dtype`, each of which has `width` lanes."""
+        if op == "select":
+            mask, yes, no = operands
+            if dtype.itemsize == 8 and width > 1:
+                mask = convert(mask, "long", width)
+            return f"{mask} ? {yes} : {no}"
+        names = _names(dtype, width) | dict(zip("ab", operands, strict=False))
+        if op in _PREDICATES:
+            text = _PREDICATES[op].format_map(names)
+            if width == 1:
+                return f"-({text})"
+            return convert(text, "int", width) if dtype.itemsize == 8 else text
+        if dtype.kind != "f" and op in _HELPERS:
+            self.helpers[_HELPERS[op].format_map(names)] = None
+        text = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op].format_map(names)
+        return text if op in _EXACT else self._fit(text, dtype, dtype, width)
+
+    def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
+        zero = f"({register(source, width)})(0)"
+        if dtype.kind == "b":
+            return self.apply("not_equal", source, [text, zero], width)
+        if source.kind == "b":
+            return convert(f"-{text}", register(dtype), width)
+        if source.kind == "f" and dtype.kind != "f":
+            # Drivers disagree on what a saturated NaN is.
+            saturate = f"convert_{stored(dtype, width)}_sat"
+            text = f"{saturate}({text} == {text} ? {text} : {zero})"
+            return convert(text, "int", width) if dtype.itemsize < 4 else text
+        if source == np.float64 and dtype == np.float16:
+            return self._fit(text, source, dtype, width)  # By way of float it would round twice.
+        if register(source) != register(dtype):
+            text = convert(text, register(dtype), width)
+        return text if np.can_cast(source, dtype) else self._fit(text, dtype, dtype, width)
+
+    def _fit(self, text: str, held_as: DType, dtype: DType, width: int) -> str:
+        """Round or wrap a register that is wider than `dtype`."""
+        if dtype == np.float16:
+            self.helpers[_ROUND_TO_HALF.format_map(_names(held_as, width))] = None
+            return f"half_from_{register(held_as, width)}({text})"
+        if dtype.kind in "iu" and dtype.itemsize < 4:
+            return convert(convert(text, stored(dtype), width), "int", width)
+        return text
+
+
+def _names(dtype: DType, width: int) -> dict[str, object]:
+    scalar = register(dtype)
+    return {
+        "T": vector(scalar, width),
+        "U": vector("ulong" if dtype.itemsize == 8 else "uint", width),
+        "scalar": scalar,
+        "width": width,
+        "lanes": vector("", width),
+        "top": 8 * dtype.itemsize - 1,
+        "minus_one": 0 if scalar == "uint" else -1,
+    }

@@ -1,0 +1,50 @@
+"""The movement ops that are only a formula from a position in the result to one in the operand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen.indexing import Index, ravel, unravel
+
+Coordinates = list[Index]
+
+
+def _transpose(node: Array, at: Coordinates) -> Coordinates:
+    return [at[node.attrs["axes"].index(axis)] for axis in range(len(at))]
+
+
+def _slice(node: Array, at: Coordinates) -> Coordinates:
+    spans = zip(at, node.attrs["starts"], node.attrs["steps"], strict=True)
+    return [coordinate * step + start for coordinate, start, step in spans]
+
+
+def _unfold(node: Array, at: Coordinates) -> Coordinates:
+    axes = zip(at[1:3], at[3:5], node.attrs["strides"], node.attrs["dilations"], strict=True)
+    pixel = [window * stride + tap * dilation for window, tap, stride, dilation in axes]
+    return [at[0], *pixel, at[5]]
+
+
+_REARRANGING: dict[str, Callable[[Array, Coordinates], Coordinates]] = {
+    "transpose": _transpose,
+    "slice": _slice,
+    "unfold": _unfold,
+}
+VIEWS = frozenset({"copy", "reshape", "broadcast", *_REARRANGING})
+
+
+def keeps_positions(node: Array, operand: Array) -> bool:
+    """Whether a view or an elementwise op reads `operand` at the position that it computes."""
+    return node.op not in _REARRANGING and operand.size == node.size
+
+
+def operand_position(node: Array, operand: Array, position: Index) -> Index:
+    """Where a view or an elementwise op reads `operand`."""
+    if keeps_positions(node, operand):
+        return position
+    if operand.size == 1:
+        return Index()
+    at = unravel(position, node.shape)
+    if node.op in _REARRANGING:
+        return ravel(_REARRANGING[node.op](node, at), operand.shape)
+    return ravel(at[node.rank - operand.rank :], operand.shape)

@@ -1,0 +1,153 @@
+"""From a program to the launches that run it."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import INDEX, stored
+from tensorspan_opencl.codegen.writer import Number, Writer
+from tensorspan_opencl.compiler.fusion import fuse
+from tensorspan_opencl.compiler.lowering import Lowered
+from tensorspan_opencl.compiler.stages import find_stages
+from tensorspan_opencl.compiler.variants import Template
+from tensorspan_opencl.schedules import sequences
+from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.schedules.maps import write_map
+from tensorspan_opencl.schedules.matmul import Problem, choose_tile
+from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
+from tensorspan_opencl.schedules.matmul_gpu import write_matmul_gpu
+from tensorspan_opencl.schedules.reductions import write_reduction
+from tensorspan_opencl.target import Target
+
+# Positions may run a little past the end of an array before they are checked.
+_LARGEST_FOR_INT = 2**31 - 2**24
+_MAX_SHARED_LINES = 400
+_ARGUMENT = re.compile(r"@(\w+)@")
+_CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    name: str
+    template: Template
+    constants: tuple[Number, ...]
+    """What belongs in the template's holes."""
+    arguments: tuple[Array | Number, ...]
+    groups: int
+    group_size: int
+    nodes: tuple[int, ...]
+    """The positions in the program of the nodes that it computes."""
+
+
+def _write_matmul(body: Body, kernel: Kernel) -> None:
+    tile = choose_tile(Problem.of(kernel.first), body.target)
+    if tile is None:
+        write_matmul_cpu(body, kernel)
+    else:
+        write_matmul_gpu(body, kernel, tile)
+
+
+_SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
+    "map": write_map,
+    "reduce": write_reduction,
+    "matmul": _write_matmul,
+    "scan": sequences.write_scan,
+    "sort_runs": sequences.write_sort_runs,
+    "merge_runs": sequences.write_merge_runs,
+    "scatter": sequences.write_scatter,
+    "scatter_sorted": sequences.write_scatter_sorted,
+}
+_Piece = tuple[Kernel, Body]
+
+
+def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
+    launches = []
+    for level in fuse(find_stages(lowered.outputs, target), lowered.outputs, target):
+        pieces = [(kernel, Body(target, kernel.reads)) for kernel in level]
+        for kernel, body in pieces:
+            _SCHEDULES[kernel.kind](body, kernel)
+        launches += [_launch(batch, lowered.marks) for batch in _batches(pieces, target)]
+    return launches
+
+
+def _batches(pieces: Iterable[_Piece], target: Target) -> list[list[_Piece]]:
+    """Independent kernels share a launch, each with a range of its groups."""
+    alone: list[list[_Piece]] = []
+    shared: list[list[_Piece]] = []
+    for piece in pieces:
+        kernel, body = piece
+        if body.local_arrays or kernel.kind == "matmul":
+            alone.append([piece])
+            continue
+        bodies = [body, *(other for _, other in shared[-1])] if shared else []
+        arguments = sum(len(other.arguments) + 1 for other in bodies)
+        lines = sum(len(other.lines) for other in bodies)
+        if bodies and arguments <= target.max_arguments * 7 // 8 and lines <= _MAX_SHARED_LINES:
+            shared[-1].append(piece)
+        else:
+            shared.append([piece])
+    return alone + shared
+
+
+def _side_by_side(bodies: Sequence[Body]) -> Writer:
+    whole = Writer(bodies[0].target)
+    whole.groups, whole.group_size = 0, bodies[0].group_size
+    whole.line(f"{INDEX} group = get_group_id(0), item = get_local_id(0);")
+    for body in bodies:
+        whole.groups += body.groups
+        whole.arguments |= body.arguments
+        whole.local_arrays |= body.local_arrays
+        if body is bodies[-1]:
+            whole.lines += body.lines
+            break
+        groups = whole.argument(body.groups)
+        with whole.block(f"if (group < {groups})"):
+            whole.lines += ("  " + line for line in body.lines)
+            whole.line("return;")
+        whole.line(f"group -= {groups};")
+    return whole
+
+
+def _launch(pieces: Sequence[_Piece], marks: Sequence[int]) -> Launch:
+    kernels, bodies = zip(*pieces, strict=True)
+    whole = _side_by_side(bodies)
+    nodes = [node for kernel in kernels for node in kernel.nodes]
+    arrays = itertools.chain(nodes, *(kernel.reads for kernel in kernels))
+    index = "long" if max(array.size for array in arrays) > _LARGEST_FOR_INT else "int"
+    text = "\n".join([*("  " + line for line in whole.local_arrays), *whole.lines])
+    text = text.replace(INDEX, index)
+
+    # Names follow the order of first use, so that equal work gives equal text.
+    names = {key: f"p{i}" for i, key in enumerate(dict.fromkeys(_ARGUMENT.findall(text)))}
+    written = set().union(*(body.written for body in bodies))
+    arguments: list[Array | Number] = []
+    parameters = []
+    for key, name in names.items():
+        argument = whole.arguments[key]
+        if isinstance(argument, Number):
+            argument = Number(argument.type.replace(INDEX, index), argument.value)
+            parameters.append(f"{argument.type} {name}")
+        else:
+            access = "" if argument in written else "const "
+            parameters.append(f"__global {access}{stored(argument.dtype)} *restrict {name}")
+        arguments.append(argument)
+
+    parts = _CONSTANT.split(_ARGUMENT.sub(lambda match: names[match[1]], text))
+    helpers = tuple(dict.fromkeys(text for body in bodies for text in body.operations.helpers))
+    positions = {min(bisect.bisect(marks, node.id), len(marks) - 1) for node in nodes}
+    kind = "+".join(dict.fromkeys(kernel.kind for kernel in kernels))
+    return Launch(
+        name=f"{kind} {list(kernels[0].writes[-1].shape)}",
+        template=Template(tuple(parts[::3]), tuple(parameters), helpers, whole.group_size),
+        constants=tuple(map(Number, parts[1::3], map(int, parts[2::3]))),
+        arguments=tuple(arguments),
+        groups=whole.groups,
+        group_size=whole.group_size,
+        nodes=tuple(sorted(positions)),
+    )

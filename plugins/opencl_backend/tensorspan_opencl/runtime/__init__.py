@@ -1,0 +1,1 @@
+"""All that talks to a driver. Importing any module here imports pyopencl."""

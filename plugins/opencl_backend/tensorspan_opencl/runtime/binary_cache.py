@@ -1,0 +1,73 @@
+"""Built programs on disk.
+
+A program's binary is named for its checksum. Each kernel has a small file with the name of a
+program that holds it. Files appear by renaming, so processes can share the cache without locks. A
+cache that is damaged or cannot be written only costs builds.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import platformdirs
+
+CACHE_VARIABLE = "TENSORSPAN_CACHE_DIR"
+_MAX_BYTES = 512 * 2**20
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class BinaryCache:
+    def __init__(self, identity: str) -> None:
+        """`identity` names all that a binary depends on besides its source."""
+        root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tensorspan")
+        self._folder = Path(root) / "opencl" / _digest(identity.encode())
+        self._is_trimmed = False
+
+    def find(self, kernel: str) -> str | None:
+        """The name of a program that holds `kernel`."""
+        name = self._read(kernel).decode("ascii", "replace")
+        return name if name.isalnum() else None
+
+    def load(self, program: str) -> bytes | None:
+        # Drivers can crash on a damaged binary.
+        binary = self._read(f"{program}.bin")
+        return binary if _digest(binary) == program else None
+
+    def save(self, binary: bytes, kernels: Iterable[str]) -> None:
+        program = _digest(binary)
+        with contextlib.suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._trim()
+            self._write(f"{program}.bin", binary)
+            for kernel in kernels:
+                self._write(kernel, program.encode())
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return (self._folder / name).read_bytes()
+        except OSError:
+            return b""
+
+    def _write(self, name: str, data: bytes) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+            file.write(data)
+        Path(file.name).replace(self._folder / name)
+
+    def _trim(self) -> None:
+        """Once in a process, delete the oldest files until the rest are within the limit."""
+        if self._is_trimmed:
+            return
+        self._is_trimmed, total = True, 0
+        files = [(path, path.stat()) for path in self._folder.iterdir()]
+        for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
+            total += status.st_size
+            if total > _MAX_BYTES:
+                path.unlink(missing_ok=True)

@@ -1,0 +1,114 @@
+"""Launching a compiled program."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from tensorspan.backend import Executable, KernelTime
+from tensorspan_opencl.codegen.c_types import SCALARS
+from tensorspan_opencl.codegen.writer import Number
+from tensorspan_opencl.compiler.launches import Launch
+from tensorspan_opencl.compiler.lowering import Lowered
+from tensorspan_opencl.compiler.memory_plan import nbytes, plan_memory
+from tensorspan_opencl.runtime.engine import Engine
+from tensorspan_opencl.runtime.memory import Buffer
+
+
+class KernelSequence(Executable):
+    """Each launch has a kernel object of its own, which keeps its arguments between calls. A call
+    sets only those that are its inputs and outputs."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        lowered: Lowered,
+        launches: Sequence[Launch],
+        kernels: Sequence[cl.Kernel],
+        extras: Sequence[Sequence[Number]],
+        builds: int,
+    ) -> None:
+        self.launches, self.builds = len(launches), builds
+        plan = plan_memory(lowered, launches)
+        self._engine, self._slot_sizes, self._slots_version = engine, plan.slot_sizes, -1
+        self._labels = [(launch.name, launch.nodes) for launch in launches]
+        self._outputs = [
+            (x.dtype, x.shape, nbytes(x), plan.overwrites.get(i))
+            for i, x in enumerate(lowered.outputs)
+        ]
+        self._donated = lowered.overwritten
+        self._in_slots: list[tuple[cl.Kernel, int, int]] = []
+        self._steps: list[tuple[cl.Kernel, list[tuple[int, int]], tuple[int], tuple[int]]] = []
+        for launch, kernel, extra in zip(launches, kernels, extras, strict=True):
+            own = []
+            for number, argument in enumerate([*launch.arguments, *extra]):
+                if isinstance(argument, Number):
+                    kernel.set_arg(number, SCALARS[argument.type](argument.value))
+                elif argument in plan.own:
+                    own.append((number, plan.own[argument]))
+                else:
+                    self._in_slots.append((kernel, number, plan.slots[argument]))
+            size = launch.group_size
+            self._steps.append((kernel, own, (launch.groups * size,), (size,)))
+
+    def __call__(self, *inputs: Buffer) -> Sequence[Buffer]:
+        with self._engine.guard:
+            return self._enqueue(self._engine.queue, inputs)[0]
+
+    def profile(self, *inputs: Buffer) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
+        engine = self._engine
+        with engine.guard:
+            engine.queue.finish()
+            try:
+                outputs, events = self._enqueue(engine.timed_queue, inputs)
+            finally:
+                engine.timed_queue.finish()
+            times = [(event.profile.start, event.profile.end) for event in events]
+            origin = events[0].profile.queued if events else 0
+        return outputs, [
+            KernelTime(name, max(start - origin, 0) * 1e-9, (end - start) * 1e-9, nodes)
+            for (name, nodes), (start, end) in zip(self._labels, times, strict=True)
+        ]
+
+    def _enqueue(
+        self, queue: cl.CommandQueue, inputs: Sequence[Buffer]
+    ) -> tuple[list[Buffer], list[cl.Event]]:
+        memory = self._engine.memory
+        if self._donated:
+            inputs = [self._owned(x) if i in self._donated else x for i, x in enumerate(inputs)]
+        if self._slots_version != memory.slots_version:
+            memory.reserve(self._slot_sizes)
+            for kernel, number, slot in self._in_slots:
+                kernel.set_arg(number, memory.slots[slot])
+            self._slots_version = memory.slots_version
+        outputs = [
+            Buffer(memory.allocate(size) if donor is None else inputs[donor].memory, dtype, shape)
+            for dtype, shape, size, donor in self._outputs
+        ]
+        if queue is not self._engine.queue:
+            self._engine.queue.finish()  # New memory is touched through the main queue.
+
+        memories: list[Any] = [buffer.memory for buffer in (*inputs, *outputs)]
+        events = []
+        try:
+            for kernel, own, items, group in self._steps:
+                for number, place in own:
+                    kernel.set_arg(number, memories[place])
+                events.append(cl.enqueue_nd_range_kernel(queue, kernel, items, group))
+        finally:
+            # The owner of borrowed memory may change it, or free it, as soon as the call returns.
+            if any(buffer.is_borrowed for buffer in inputs):
+                queue.finish()
+        queue.flush()
+        return outputs, events
+
+    def _owned(self, buffer: Buffer) -> Buffer:
+        """`buffer`, or a copy if its memory is a numpy array's, which must not be overwritten."""
+        if not buffer.is_borrowed:
+            return buffer
+        engine, size = self._engine, buffer.memory.size
+        copy = Buffer(engine.memory.allocate(size), buffer.dtype, buffer.shape)
+        cl.enqueue_copy(engine.queue, copy.memory, buffer.memory, byte_count=size).wait()
+        return copy

@@ -1,0 +1,74 @@
+"""The kernels that a device has built: in memory, then on disk, and only then from source."""
+
+from __future__ import annotations
+
+import warnings
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import pyopencl as cl
+
+from tensorspan.errors import UnavailableError
+from tensorspan_opencl.compiler.variants import Source, program_text
+from tensorspan_opencl.runtime import drivers
+from tensorspan_opencl.runtime.binary_cache import BinaryCache
+
+_REMEMBERED = 2048
+
+
+class Library:
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self._context, self._device = context, device
+        self._options = drivers.build_options(device)
+        facts = [device.platform.version, device.name, device.version, device.driver_version]
+        self._disk = BinaryCache(repr([*facts, self._options]))
+        self._programs: OrderedDict[str, cl.Program] = OrderedDict()
+
+    def kernels(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
+        """A new kernel object for each source, and how many of them had to be built."""
+        drivers.require_linker(self._device)
+        absent = {source.name: source for source in sources if source.name not in self._programs}
+        loaded: dict[str, cl.Program | None] = {}
+        for name in list(absent):
+            if (binary := self._disk.find(name)) is None:
+                continue
+            if binary not in loaded:
+                loaded[binary] = self._load(binary)
+            if (program := loaded[binary]) and name in program.kernel_names.split(";"):
+                self._programs[name] = program
+                del absent[name]
+        if absent:
+            # A driver's cost is mostly for each program, so all the new kernels share one.
+            self._programs.update(dict.fromkeys(absent, self._build(list(absent.values()))))
+
+        kernels = [cl.Kernel(self._programs[source.name], source.name) for source in sources]
+        for source in sources:
+            self._programs.move_to_end(source.name)
+        while len(self._programs) > _REMEMBERED:
+            self._programs.popitem(last=False)
+        return kernels, len(absent)
+
+    def _load(self, name: str) -> cl.Program | None:
+        if (binary := self._disk.load(name)) is None:
+            return None
+        try:
+            return self._built(cl.Program(self._context, [self._device], [binary]))
+        except cl.Error:
+            return None
+
+    def _build(self, sources: Sequence[Source]) -> cl.Program:
+        try:
+            program = self._built(cl.Program(self._context, program_text(sources)))
+        except cl.Error as error:
+            raise UnavailableError(
+                f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
+                f"driver, or use another device. It said: {str(error)[:2000]}"
+            ) from error
+        binary = program.binaries[program.devices.index(self._device)]
+        self._disk.save(bytes(binary), (source.name for source in sources))
+        return program
+
+    def _built(self, program: cl.Program) -> cl.Program:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            return program.build(self._options, [self._device], cache_dir=False)

@@ -1,0 +1,24 @@
+"""What a schedule is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tensorspan.backend import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """Values that are computed together."""
+
+    kind: str
+    """`map`, or the op that shapes the loops, such as `reduce` or `matmul`."""
+    roots: dict[Array, list[Array]]
+    """In order, each with the other roots and the buffers that it reads."""
+    reads: frozenset[Array]
+    writes: list[Array]
+    nodes: list[Array]
+
+    @property
+    def first(self) -> Array:
+        return next(iter(self.roots))

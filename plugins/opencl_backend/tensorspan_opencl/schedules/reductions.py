@@ -1,0 +1,235 @@
+"""Kernels that reduce rows, with the elementwise work before, between and after the reductions.
+
+The kernel passes over a row once for each reduction that waits for another: a softmax takes three
+passes. The lanes of a vector lie along the row if it is contiguous, and across rows if not. On a
+GPU, a team of work items shares a long row, and keeps it in registers between passes if it fits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tensorspan.backend import Array, primitives
+from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import Term, convert, literal, register, vector, widen
+from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
+from tensorspan_opencl.schedules.rows import Rows
+from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
+
+_WARP = 32
+_ITEMS_PER_UNIT = 2048
+_STEPS_IN_REGISTERS = 8
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+def parts(rows: Rows, target: Target) -> int:
+    """Into how many parts to cut each row: to use the whole device, and to keep sums accurate."""
+    if not target.gpu:
+        if rows.is_contiguous:
+            return ceil_div(rows.length, 16384) if rows.length > 32768 else 1
+        # Walking far down a column would also defeat the prefetcher.
+        return ceil_div(rows.length, max(32, math.isqrt(rows.length))) if rows.length > 256 else 1
+    team = _team(rows, target)
+    items = team * (rows.count if rows.is_contiguous else ceil_div(rows.count, target.width))
+    steps = rows.length // (team * (target.width if rows.is_contiguous else 1))
+    if steps <= 32:
+        return 1
+    return max(min(target.units * _ITEMS_PER_UNIT // items, steps // 8), ceil_div(steps, 2048))
+
+
+def _team(rows: Rows, target: Target) -> int:
+    """How many work items share a row."""
+    if not target.gpu:
+        return 1
+    if rows.is_contiguous:
+        wanted = 1 if rows.length <= 16 else _WARP if rows.length <= 1024 else target.group_size
+        return min(wanted, target.group_size)
+    if rows.length <= 64:
+        return 1
+    abreast = min(_WARP, floor_power_of_two(rows.sizes[-1] // 2))
+    return max(target.group_size // abreast, 1)
+
+
+def write_reduction(body: Body, kernel: Kernel) -> None:
+    _Reduction(body, kernel).write()
+
+
+class _Reduction:
+    def __init__(self, body: Body, kernel: Kernel) -> None:
+        self.body, self.kernel = body, kernel
+        self.reductions = [root for root in kernel.roots if root.op == "reduce"]
+        self.rows = rows = Rows.of_node(self.reductions[0])
+        self.team = _team(rows, body.target)
+        self.abreast = body.target.group_size // self.team
+        self.member = "0"
+        self.across, self.along = self._choose_lanes()
+        # Counts that involve the first axis tend to follow the batch size.
+        self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
+
+    def _is_per_row(self, root: Array) -> bool:
+        return root.op == "reduce" or root.size == self.rows.count
+
+    def _choose_lanes(self) -> tuple[Lanes, Lanes]:
+        rows, trial = self.rows, Body(self.body.target, self.kernel.reads)
+        row = variable("row", rows.count)
+        position = rows.position(row, variable("step", rows.length))
+        trial.text(position)
+        for root in self.kernel.roots:
+            if root.op == "reduce":
+                trial.held[root] = trial.value(root.operands[0], position)
+            else:
+                trial.value(root, row if self._is_per_row(root) else position)
+        shape = self.reductions[0].operands[0].shape
+        stable = math.gcd(rows.sizes[-1], math.prod(shape[1:]))
+        if rows.is_contiguous:
+            along = Lanes.choose(self.body, rows.length, run_length(trial, "step"), stable)
+            return Lanes.scalar(rows.count), along
+        across = Lanes.choose(self.body, rows.count, run_length(trial, "row"), stable)
+        return across, Lanes.scalar(rows.length)
+
+    def write(self) -> None:
+        body, tasks = self.body, self.across.steps * self.rows.parts
+        if self.team == 1:
+            elements = self.across.width * ceil_div(self.rows.length, self.rows.parts)
+            with each_step(body, tasks, elements) as task:
+                self._write_task(task)
+            return
+        body.groups = ceil_div(tasks, self.abreast)
+        if self.rows.is_contiguous:
+            self.member, place = body.integer(f"item % {self.team}"), f"item / {self.team}"
+        else:
+            self.member, place = body.integer(f"item / {self.abreast}"), f"item % {self.abreast}"
+        # Every item must reach the barriers, so those past the end repeat the last task.
+        last = body.argument(tasks - 1)
+        self._write_task(body.variable(f"min(group * {self.abreast} + {place}, {last})", tasks))
+
+    def _write_task(self, task: Index) -> None:
+        body, rows = self.body, self.rows
+        part, step = divmod(task, self.across.steps)
+        row, _ = self.across.at(body, step)
+
+        # The pass in which each root is computed. A value for each row follows its pass.
+        passes: dict[Array, int] = {}
+        for root, reads in self.kernel.roots.items():
+            waits = not self._is_per_row(root) or root.op == "reduce"
+            earlier = [passes[x] + (waits and self._is_per_row(x)) for x in reads if x in passes]
+            passes[root] = max(earlier, default=0)
+        count = max(passes.values()) + 1
+        held_steps = self._held_steps(row) if count > 1 else None
+
+        for number in range(count):
+            roots = [root for root in passes if passes[root] == number]
+            totals = {root: self._start(root) for root in roots if root.op == "reduce"}
+            stores = [x for x in roots if x in self.kernel.writes and not self._is_per_row(x)]
+            if totals or stores:
+                for position, is_new, overlap in held_steps or self._loop(part, row):
+                    self._visit(position, is_new, overlap, totals, stores)
+            for root in filter(self._is_per_row, roots):
+                is_total = root in totals
+                body.held[root] = (
+                    self._finish(root, totals[root]) if is_total else body.value(root, row)
+                )
+        with body.block(f"if ({self.member} == 0)"):
+            body.save(filter(self._is_per_row, self.kernel.writes), part * rows.count + row)
+
+    def _held_steps(self, row: Index) -> list[tuple[Index, str | None, str | None]] | None:
+        """A member's steps written out in one scope, so that later passes reuse their values."""
+        body, steps = self.body, self.along.steps
+        turns = ceil_div(steps, self.team)
+        if self.team == 1 or self.is_batch or turns > _STEPS_IN_REGISTERS:
+            return None
+        visits = []
+        for turn in range(turns):
+            step, is_new = f"{self.member} + {turn * self.team}", None
+            if (turn + 1) * self.team > steps:
+                is_new = f"{step} < {constant(steps)}"
+                step = f"{is_new} ? {step} : 0"
+            elements, overlap = self.along.at(body, body.variable(step, steps))
+            visits.append((self.rows.position(row, elements), is_new, overlap))
+        return visits
+
+    def _loop(self, part: Index, row: Index) -> Iterator[tuple[Index, None, str | None]]:
+        body, steps = self.body, self.along.steps
+        start, stop = self.member, body.argument(steps) if self.is_batch else constant(steps)
+        if self.rows.parts > 1:
+            share = body.argument(ceil_div(steps, self.rows.parts))
+            first = body.integer(f"({body.text(part)}) * {share}")
+            start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
+        is_window = self.team == 1 and not self.is_batch and steps <= 9
+        with body.loop(start, stop, self.team, unroll=is_window) as step:
+            elements, overlap = self.along.at(body, variable(step, steps))
+            yield self.rows.position(row, elements), None, overlap
+
+    def _start(self, root: Array) -> Term:
+        width = self.across.width * self.along.width
+        return self.body.declare(register(root.dtype, width), _identity(root), width)
+
+    def _visit(
+        self,
+        position: Index,
+        is_new: str | None,
+        overlap: str | None,
+        totals: dict[Array, Term],
+        stores: Sequence[Array],
+    ) -> None:
+        body = self.body
+        values = {root: body.value(root.operands[0], position) for root in totals}
+        for root in stores:
+            body.value(root, position)
+        with body.block(f"if ({is_new})" if is_new else ""):
+            body.save(stores, position)
+            for root, total in totals.items():
+                value, dtype, width = values[root], root.dtype, total.width
+                if overlap:
+                    lanes = f"({vector('int', width)})({', '.join(map(str, range(width)))})"
+                    choices = [widen(x, dtype, width) for x in (value, _identity(root))]
+                    fresh = f"({lanes} >= {convert(overlap, 'int', 1)})"
+                    text = body.operations.apply("select", dtype, [fresh, *choices], width)
+                    value = body.declare(register(dtype, width), text, width)
+                body.line(f"{total} = {self._combine(root, total, value)};")
+
+    def _combine(self, root: Array, a: Term, b: Term) -> str:
+        return self.body.combine(root.attrs["combine"], root.dtype, a, b)
+
+    def _finish(self, root: Array, total: Term) -> Term:
+        """Combine the lanes along the row, and then the members of the team."""
+        body = self.body
+        while self.along.width > 1 and total.width > 1:
+            if total.width == 3:
+                pair = self._combine(root, Term(f"{total}.x"), Term(f"{total}.y"))
+                halves = body.declare(register(root.dtype), pair), Term(f"{total}.z")
+            else:
+                halves = (
+                    Term(f"{total}.lo", total.width // 2),
+                    Term(f"{total}.hi", total.width // 2),
+                )
+            width = halves[0].width
+            total = body.declare(register(root.dtype, width), self._combine(root, *halves), width)
+        if self.team == 1:
+            return total
+
+        kind = register(root.dtype, total.width)
+        shared, apart = f"shared_{kind}", 1 if self.rows.is_contiguous else self.abreast
+        body.local_arrays[f"__local {kind} {shared}[{body.group_size}];"] = None
+        body.line(f"{shared}[item] = {total};", _BARRIER)
+        with body.block(f"for (int reach = {self.team // 2}; reach > 0; reach /= 2)", unroll=True):
+            with body.block(f"if ({self.member} < reach)"):
+                other = body.declare(kind, f"{shared}[item + reach * {apart}]", total.width)
+                body.line(f"{shared}[item] = {total} = {self._combine(root, total, other)};")
+            body.line(_BARRIER)
+        body.line(f"{total} = {shared}[item - {self.member} * {apart}];", _BARRIER)
+        return total
+
+
+def _identity(root: Array) -> Term:
+    value = {
+        "add": 0,
+        "mul": 1,
+        "maximum": primitives.lowest(root.dtype),
+        "minimum": primitives.highest(root.dtype),
+    }[root.attrs["combine"]]
+    return Term(literal(register(root.dtype), -int(value) if root.dtype.kind == "b" else value))
