@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorspan.backend import Buffer, Device, Program
+from tensorspan.testing.outcomes import crash
 from tensorspan.testing.programs import side_by_side
 from tensorspan.testing.report import Result
 from tensorspan.testing.samples import Sample
@@ -53,10 +54,6 @@ def _check_batch(device: Device, jobs: Sequence[Job]) -> list[Result]:
         Result(r.topic, r.check, r.status, r.detail and f"only beside other ops, {r.detail}")
         for r in results
     ]
-
-
-def crash(error: Exception) -> str:
-    return f"the device raised {type(error).__name__}: {error}"
 
 
 def _faults(device: Device, jobs: Sequence[Job]) -> list[str | None]:

@@ -3,76 +3,54 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tensorspan.backend import PROGRAM_OPS, Array, Buffer, Device, Executable, Node, Program, trace
+from tensorspan.backend import PROGRAM_OPS, Array, Buffer, Device, Executable, Node, trace
 from tensorspan.backend import primitives as p
 from tensorspan.backend.catalog import ANY
 from tensorspan.dtypes import NDArray, NumpyDType
-from tensorspan.testing.batches import crash
+from tensorspan.testing.outcomes import Broken, Declined, expect, outcome
 from tensorspan.testing.programs import refusal, run_on_reference
 from tensorspan.testing.report import Result
 from tensorspan.testing.samples import samples_of
 from tensorspan.testing.samples.draw import FLOAT32, Draw
-from tensorspan.testing.tolerance import describe, difference
+from tensorspan.testing.tolerance import describe
 
 TOPIC = "contract"
 
 
-class _Declined(Exception):
-    pass
-
-
-class _Broken(Exception):
-    pass
-
-
 def check_contract(device: Device) -> Iterator[Result]:
     for dtype in ANY:
-        yield _outcome(f"round trips of {dtype}", _round_trips, device, dtype)
+        round_trips = functools.partial(_round_trips, device, dtype)
+        yield outcome(TOPIC, f"round trips of {dtype}", round_trips)
     for check in _CHECKS:
-        yield _outcome(check.__name__.strip("_").replace("_", " "), check, device)
-
-
-def _outcome(name: str, check: Callable[..., None], *arguments: object) -> Result:
-    try:
-        check(*arguments)
-    except _Declined as reason:
-        return Result(TOPIC, name, "declined", str(reason))
-    except _Broken as fault:
-        return Result(TOPIC, name, "failed", str(fault))
-    except Exception as error:
-        return Result(TOPIC, name, "failed", crash(error))
-    return Result(TOPIC, name, "passed")
-
-
-def _expect(found: object, expected: NDArray, when: str) -> None:
-    if fault := difference(found, expected):
-        raise _Broken(f"{when}: {fault}")
+        name = check.__name__.strip("_").replace("_", " ")
+        yield outcome(TOPIC, name, functools.partial(check, device))
 
 
 def _round_trips(device: Device, dtype: NumpyDType) -> None:
     nodes = [node for op in PROGRAM_OPS for node in _first_node_in(op, dtype)]
     if not any(answer is True for answer in device.supports_all(nodes)):
-        raise _Declined(f"it takes no op in {dtype}")
+        raise Declined(f"it takes no op in {dtype}")
     draw = Draw(TOPIC)
     block = draw.wild(dtype, (6, 5, 4))
     layouts = [block, block.T, block[::-1, 1::2], np.broadcast_to(block[0, 0], (3, 4))]
     for array in [*layouts, block[0, 0, :1].reshape(()), block[:0], draw.wild(dtype, (300_007,))]:
         expected, what = array.copy(), f"{describe(array)} with strides {array.strides}"
-        _expect(device.lend(device.borrow(array)), expected, f"borrow and lend of {what}")
-        _expect(device.download(device.upload(array)), expected, f"upload and download of {what}")
+        expect(device.lend(device.borrow(array)), expected, f"borrow and lend of {what}")
+        expect(device.download(device.upload(array)), expected, f"upload and download of {what}")
 
     source = block.copy()
     buffer = device.upload(source)
     source[...] = 0
-    _expect(device.download(buffer), block, "after the uploaded array was changed")
+    expect(device.download(buffer), block, "after the uploaded array was changed")
     device.download(buffer)[...] = 0
-    _expect(device.download(buffer), block, "after a downloaded array was changed")
+    expect(device.download(buffer), block, "after a downloaded array was changed")
 
 
 def _first_node_in(op: str, dtype: NumpyDType) -> list[Node]:
@@ -88,12 +66,14 @@ class _Trial:
         device: Device,
         function: Callable[..., Sequence[Array]],
         arrays: Sequence[NDArray],
-        **hints: frozenset[int],
+        donated: frozenset[int] = frozenset(),
+        constant: frozenset[int] = frozenset(),
     ) -> None:
         self.device = device
-        self.program: Program = dataclasses.replace(trace(function, *arrays), **hints)  # type: ignore[arg-type]
+        program = trace(function, *arrays)
+        self.program = dataclasses.replace(program, donated=donated, constant=constant)
         if reason := refusal(device, self.program):
-            raise _Declined(reason)
+            raise Declined(reason)
         self.compiled = device.compile(self.program)
 
     def call(
@@ -105,7 +85,7 @@ class _Trial:
 
     def compare(self, outputs: Sequence[Buffer], arrays: Sequence[NDArray], when: str) -> None:
         for buffer, expected in zip(outputs, run_on_reference(self.program, arrays), strict=True):
-            _expect(self.device.download(buffer), expected, when)
+            expect(self.device.download(buffer), expected, when)
 
 
 def _squares(count: int, seed: str = "") -> list[NDArray]:
@@ -123,7 +103,7 @@ def _refusals_give_a_reason(device: Device) -> None:
         nodes = [sample.program.nodes[0] for sample in samples_of(op)]
         for node, answer in zip(nodes, device.supports_all(nodes), strict=True):
             if answer is not True and not (isinstance(answer, str) and answer):
-                raise _Broken(f"supports gave {answer!r}, not True or a reason, for {node}")
+                raise Broken(f"supports gave {answer!r}, not True or a reason, for {node}")
 
 
 def _outputs_serve_as_inputs(device: Device) -> None:
@@ -201,13 +181,13 @@ def _lent_outputs_share_no_memory(device: Device) -> None:
     outputs = trial.call(arrays, "with a borrowed, read-only input", [device.borrow(source)])
     lent = [device.lend(buffer) for buffer in outputs]
     if any(np.shares_memory(x, y) for x, y in itertools.combinations([source, *lent], 2)):
-        raise _Broken("an output shares memory with an input, or with another output")
+        raise Broken("an output shares memory with an input, or with another output")
 
     del outputs
     device.release_memory()
     trial.call(_squares(1, "other"), "after release_memory")
     for array, expected in zip(lent, run_on_reference(trial.program, arrays), strict=True):
-        _expect(array, expected, "a lent array, after its buffer was dropped")
+        expect(array, expected, "a lent array, after its buffer was dropped")
 
 
 def _programs_run_from_several_threads(device: Device) -> None:
@@ -225,12 +205,12 @@ def _profile_gives_the_outputs(device: Device) -> None:
     arrays = _squares(2)
     trial = _Trial(device, _step, arrays)
     if not isinstance(trial.compiled, Executable):
-        raise _Declined("it compiles to plain functions")
+        raise Declined("it compiles to plain functions")
     outputs, kernels = trial.compiled.profile(*map(device.upload, arrays))
     trial.compare(outputs, arrays, "the result")
     positions = range(len(trial.program.nodes))
     if not kernels or any(k.seconds < 0 or set(k.nodes).difference(positions) for k in kernels):
-        raise _Broken(f"these cannot be the times of a program of two nodes: {kernels}")
+        raise Broken(f"these cannot be the times of a program of two nodes: {kernels}")
 
 
 _CHECKS = (

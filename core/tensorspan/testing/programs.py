@@ -57,6 +57,11 @@ def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
     return renumbered(program.inputs, nodes, program.outputs)
 
 
+def as_taken_by(device: Device, program: Program) -> Program:
+    """The program as a session would give it to the device."""
+    return expanded(program, lambda node: device.supports(node) is True)
+
+
 def refusal(device: Device, program: Program) -> str | None:
     """Why the device does not take every node of the program, or None if it does."""
     answers = device.supports_all(program.nodes)

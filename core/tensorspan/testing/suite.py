@@ -7,15 +7,20 @@ import unittest
 from collections.abc import Callable, Iterable, Iterator
 
 from tensorspan.backend import PROGRAM_OPS, Device
-from tensorspan.backend.discovery import devices_of
+from tensorspan.backend.queries import find_devices
 from tensorspan.errors import require
-from tensorspan.testing import contract
-from tensorspan.testing.batches import Job, check_jobs, crash
-from tensorspan.testing.programs import expanded, refusal
+from tensorspan.testing import contract, run_errors
+from tensorspan.testing.batches import Job, check_jobs
+from tensorspan.testing.outcomes import crash
+from tensorspan.testing.programs import as_taken_by, refusal
 from tensorspan.testing.report import Report, Result
 from tensorspan.testing.samples import SAMPLED_TOPICS, samples_of
 
-TOPICS: tuple[str, ...] = (*SAMPLED_TOPICS, contract.TOPIC)
+_WITHOUT_SAMPLES = {
+    run_errors.TOPIC: run_errors.check_errors,
+    contract.TOPIC: contract.check_contract,
+}
+TOPICS: tuple[str, ...] = (*SAMPLED_TOPICS, *_WITHOUT_SAMPLES)
 """Each program op, then the topics that span ops."""
 
 
@@ -35,7 +40,7 @@ def check_device(
     unknown = [topic for topic in topics if topic not in TOPICS]
     require(not unknown, f"{unknown} are not among the topics: {', '.join(TOPICS)}")
     require(sample is None or sample > 0, f"sample must be 1 or more, not {sample}")
-    device = _find(device) if isinstance(device, str) else device
+    device = find_devices(device)[0]
 
     results = []
     for result in _results(device, topics, sample, seed):
@@ -55,20 +60,16 @@ def assert_conforms(
         raise unittest.SkipTest(report.declined[0].detail if report.declined else "no topics")
 
 
-def _find(query: str) -> Device:
-    name, _, index = query.partition(":")
-    return (devices_of(name) or ())[int(index or 0)]
-
-
 def _results(device: Device, topics: list[str], limit: int | None, seed: int) -> Iterator[Result]:
     jobs: list[Job] = []
-    for topic in (topic for topic in topics if topic != contract.TOPIC):
+    for topic in (topic for topic in topics if topic in SAMPLED_TOPICS):
         taken, others = _sort_out(device, topic)
         yield from others
         jobs += taken if limit is None else _some(taken, topic, limit, seed)
     yield from check_jobs(device, jobs)
-    if contract.TOPIC in topics:
-        yield from contract.check_contract(device)
+    for topic, check in _WITHOUT_SAMPLES.items():
+        if topic in topics:
+            yield from check(device)
 
 
 def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
@@ -77,9 +78,9 @@ def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
     for sample in samples_of(topic):
         try:
             # An op's own sample is never decomposed: that would pass for support of the op.
-            program = sample.program
-            if topic not in PROGRAM_OPS:
-                program = expanded(program, lambda node: device.supports(node) is True)
+            program = (
+                sample.program if topic in PROGRAM_OPS else as_taken_by(device, sample.program)
+            )
             reason = refusal(device, program)
         except Exception as error:
             others.append(Result(topic, sample.name, "failed", crash(error)))

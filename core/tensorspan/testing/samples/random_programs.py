@@ -17,7 +17,7 @@ _STEPS = 12
 _LARGEST = 3000  # Elements in a value.
 
 
-@samples_for("random programs")
+@samples_for("random_programs")
 def _random_programs(topic: str, draw: Draw) -> Iterator[Sample]:
     for seed in range(_COUNT):
         dtype = (FLOAT32, INT32)[seed % 2]

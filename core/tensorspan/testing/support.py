@@ -1,0 +1,34 @@
+"""Which ops a device takes in which dtypes, judged by its answers for the suite's samples."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from tensorspan.backend import PROGRAM_OPS, Device, Program
+from tensorspan.dtypes import NumpyDType
+from tensorspan.testing.programs import as_taken_by, refusal
+from tensorspan.testing.samples import samples_of
+
+# The answer may depend on shapes and attributes, so two of these cover a mixture.
+Support: TypeAlias = Literal["direct", "decomposed", "direct or decomposed", "some cases", "no"]
+
+
+def support_for(device: Device, op: str) -> dict[NumpyDType, Support]:
+    found: dict[NumpyDType, set[Support]] = {dtype: set() for dtype in PROGRAM_OPS[op].dtypes}
+    for sample in samples_of(op):
+        (node,) = sample.program.nodes
+        data = node.output if op == "select" or not node.inputs else node.inputs[0]
+        found[data.dtype].add(_support(device, sample.program))
+    return {dtype: _summed_up(answers) for dtype, answers in found.items()}
+
+
+def _support(device: Device, program: Program) -> Support:
+    if refusal(device, program) is None:
+        return "direct"
+    return "no" if refusal(device, as_taken_by(device, program)) else "decomposed"
+
+
+def _summed_up(answers: set[Support]) -> Support:
+    if len(answers) == 1:
+        return answers.pop()
+    return "some cases" if "no" in answers else "direct or decomposed"
