@@ -16,7 +16,7 @@ from tensorspan_opencl.compiler.launches import plan_launches
 from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
 from tensorspan_opencl.compiler.stages import POINTWISE
 from tensorspan_opencl.compiler.variants import Variants
-from tensorspan_opencl.runtime import drivers
+from tensorspan_opencl.runtime import drivers, pocl
 from tensorspan_opencl.runtime.engine import Engine, Guard
 from tensorspan_opencl.runtime.executable import KernelSequence
 from tensorspan_opencl.runtime.memory import Buffer
@@ -50,7 +50,7 @@ class OpenCLDevice(Device):
 
     def matches(self, words: Sequence[str]) -> bool:
         platform = self._device.platform
-        names = f"{platform.name} {platform.vendor} {'pocl' * drivers.is_pocl(self._device)}"
+        names = f"{platform.name} {platform.vendor} {'pocl' * pocl.is_pocl(self._device)}"
         return all(word.lower() in names.lower() for word in words)
 
     def supports(self, node: Node) -> bool | str:

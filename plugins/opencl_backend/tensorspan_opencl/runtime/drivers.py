@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import sys
 
 import pyopencl as cl
 
@@ -49,18 +47,6 @@ def require_same_process() -> None:
             "OpenCL cannot be used in a process that was forked after its parent had used it. "
             "Start workers with multiprocessing.get_context('spawn'), or use the numpy device."
         )
-
-
-def require_linker(device: cl.Device) -> None:
-    """Without a linker, PoCL ends the whole process at its first kernel."""
-    if is_pocl(device) and sys.platform == "linux" and not shutil.which("ld"):
-        raise UnavailableError(
-            "PoCL needs the system's linker, `ld`, which is not on the PATH. Install binutils."
-        )
-
-
-def is_pocl(device: cl.Device) -> bool:
-    return device.platform.name == "Portable Computing Language"
 
 
 def kind_of(device: cl.Device) -> str:

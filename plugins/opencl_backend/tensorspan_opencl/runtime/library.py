@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.compiler.variants import Source, program_text
-from tensorspan_opencl.runtime import drivers
+from tensorspan_opencl.runtime import drivers, pocl
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
@@ -18,6 +18,7 @@ _REMEMBERED = 2048
 
 class Library:
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        pocl.name_processor(device)
         self._context, self._device = context, device
         self._options = drivers.build_options(device)
         facts = [device.platform.version, device.name, device.version, device.driver_version]
@@ -26,7 +27,7 @@ class Library:
 
     def kernels(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
         """A new kernel object for each source, and how many of them had to be built."""
-        drivers.require_linker(self._device)
+        pocl.require_linker(self._device)
         absent = {source.name: source for source in sources if source.name not in self._programs}
         loaded: dict[str, cl.Program | None] = {}
         for name in list(absent):

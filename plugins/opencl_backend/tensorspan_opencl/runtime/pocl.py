@@ -1,0 +1,46 @@
+"""The faults of PoCL, the usual driver for CPUs, that would stop it from working at all."""
+
+from __future__ import annotations
+
+import ctypes
+import shutil
+import sys
+
+import pyopencl as cl
+
+from tensorspan.errors import UnavailableError
+
+# The one build that the `pocl` extra installs, and where its devices keep the processor's name.
+_WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
+_UNKNOWN_PROCESSOR = "pthread-x86_64-unknown-linux-gnu-generic"
+_NAME_OFFSET = 0x280
+# By the int32 lanes of a vector: the processors that the wheel's maths libraries were built for.
+_STAND_INS = {16: b"skylake-avx512", 8: b"haswell"}
+
+
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
+def require_linker(device: cl.Device) -> None:
+    """Without a linker, PoCL ends the whole process at its first kernel."""
+    if is_pocl(device) and sys.platform == "linux" and not shutil.which("ld"):
+        raise UnavailableError(
+            "PoCL needs the system's linker, `ld`, which is not on the PATH. Install binutils."
+        )
+
+
+def name_processor(device: cl.Device) -> None:
+    """Let the wheel build kernels on a processor that is newer than its compiler, such as Zen 5.
+
+    It calls such a processor "generic", and then refuses that name. Later versions of PoCL use an
+    older processor with the same vectors. This one has no setting for that, so we change the name
+    in the device's own record.
+    """
+    if device.platform.version != _WHEEL or not device.version.endswith(_UNKNOWN_PROCESSOR):
+        return
+    name = ctypes.c_char_p.from_address(device.int_ptr + _NAME_OFFSET)
+    if name.value == b"generic":
+        duplicate = ctypes.CDLL(None).strdup  # The driver owns the string, and may free it.
+        duplicate.restype = ctypes.c_void_p
+        name.value = duplicate(_STAND_INS.get(device.native_vector_width_int, b"x86-64"))
