@@ -21,8 +21,10 @@ class Library:
         pocl.name_processor(device)
         self._context, self._device = context, device
         self._options = drivers.build_options(device)
+        # PoCL keeps its own binaries, by source. Asking for one compiles each kernel a second time.
+        self._saves_source = pocl.is_pocl(device)
         facts = [device.platform.version, device.name, device.version, device.driver_version]
-        self._disk = BinaryCache(repr([*facts, self._options]))
+        self._disk = BinaryCache(repr([*facts, self._options, self._saves_source]))
         self._programs: OrderedDict[str, cl.Program] = OrderedDict()
 
     def kernels(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
@@ -53,20 +55,24 @@ class Library:
         if (binary := self._disk.load(name)) is None:
             return None
         try:
+            if self._saves_source:
+                return self._built(cl.Program(self._context, binary.decode()))
             return self._built(cl.Program(self._context, [self._device], [binary]))
         except cl.Error:
             return None
 
     def _build(self, sources: Sequence[Source]) -> cl.Program:
+        text = program_text(sources)
         try:
-            program = self._built(cl.Program(self._context, program_text(sources)))
+            program = self._built(cl.Program(self._context, text))
         except cl.Error as error:
             raise UnavailableError(
                 f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
                 f"driver, or use another device. It said: {str(error)[:2000]}"
             ) from error
-        binary = program.binaries[program.devices.index(self._device)]
-        self._disk.save(bytes(binary), (source.name for source in sources))
+        place = program.devices.index(self._device)
+        saved = text.encode() if self._saves_source else bytes(program.binaries[place])
+        self._disk.save(saved, (source.name for source in sources))
         return program
 
     def _built(self, program: cl.Program) -> cl.Program:
