@@ -16,6 +16,7 @@ NAMESPACES = frozenset(
 NAMES = {
     "GraphDef": "formats",
     "compare": "tools",
+    "disable_v2_behavior": "compat",
     "import_graph_def": "formats",
     "load_graph": "formats",
     "to_graphml": "formats",

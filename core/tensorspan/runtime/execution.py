@@ -152,6 +152,7 @@ class Run:
     def _launch_timed(
         self, plan: Plan, stage: Stage, deployment: Deployment, values: Values
     ) -> None:
+        self.report.settled = False
         start = time.perf_counter()
         self._launch(deployment, values)
         for device in deployment.devices:

@@ -56,6 +56,8 @@ class RunReport:
         self.launches = 0
         self.builds = 0
         self.stages_planned = 0
+        self.settled = True
+        """False while the session may still move the work to another device, if it is repeated."""
         self.intermediates: list[Intermediate] = []
         self.profiling = profiling
         self.started = time.perf_counter()

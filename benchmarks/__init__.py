@@ -1,0 +1,1 @@
+"""Benchmarks, beside other frameworks. See docs/performance.md."""

@@ -1,0 +1,1 @@
+"""Comparing devices, for their results and for their speed."""

@@ -1,0 +1,55 @@
+"""How far one result is from another."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorspan.dtypes import NDArray
+
+TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
+
+
+def largest_error(actual: NDArray, expected: NDArray) -> float:
+    """The largest difference, over the expected element's size plus the size of a typical one.
+
+    The second term is there because a sum that cancels keeps the error of its terms. A NaN, an
+    infinity, a shape or a string that differs counts as infinite.
+    """
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or actual.dtype != expected.dtype:
+        return math.inf
+    differs = (actual != expected) & ((actual == actual) | (expected == expected))
+    if not differs.any():
+        return 0.0
+    if expected.dtype.kind not in "biuf":
+        return math.inf
+    got, wanted = actual[differs].astype(np.float64), expected[differs].astype(np.float64)
+    if not (np.isfinite(got).all() and np.isfinite(wanted).all()):
+        return math.inf
+    if expected.dtype.kind != "f":
+        # Large integers that differ may round to one double.
+        return float((np.maximum(abs(got - wanted), 1) / (abs(wanted) + 1)).max())
+    typical = max(_typical_size(expected), float(np.finfo(expected.dtype).tiny))
+    with np.errstate(over="ignore"):
+        return float((abs(got - wanted) / (abs(wanted) + typical)).max())
+
+
+def _typical_size(array: NDArray) -> float:
+    """The upper quartile of the sizes that are not zero. A mean would let one mask value of -1e9
+    hide every error."""
+    sizes = abs(array[np.isfinite(array) & (array != 0)])
+    return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 1.0
+
+
+def tolerance_for(*arrays: NDArray) -> float:
+    """For a result and its operands: that of the narrowest float. Integers are exact."""
+    result, *_ = arrays
+    if result.dtype.kind != "f":
+        return 0.0
+    return max(TOLERANCES.get(array.dtype.name, 0.0) for array in arrays)
+
+
+def agrees(actual: NDArray, expected: NDArray) -> bool:
+    return largest_error(actual, expected) <= tolerance_for(np.asarray(expected))
