@@ -1,14 +1,43 @@
 """Files: graphs, checkpoints and SavedModels, read and written."""
 
+from tensorspan.formats.checkpoints.finding import (
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    list_variables,
+    load_checkpoint,
+    load_variable,
+    update_checkpoint_state,
+)
+from tensorspan.formats.checkpoints.finding import open_checkpoint as NewCheckpointReader
+from tensorspan.formats.checkpoints.saver import Saver, import_meta_graph
+from tensorspan.formats.graphdef.exporting import export_graph, write_graph
 from tensorspan.formats.graphdef.importing import import_graph_def, load_graph, parse_graph
 from tensorspan.formats.graphdef.unknown import UnknownOp, unknown_operations
+from tensorspan.formats.meta_graph import export_meta_graph
+from tensorspan.formats.model import Model, open_model
 from tensorspan.formats.schema import GraphDef
 
 __all__ = [
     "GraphDef",
+    "Model",
+    "NewCheckpointReader",
+    "Saver",
     "UnknownOp",
+    "checkpoint_exists",
+    "export_graph",
+    "export_meta_graph",
+    "get_checkpoint_state",
     "import_graph_def",
+    "import_meta_graph",
+    "latest_checkpoint",
+    "list_variables",
+    "load_checkpoint",
     "load_graph",
+    "load_variable",
+    "open_model",
     "parse_graph",
     "unknown_operations",
+    "update_checkpoint_state",
+    "write_graph",
 ]

@@ -48,10 +48,13 @@ def _text(tag: bytes) -> str:
     return tag.decode(errors="replace")
 
 
-@register
-class ScalarSummary(HostOp):
-    signature = "tags: string, values: T=number -> summary: string"
+class SummaryOp(HostOp):
     differentiable = False
+
+
+@register
+class ScalarSummary(SummaryOp):
+    signature = "tags: string, values: T=number -> summary: string"
 
     def infer(self, tags: Spec, values: Spec) -> Shape:
         shapes.merge(tags.shape, values.shape)
@@ -70,9 +73,8 @@ def _bucket_limits() -> NDArray:
 
 
 @register
-class HistogramSummary(HostOp):
+class HistogramSummary(SummaryOp):
     signature = "tag: string, values: T=number -> summary: string"
-    differentiable = False
 
     def infer(self, tag: Spec, values: Spec) -> Shape:
         return tag.with_rank(0, "the tag")
@@ -98,16 +100,19 @@ class HistogramSummary(HostOp):
 
 
 @register
-class MergeSummary(HostOp):
+class MergeSummary(SummaryOp):
     signature = "inputs: N * string -> summary: string"
-    differentiable = False
 
     def infer(self, *inputs: Spec) -> Shape:
         return ()
 
     def run(self, *inputs: NDArray) -> NDArray:
         merged: dict[str, Proto] = {}
-        for value in (v for array in inputs for data in array.flat for v in parse_summary(data).value):
+        for value in (
+            v for array in inputs for data in array.flat for v in parse_summary(data).value
+        ):
             if merged.setdefault(value.tag, value) is not value:
-                raise InvalidArgumentError(f"two of the merged summaries have the tag '{value.tag}'")
+                raise InvalidArgumentError(
+                    f"two of the merged summaries have the tag '{value.tag}'"
+                )
         return _serialised(list(merged.values()))

@@ -48,7 +48,9 @@ class BundleReader(CheckpointReader):
             extents = [(x.start, x.length if x.HasField("length") else -1) for x in part.extent]
             key = _key_of_part(name, extents)
             require(key in self._entries and len(extents) == len(shape), "a part is missing")
-            index = tuple(slice(start, None if size < 0 else start + size) for start, size in extents)
+            index = tuple(
+                slice(start, None if size < 0 else start + size) for start, size in extents
+            )
             parts.append((index, self._read_entry(self._entries[key])))
         require(sum(x.size for _, x in parts) == math.prod(shape), "its parts do not add up")
         whole, filled = np.empty(shape, dtype.numpy), np.zeros(shape, bool)

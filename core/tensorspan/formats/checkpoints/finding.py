@@ -17,7 +17,7 @@ from tensorspan.formats.checkpoints.reader import CheckpointReader
 from tensorspan.formats.disk import PathLike
 from tensorspan.formats.schema import Proto
 
-_LIST_NAME = "checkpoint"
+LIST_NAME = "checkpoint"
 _PART_OF_CHECKPOINT = re.compile(r"\.(safetensors|index|meta|data-\d+-of-\d+)$")
 
 
@@ -29,10 +29,15 @@ def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
     return any(os.path.isfile(f"{checkpoint_prefix}{x.SUFFIX}") for x in (own, bundle))  # noqa: PTH113
 
 
-def open_checkpoint(prefix: PathLike) -> CheckpointReader:
-    """The checkpoint with this prefix, or that this file is part of. Ours goes before TensorFlow's."""
-    given = os.fspath(prefix)
-    prefix = given if checkpoint_exists(given) else _PART_OF_CHECKPOINT.sub("", given)
+def prefix_of(path: PathLike) -> str:
+    """The prefix itself, or that of the checkpoint which this file is part of."""
+    given = os.fspath(path)
+    return given if checkpoint_exists(given) else _PART_OF_CHECKPOINT.sub("", given)
+
+
+def open_checkpoint(given: PathLike) -> CheckpointReader:
+    """A reader for a prefix. Where there are both, our checkpoint goes before TensorFlow's."""
+    prefix = prefix_of(given)
     if not checkpoint_exists(prefix):
         raise NoCheckpointError(
             f"there is no checkpoint {given}: found neither {prefix}{own.SUFFIX} nor "
@@ -60,7 +65,7 @@ def get_checkpoint_state(
 ) -> Proto | None:
     """The folder's `model_checkpoint_path` and `all_model_checkpoint_paths`, if it lists any."""
     folder = os.fspath(checkpoint_dir)
-    path = Path(folder, latest_filename or _LIST_NAME)
+    path = Path(folder, latest_filename or LIST_NAME)
     if not os.path.isfile(path):  # noqa: PTH113
         return None
     text = messages.decode_text(disk.read_bytes(path), str(path))
@@ -69,7 +74,7 @@ def get_checkpoint_state(
         return None
 
     def inside(listed: str) -> str:
-        """TensorFlow lists absolute paths, which go stale when a folder moves and could lead anywhere."""
+        """TensorFlow lists absolute paths, which go stale or could lead anywhere."""
         return os.path.join(folder, PureWindowsPath(listed).name)  # noqa: PTH118
 
     state.model_checkpoint_path = inside(state.model_checkpoint_path)
@@ -98,4 +103,4 @@ def update_checkpoint_state(
         all_model_checkpoint_paths=[*(name for name in names if name != latest), latest],
     )
     text = text_format.MessageToString(state, as_utf8=True)
-    disk.write_bytes(Path(save_dir, latest_filename or _LIST_NAME), text.encode())
+    disk.write_bytes(Path(save_dir, latest_filename or LIST_NAME), text.encode())

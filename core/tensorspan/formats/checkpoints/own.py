@@ -42,7 +42,9 @@ def write(path: Path, arrays: Mapping[str, NDArray]) -> None:
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with disk.replacing(path) as draft:
         try:
-            safetensors.numpy.save_file(contiguous, draft, metadata | {_VERSION_KEY: FORMAT_VERSION})
+            safetensors.numpy.save_file(
+                contiguous, draft, metadata | {_VERSION_KEY: FORMAT_VERSION}
+            )
         except safetensors.SafetensorError as error:
             raise FailedPreconditionError(f"cannot write {path}: {error}") from None
 

@@ -46,7 +46,10 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     if len(data) < _FOOTER_BYTES or not data.endswith(MAGIC):
         raise DataLossError("it is cut short, or is not a checkpoint's index")
     footer = Cursor(data[-_FOOTER_BYTES:])
-    footer.varint(), footer.varint()  # Where the block of filters is, which checkpoints leave empty.
+    (
+        footer.varint(),
+        footer.varint(),
+    )  # Where the block of filters is, which checkpoints leave empty.
     table: dict[bytes, bytes] = {}
     allowance = limits.Allowance()
     for _, handle in _entries(_block(data, footer), allowance):

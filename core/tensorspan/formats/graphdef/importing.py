@@ -12,6 +12,7 @@ from tensorspan.formats import disk, messages, schema
 from tensorspan.formats.graphdef.library import Library
 from tensorspan.formats.graphdef.nodes import NodeReader
 from tensorspan.formats.graphdef.references import split_reference
+from tensorspan.formats.graphdef.unknown import missing_ops
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
@@ -42,7 +43,8 @@ def parse_graph(text: str) -> Graph:
 
 def _new_graph(graph_def: Proto, source: str, keep_devices: bool) -> Graph:
     graph = Graph()
-    warn_of_missing(add_nodes(graph_def, graph, source, keep_devices)[1], source)
+    add_nodes(graph_def, graph, source, keep_devices)
+    warn_of_missing(graph.get_operations(), source)
     return graph
 
 
@@ -64,16 +66,11 @@ def import_graph_def(
         raise InvalidTypeError(f"return_elements must be a list, such as ['{return_elements}']")
     graph = get_default_graph()
     scope = "import" if name is None else name
-    reader, missing = add_nodes(graph_def, graph, "GraphDef", True, scope, input_map)
-    warn_of_missing(missing, "the GraphDef")
+    reader = add_nodes(graph_def, graph, "GraphDef", True, scope, input_map)
+    warn_of_missing(reader.operations.values(), "the GraphDef")
     if return_elements is None:
         return None
-    return [element(reader, name) for name in return_elements]
-
-
-def element(reader: NodeReader, name: str) -> Tensor | Operation:
-    """What a name in the file has become."""
-    return reader.tensor(*split_reference(name)) if ":" in name else reader.operation(name)
+    return [reader.element(name) for name in return_elements]
 
 
 def add_nodes(
@@ -83,8 +80,8 @@ def add_nodes(
     keep_devices: bool,
     scope: str = "",
     input_map: Mapping[str, Any] | None = None,
-) -> tuple[NodeReader, set[str]]:
-    """Add a GraphDef to a graph. Returns the way to its nodes, and the ops that are missing."""
+) -> NodeReader:
+    """Add a GraphDef to a graph. Returns the way to its nodes, by their names in the file."""
     library = Library(graph_def, graph, source, keep_devices)
     reader = NodeReader(library, graph, graph_def.node)
     names = [node.name for node in graph_def.node]
@@ -103,7 +100,7 @@ def add_nodes(
         require(is_output, f"input_map names '{name}:{index}', which is not in the GraphDef")
         wanted = outputs[int(index)].dtype
         require(given.dtype is wanted, f"input_map must give {wanted.name} for '{name}:{index}'")
-    return reader, library.missing
+    return reader
 
 
 def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, str]:
@@ -120,8 +117,8 @@ def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, st
     return free
 
 
-def warn_of_missing(missing: Iterable[str], source: str) -> None:
-    if listed := ", ".join(sorted(missing)):
+def warn_of_missing(operations: Iterable[Operation], source: str) -> None:
+    if listed := ", ".join(missing_ops(operations)):
         warnings.warn(
             f"{source} uses ops that tensorspan lacks: {listed}. Runs that need them will fail",
             stacklevel=4,

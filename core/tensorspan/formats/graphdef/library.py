@@ -24,8 +24,6 @@ class Library:
         self.keep_devices = keep_devices
         self.producer = max(graph_def.versions.producer, 0)
         self.attributes = AttributeReader(self.function)
-        self.missing: set[str] = set()
-        """The ops that the nodes so far need and tensorspan lacks."""
         self._graph = graph
         self._definitions = {each.signature.name: each for each in graph_def.library.function}
         self._built: dict[str, Function] = {}

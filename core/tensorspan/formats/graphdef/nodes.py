@@ -14,7 +14,12 @@ from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.formats import limits, tensors
 from tensorspan.formats.graphdef import unknown
 from tensorspan.formats.graphdef.attributes import dtypes_in
-from tensorspan.formats.graphdef.references import output_index, output_keys, split_inputs
+from tensorspan.formats.graphdef.references import (
+    output_index,
+    output_keys,
+    split_inputs,
+    split_reference,
+)
 from tensorspan.formats.graphdef.unknown import UnknownOp
 from tensorspan.formats.schema import Proto
 from tensorspan.graph import registry
@@ -70,6 +75,13 @@ class NodeReader:
             index = {f"{x.name}:0": i for i, x in enumerate(called.output_arg)}.get(key)
             key = key if index is None else str(index)
         return operation.outputs[output_index(operation, key)]
+
+    def tensor_named(self, name: str) -> Tensor:
+        return self.tensor(*split_reference(name))
+
+    def element(self, name: str) -> Tensor | Operation:
+        """What a name in the file has become."""
+        return self.tensor_named(name) if ":" in name else self.operation(name)
 
     def operation(self, name: str) -> Operation:
         found = self.replaced_controls.get(name) or self.operations.get(name)
@@ -160,7 +172,6 @@ class NodeReader:
 
     def _stand_in(self, node: Proto, op: type[Op] | None) -> UnknownOp:
         missing = unknown.what_is_missing(node, op) or node.op
-        self._library.missing.add(missing)
         wanted, guessed = self._wanted[node.name], unknown.guess_dtypes(node)
         recorded = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
         keys = output_keys(wanted, len(recorded) or len(guessed))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tensorspan import dtypes
@@ -10,6 +10,7 @@ from tensorspan.dtypes import DType
 from tensorspan.errors import NotFoundError
 from tensorspan.formats import tensors
 from tensorspan.formats.graphdef.attributes import dtypes_in
+from tensorspan.formats.graphdef.walking import with_bodies
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.function import Function
 from tensorspan.graph.graph import Graph
@@ -99,12 +100,10 @@ def guess_dtypes(node: Proto) -> list[DType]:
 
 def unknown_operations(graph: Graph) -> list[Operation]:
     """The operations of a graph and of its functions that cannot run for want of an op."""
-    found, seen, pending = [], {graph}, [graph]
-    while pending:
-        for operation in pending.pop().get_operations():
-            if isinstance(operation.definition, UnknownOp):
-                found.append(operation)
-            fresh = [body for body in operation.definition.bodies if body not in seen]
-            seen.update(fresh)
-            pending += fresh
-    return found
+    return [x for x in with_bodies(graph.get_operations()) if isinstance(x.definition, UnknownOp)]
+
+
+def missing_ops(operations: Iterable[Operation]) -> list[str]:
+    """What these operations and their functions need, and tensorspan lacks."""
+    definitions = (operation.definition for operation in with_bodies(operations))
+    return sorted({op.missing for op in definitions if isinstance(op, UnknownOp)})

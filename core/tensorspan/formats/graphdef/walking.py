@@ -1,0 +1,34 @@
+"""Following a graph's edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from tensorspan.graph.operation import Operation
+
+
+def sources_of(operation: Operation) -> list[Operation]:
+    return [tensor.op for tensor in operation.inputs] + operation.control_inputs
+
+
+def ancestors(roots: Iterable[Operation]) -> set[Operation]:
+    """These operations, and all that must run before them."""
+    found: set[Operation] = set()
+    pending = list(roots)
+    while pending:
+        operation = pending.pop()
+        if operation not in found:
+            found.add(operation)
+            pending += sources_of(operation)
+    return found
+
+
+def with_bodies(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """These operations, and those of every function that they run."""
+    seen, pending = set(), list(operations)
+    for operation in pending:
+        yield operation
+        for body in operation.definition.bodies:
+            if body not in seen:
+                seen.add(body)
+                pending += body.get_operations()
