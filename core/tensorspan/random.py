@@ -1,0 +1,29 @@
+"""`tf.random`."""
+
+from tensorspan.ops.random.choices import categorical, multinomial
+from tensorspan.ops.random.choices import random_shuffle as shuffle
+from tensorspan.ops.random.distributions import random_normal as normal
+from tensorspan.ops.random.distributions import random_uniform as uniform
+from tensorspan.ops.random.distributions import truncated_normal
+from tensorspan.ops.random.seeds import get_seed, set_random_seed
+from tensorspan.ops.random.stateless import (
+    stateless_categorical,
+    stateless_normal,
+    stateless_truncated_normal,
+    stateless_uniform,
+)
+
+__all__ = [
+    "categorical",
+    "get_seed",
+    "multinomial",
+    "normal",
+    "set_random_seed",
+    "shuffle",
+    "stateless_categorical",
+    "stateless_normal",
+    "stateless_truncated_normal",
+    "stateless_uniform",
+    "truncated_normal",
+    "uniform",
+]
