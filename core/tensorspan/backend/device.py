@@ -13,6 +13,8 @@ from tensorspan.dtypes import NDArray
 
 # Rises whenever the contract gains something. Nothing is ever taken from it.
 CONTRACT_VERSION = 1
+# In a device query, the job that a cluster's machines belong to.
+WORKER_JOB = "worker"
 
 # Data on a device. The session only holds buffers and hands them back; dropping the last
 # reference to one frees it.
@@ -71,6 +73,8 @@ class Device(ABC):
     # Set when the backend's devices are listed.
     backend: str = ""
     name: str = ""
+    task: int | None = None
+    """The number of its worker, if it belongs to a `Cluster`."""
 
     @abstractmethod
     def supports(self, node: Node) -> bool | str:
@@ -116,7 +120,10 @@ class Device(ABC):
         return self.download(buffer)
 
     def copy_from(self, source: Device, buffer: Buffer) -> Buffer | None:
-        """A direct copy of another device's buffer, or None to go through the host."""
+        """A direct copy of another device's buffer, or None to go through the host.
+
+        The copy may be put off until it is used, since a buffer with a live copy is never donated.
+        """
         return None
 
     def release_memory(self) -> None:  # noqa: B027
@@ -144,6 +151,24 @@ class Executable(ABC):
         return outputs, [KernelTime("program", 0.0, time.perf_counter() - start)]
 
 
+class Cluster:
+    """The devices of other machines, for one session.
+
+    `workers` holds each machine's devices, which keep the `backend` and `name` that they have
+    there. A device whose machine is lost raises `UnavailableError`.
+    """
+
+    def __init__(self, workers: Sequence[Sequence[Device]] = ()) -> None:
+        self.devices: list[Device] = []
+        for task, devices in enumerate(workers):
+            for device in devices:
+                device.task, device.name = task, f"/job:{WORKER_JOB}/task:{task}/{device.name}"
+                self.devices.append(device)
+
+    def close(self) -> None:
+        """Free all that the session left on the workers. It may be called more than once."""
+
+
 class Backend(ABC):
     """A family of devices. Making one must be cheap: only `devices` may open a driver."""
 
@@ -156,3 +181,7 @@ class Backend(ABC):
     @abstractmethod
     def devices(self) -> Sequence[Device]:
         """The devices present, best first, in the same order in every process."""
+
+    def connect(self, target: object) -> Cluster | None:
+        """The cluster that a session's target means, or None if it is not this backend's kind."""
+        return None

@@ -9,8 +9,8 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorspan.backend.device import CONTRACT_VERSION, Backend, Device
-from tensorspan.errors import UnavailableError
+from tensorspan.backend.device import CONTRACT_VERSION, Backend, Cluster, Device
+from tensorspan.errors import InvalidTypeError, InvalidValueError, UnavailableError
 
 DISABLE_VARIABLE = "TENSORSPAN_DISABLE"
 # Device queries give these words another meaning.
@@ -79,6 +79,24 @@ def devices_of(backend: str) -> tuple[Device, ...] | None:
     if named:
         raise UnavailableError(f"the backend '{backend}' is set aside: {named[0].problem}")
     return None
+
+
+def connect(target: object) -> Cluster:
+    """The cluster that a session's target means, which the caller closes. "" means no cluster."""
+    if target is None or (isinstance(target, str) and not target):
+        return Cluster()
+    for plugin in plugins():
+        if plugin.backend and not plugin.problem and (cluster := plugin.backend.connect(target)):
+            return cluster
+    if not isinstance(target, str):
+        raise InvalidTypeError(
+            f"the target must be a cluster's address or client, not {target!r}; try graph="
+        )
+    set_aside = [f"; '{p.name}' is set aside: {p.problem}" for p in plugins() if p.problem]
+    raise InvalidValueError(
+        f"no backend connects to {target!r}; a Dask scheduler's address starts with tcp:// or "
+        f"tls://{''.join(set_aside)}"
+    )
 
 
 @functools.cache

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tensorspan.backend import discovery
-from tensorspan.backend.device import Device
+from tensorspan.backend.device import WORKER_JOB, Device
 from tensorspan.errors import InvalidValueError, PlacementError
 
 # The backend that takes whatever the others refuse.
@@ -95,43 +96,64 @@ def _malformed(text: str) -> InvalidValueError:
     )
 
 
-def matching(query: Query, preferred: Sequence[Device] = ()) -> list[Device]:
+def matching(
+    query: Query, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
+) -> list[Device]:
     """The devices that `query` means, best first. There may be none.
 
-    A query that gives only a type counts the `preferred` devices, a session's own, first.
+    A query that gives only a type counts the `preferred` devices, a session's own, first. One for
+    the workers' job chooses among the `remote` devices, and its index counts on each worker.
     """
-    if query.job not in (None, "localhost") or query.replica or query.task:
+    if query.replica:
+        return []
+    if query.job == WORKER_JOB:
+        asked = [device for device in remote if query.task in (None, device.task)]
+        workers = itertools.groupby(asked, lambda device: device.task)
+        return [device for _, devices in workers for device in _on_a_worker(query, [*devices])]
+    if query.job not in (None, "localhost") or query.task:
         return []
     if query.backend:
-        found = [
-            device
-            for device in discovery.devices_of(query.backend) or ()
-            if query.type in (None, device.type)
-            and (not query.words or device.matches(query.words))
-        ]
-    else:
-        found = [device for device in preferred if query.type in (None, device.type)]
-        if query.type == "CPU" and not found:
-            found = fallback_devices()
-        # Stopping here when possible keeps `/cpu:0` from opening any driver.
-        if len(found) <= (query.index or 0):
-            found += [d for d in automatic_devices() if query.type in (None, d.type)]
-        found = list(dict.fromkeys(found))
+        return _chosen(query, discovery.devices_of(query.backend) or ())
+    found = [d for d in preferred if d.task is None and query.type in (None, d.type)]
+    if query.type == "CPU" and not found:
+        found = fallback_devices()
+    # Stopping here when possible keeps `/cpu:0` from opening any driver.
+    if len(found) <= (query.index or 0):
+        found += automatic_devices()
+    return _chosen(query, list(dict.fromkeys(found)))
+
+
+def _on_a_worker(query: Query, devices: list[Device]) -> list[Device]:
+    if query.backend:
+        return _chosen(query, [device for device in devices if device.backend == query.backend])
+    rated = [device for device in devices if device.costs is not None]
+    rated.sort(key=lambda device: (device.type == "CPU", device.backend != FALLBACK_BACKEND))
+    return _chosen(query, rated)
+
+
+def _chosen(query: Query, devices: Sequence[Device]) -> list[Device]:
+    found = [
+        device
+        for device in devices
+        if query.type in (None, device.type) and (not query.words or device.matches(query.words))
+    ]
     return found if query.index is None else found[query.index : query.index + 1]
 
 
-def find_devices(query: str | Device, preferred: Sequence[Device] = ()) -> list[Device]:
+def find_devices(
+    query: str | Device, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
+) -> list[Device]:
     """Like `matching`, but a query that matches nothing is an error."""
     if isinstance(query, Device):
         return [query]
-    found = matching(parse(query), preferred)
+    found = matching(parse(query), preferred, remote)
     if not found:
-        raise PlacementError(f"no device matches {query!r}. {devices_present()}")
+        raise PlacementError(f"no device matches {query!r}. {devices_present(remote)}")
     return found
 
 
-def devices_present() -> str:
-    listed = [f"{d.name} ({d.type}, {d.description})" for d in discovery.list_devices()]
+def devices_present(remote: Sequence[Device] = ()) -> str:
+    listed = [f"{d.name} ({d.type}, {d.description})" for d in [*discovery.list_devices(), *remote]]
     return f"The devices present are: {'; '.join(listed) or 'none'}."
 
 

@@ -1,0 +1,111 @@
+"""Connecting to a scheduler, and starting an agent on each of its workers."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Any
+
+import distributed
+
+from tensorspan.backend import Cluster
+from tensorspan.errors import InvalidValueError, UnavailableError, require
+from tensorspan_dask.agent import Agent
+from tensorspan_dask.device import RemoteDevice
+from tensorspan_dask.link import SILENCE_SECONDS, Link
+from tensorspan_dask.messages import Address
+
+CONNECT_SECONDS = 10.0
+"""The wait for the scheduler, and then for its first worker."""
+
+
+class DaskCluster(Cluster):
+    def __init__(self, links: Sequence[Link], closing: contextlib.ExitStack) -> None:
+        super().__init__([[RemoteDevice(x, facts) for facts in x.ask("facts")] for x in links])
+        self._closing = closing.pop_all()
+
+    def close(self) -> None:
+        self._closing.close()
+
+
+def connect(target: Any) -> Cluster:
+    with contextlib.ExitStack() as closing:
+        client = target
+        if not isinstance(target, distributed.Client):
+            client = _new_client(target)
+            closing.callback(client.close)
+        require(not client.asynchronous, "a Session cannot use an asynchronous Dask client")
+        if client.status != "running":
+            raise UnavailableError(f"the Dask client is {client.status}")
+
+        workers = _workers(client)
+        _require_our_version(client, workers)
+        actors = _on_each(client, workers, Agent, actor=True)
+        links = []
+        for task, (worker, actor) in enumerate(zip(workers, actors, strict=True)):
+            address = Address(task, worker, actor.key)
+            if error := actor.exception():
+                raise address.lost(f"tensorspan failed to start there: {error!r}")
+            links.append(Link(client, actor, address))
+            closing.callback(links[-1].close)
+        return DaskCluster(links, closing)
+
+
+def _new_client(target: Any) -> Any:
+    try:
+        return distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, RuntimeError) as error:
+        cause = f" ({error.__cause__})" if error.__cause__ else ""
+        raise UnavailableError(
+            f"cannot reach a Dask scheduler at {target}: {error}{cause}"
+        ) from None
+    except (ValueError, TypeError) as error:
+        raise InvalidValueError(f"cannot connect to {target!r}: {error}") from None
+
+
+def _workers(client: Any) -> list[str]:
+    """The workers' addresses, in the order of their names: gpu2 comes before gpu10."""
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except TimeoutError:
+        raise UnavailableError(
+            f"the Dask scheduler at {client.scheduler.address} has had no worker for "
+            f"{CONNECT_SECONDS:g} s; start one with `dask worker`"
+        ) from None
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    names = {address: str(worker["name"]) for address, worker in workers.items()}
+    return sorted(names, key=lambda at: re.sub(r"\d+", lambda n: n[0].zfill(20), names[at]))
+
+
+def _require_our_version(client: Any, workers: Sequence[str]) -> None:
+    # This function is Python's own, so that a worker can run it whatever it has installed.
+    versions = _on_each(client, workers, metadata.version, "tensorspan")
+    ours = metadata.version("tensorspan")
+    for worker, version in zip(workers, versions, strict=True):
+        theirs = "no tensorspan" if version.exception() else f"tensorspan {version.result()}"
+        if theirs != f"tensorspan {ours}":
+            raise UnavailableError(
+                f"the worker at {worker} has {theirs}, and this process has {ours}; "
+                "install the same version on both"
+            )
+
+
+def _on_each(
+    client: Any, workers: Sequence[str], function: Callable[..., Any], *args: Any, **options: Any
+) -> list[Any]:
+    """The finished future of a task on each worker."""
+    futures = [
+        client.submit(function, *args, workers=[worker], pure=False, priority=1000, **options)
+        for worker in workers
+    ]
+    with contextlib.suppress(TimeoutError, distributed.CancelledError):
+        distributed.wait(futures, SILENCE_SECONDS)
+    for worker, future in zip(workers, futures, strict=True):
+        if future.status not in ("finished", "error"):
+            raise UnavailableError(
+                f"the worker at {worker} did not run a task within {SILENCE_SECONDS:g} s; "
+                "it has stopped, or all its threads are busy"
+            )
+    return futures

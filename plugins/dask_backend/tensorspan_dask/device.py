@@ -1,0 +1,133 @@
+"""A worker's device, as the session sees it.
+
+A call of a program is one round trip. Feeds and copies from other workers are put off until then,
+and travel with it. The call returns when the work is done, so errors come where they would locally.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorspan.backend import Device, Executable, KernelTime, Node, Program
+from tensorspan.errors import UnavailableError
+from tensorspan_dask.link import Link
+from tensorspan_dask.messages import Elsewhere, Facts, NDArray
+
+# For placement by cost: a round trip through Dask, and a gigabit network.
+_LATENCY = 2e-3
+_BANDWIDTH = 1e8
+
+_keys = itertools.count()
+
+
+class _Held:
+    """Something that a worker keeps for as long as this object lives."""
+
+    def __init__(self, link: Link) -> None:
+        self.link, self.key = link, next(_keys)
+
+    def __del__(self) -> None:
+        self.link.free(self.key)
+
+
+class RemoteBuffer(_Held):
+    def __init__(self, link: Link, source: NDArray | RemoteBuffer | None = None) -> None:
+        super().__init__(link)
+        self.source = source
+        """What it is a copy of, until the worker has it."""
+        self.value: NDArray | None = None
+        """Its contents, if they came back with the call that made it."""
+
+
+class RemoteDevice(Device):
+    def __init__(self, link: Link, facts: Facts) -> None:
+        self.link, self.local_name = link, facts.name
+        self.name, self.backend, self.type = facts.name, facts.backend, facts.type
+        self.description = f"{facts.description}, at {link.address.worker}"
+        self.strict = facts.strict
+        self.costs = facts.costs and dataclasses.replace(
+            facts.costs,
+            latency=facts.costs.latency + _LATENCY,
+            transfer_bandwidth=min(facts.costs.transfer_bandwidth, _BANDWIDTH),
+        )
+
+    def supports(self, node: Node) -> bool | str:
+        return self.supports_all([node])[0]
+
+    def supports_all(self, nodes: Sequence[Node]) -> Sequence[bool | str]:
+        return self.link.ask("supports_all", self.local_name, nodes) if nodes else []
+
+    def matches(self, words: Sequence[str]) -> bool:
+        return bool(self.link.ask("matches", self.local_name, words))
+
+    def borrow(self, array: NDArray) -> RemoteBuffer:
+        return RemoteBuffer(self.link, array)
+
+    def upload(self, array: NDArray) -> RemoteBuffer:
+        return self._stored(self.borrow(array))
+
+    def copy_from(self, source: Device, buffer: Any) -> RemoteBuffer | None:
+        if isinstance(source, RemoteDevice) and source.link.scheduler == self.link.scheduler:
+            return RemoteBuffer(self.link, source._stored(buffer))
+        return None
+
+    def download(self, buffer: RemoteBuffer) -> NDArray:
+        if buffer.value is not None:
+            return buffer.value.copy()
+        (array,) = self.link.ask("read", [self._stored(buffer).key])
+        # What Dask hands over may be read-only, unaligned, or an in-process worker's own memory.
+        return np.array(array)
+
+    def _stored(self, buffer: RemoteBuffer) -> RemoteBuffer:
+        if buffer.source is not None:
+            _ask_with_sources(self.link, "store", self.local_name, [buffer])
+        return buffer
+
+    def compile(self, program: Program) -> Executable:
+        return _RemoteProgram(self, program)
+
+    def release_memory(self) -> None:
+        with contextlib.suppress(UnavailableError):  # A lost worker holds nothing.
+            self.link.ask("release_memory", self.local_name)
+
+
+class _RemoteProgram(_Held, Executable):
+    def __init__(self, device: RemoteDevice, program: Program) -> None:
+        super().__init__(device.link)
+        self._outputs = len(program.outputs)
+        self.launches, self.builds = self.link.ask("compile", device.local_name, self.key, program)
+
+    def __call__(self, *inputs: RemoteBuffer) -> Sequence[RemoteBuffer]:
+        return self._run(inputs, profile=False)[0]
+
+    def profile(self, *inputs: RemoteBuffer) -> tuple[Sequence[RemoteBuffer], Sequence[KernelTime]]:
+        return self._run(inputs, profile=True)
+
+    def _run(
+        self, inputs: Sequence[RemoteBuffer], profile: bool
+    ) -> tuple[Sequence[RemoteBuffer], Sequence[KernelTime]]:
+        outputs = [RemoteBuffer(self.link) for _ in range(self._outputs)]
+        keys = [[buffer.key for buffer in buffers] for buffers in (inputs, outputs)]
+        small, times = _ask_with_sources(self.link, "run", self.key, inputs, *keys, profile)
+        for buffer in outputs:
+            buffer.value = small.get(buffer.key)
+        return outputs, times
+
+
+def _ask_with_sources(
+    link: Link, method: str, subject: object, buffers: Sequence[RemoteBuffer], *arguments: object
+) -> Any:
+    """Call `method(subject, sources, *arguments)`, which stores the buffers that are yet to come."""
+    waiting = {x.key: source for x in buffers if (source := x.source) is not None}
+    copied = {key: x for key, x in waiting.items() if isinstance(x, RemoteBuffer)}
+    sources = waiting | {key: Elsewhere(x.link.address, x.key) for key, x in copied.items()}
+    answer = link.ask(method, subject, sources, *arguments, peers={x.link for x in copied.values()})
+    for buffer in buffers:
+        buffer.source = None
+    return answer
