@@ -11,17 +11,21 @@ from tensorspan.formats.checkpoints.finding import (
 )
 from tensorspan.formats.checkpoints.finding import open_checkpoint as NewCheckpointReader
 from tensorspan.formats.checkpoints.saver import Saver, import_meta_graph
+from tensorspan.formats.checkpoints.warm_start import init_from_checkpoint
 from tensorspan.formats.graphdef.exporting import export_graph, write_graph
 from tensorspan.formats.graphdef.importing import import_graph_def, load_graph, parse_graph
 from tensorspan.formats.graphdef.unknown import UnknownOp, unknown_operations
+from tensorspan.formats.graphml import to_graphml
 from tensorspan.formats.meta_graph import export_meta_graph
 from tensorspan.formats.model import Model, open_model
-from tensorspan.formats.schema import GraphDef
+from tensorspan.formats.schema import GraphDef, MetaGraphDef, NodeDef
 
 __all__ = [
     "GraphDef",
+    "MetaGraphDef",
     "Model",
     "NewCheckpointReader",
+    "NodeDef",
     "Saver",
     "UnknownOp",
     "checkpoint_exists",
@@ -30,6 +34,7 @@ __all__ = [
     "get_checkpoint_state",
     "import_graph_def",
     "import_meta_graph",
+    "init_from_checkpoint",
     "latest_checkpoint",
     "list_variables",
     "load_checkpoint",
@@ -37,6 +42,7 @@ __all__ = [
     "load_variable",
     "open_model",
     "parse_graph",
+    "to_graphml",
     "unknown_operations",
     "update_checkpoint_state",
     "write_graph",

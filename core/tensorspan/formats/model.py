@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 from tensorspan.errors import NotFoundError, UnimplementedError, require
 from tensorspan.formats import disk, ends, meta_graph, saved_model
 from tensorspan.formats.checkpoints import finding
-from tensorspan.formats.checkpoints.saver import saver_of
+from tensorspan.formats.checkpoints.saver import Saver, saver_of
 from tensorspan.formats.graphdef.importing import load_graph
 from tensorspan.formats.graphdef.nodes import NodeReader
 from tensorspan.formats.schema import Proto
@@ -29,24 +30,35 @@ class Model:
     """Gives the variables their values in a session. A frozen graph has none."""
 
 
-def open_model(path: disk.PathLike, signature: str | None = None) -> Model:
+def open_model(
+    path: disk.PathLike, signature: str | None = None, checkpoint: disk.PathLike | None = None
+) -> Model:
     """A graph file, a SavedModel, or a checkpoint that has a `.meta` file.
 
-    `signature` chooses among a SavedModel's. A checkpoint is given by its prefix, by any of its
-    files, or by its folder, which means the latest one.
+    `signature` chooses among a SavedModel's. `checkpoint` gives other values for the variables.
+    A checkpoint is named by its prefix, by any of its files, or by its folder for the latest.
     """
     path = Path(path)
     with disk.os_errors(path):
+        values = None if checkpoint is None else finding.meant_by(checkpoint)
         folder = path.parent if path.name in saved_model.FILE_NAMES and path.is_file() else path
         if saved_model.contains_saved_model(folder):
-            return _open_saved_model(folder, signature)
-        prefix = finding.prefix_of(finding.latest_checkpoint(path) or path)
+            return _open_saved_model(folder, signature, values)
         require(signature is None, f"{path} is no SavedModel, so it has no signatures")
+        prefix = finding.meant_by(path)
         if path.suffix == ".meta" or (Path(f"{prefix}.meta").is_file() and not _is_graph(path)):
-            return _open_checkpoint(prefix)
+            return _open_meta_graph(f"{prefix}.meta", values or prefix)
         require(not path.is_dir(), f"{path} holds neither a SavedModel nor a checkpoint's graph")
+        require(
+            _is_graph(path) or not finding.checkpoint_exists(prefix),
+            f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing",
+        )
     graph = load_graph(path)
-    return _without_signature(graph, lambda session: _initialise(graph, session))
+    if values is None:
+        return _without_signature(graph, functools.partial(_initialise, graph))
+    variables = [x.outputs[0] for x in graph.get_operations() if x.definition.is_variable]
+    with graph.as_default():
+        return _restored_by(Saver(variables), graph, values)
 
 
 def _is_graph(path: Path) -> bool:
@@ -74,19 +86,24 @@ def _initialise(graph: Graph, session: Session) -> None:
         session.run(first)
 
 
-def _open_checkpoint(prefix: str) -> Model:
+def _open_meta_graph(path: str, values: str) -> Model:
     with Graph().as_default() as graph:
-        saver = saver_of(meta_graph.add(*meta_graph.read(f"{prefix}.meta"), keep_devices=False))
+        saver = saver_of(meta_graph.add(*meta_graph.read(path), keep_devices=False))
+    return _restored_by(saver, graph, values)
+
+
+def _restored_by(saver: Saver | None, graph: Graph, values: str) -> Model:
     return _without_signature(
-        graph, lambda session: saver.restore(session, prefix) if saver else None
+        graph, lambda session: saver.restore(session, values) if saver else None
     )
 
 
-def _open_saved_model(folder: Path, signature: str | None) -> Model:
+def _open_saved_model(folder: Path, signature: str | None, values: str | None) -> Model:
     metas = saved_model.read_meta_graphs(folder)
     meta = metas[0] if len(metas) == 1 else saved_model.with_tags(metas, [saved_model.SERVING])
     with Graph().as_default() as graph:
         loaded = saved_model.Loaded(meta, folder)
+    loaded.checkpoint = values or loaded.checkpoint
     offered = sorted(key for key in meta.signature_def if not key.startswith("__"))
     if signature is None and not offered:
         return _without_signature(graph, loaded.restore)

@@ -66,7 +66,7 @@ class Loaded:
         imported = meta_graph.add(meta, FILE_NAMES[0], keep_devices, scope, input_map)
         self.nodes = imported.nodes
         self._saver = saver_of(imported)
-        self._variables = Path(folder, "variables", "variables")
+        self.checkpoint = str(Path(folder, "variables", "variables"))
         names = [n for key in _INIT_COLLECTIONS for n in _node_list(meta, key)]
         if _INIT_SIGNATURE in meta.signature_def:
             names += [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
@@ -76,7 +76,7 @@ class Loaded:
 
     def restore(self, session: Session) -> None:
         if self._saver:
-            self._saver.restore(session, self._variables)
+            self._saver.restore(session, self.checkpoint)
         if self._initializers:
             session.run(self._initializers)
 

@@ -44,6 +44,11 @@ def is_supported(dtype: DType) -> bool:
     return dtype in _SUPPORTED
 
 
+def has_plain_shape(dtype: DType) -> bool:
+    """A handle has its value's shape here, and in TensorFlow it is a scalar."""
+    return dtype not in (dtypes.resource, dtypes.variant)
+
+
 def is_readable(tensor: Proto) -> bool:
     return read_dtype(tensor.dtype) in _VALUE_FIELDS
 

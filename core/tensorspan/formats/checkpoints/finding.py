@@ -47,9 +47,14 @@ def open_checkpoint(given: PathLike) -> CheckpointReader:
     return own.SafetensorsReader(prefix, path) if path.is_file() else bundle.BundleReader(prefix)
 
 
+def meant_by(path: PathLike) -> str:
+    """`prefix_of`, which also takes a folder for its latest checkpoint."""
+    return latest_checkpoint(path) or prefix_of(path)
+
+
 def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
     """A reader for a checkpoint, or for the latest one in a folder."""
-    return open_checkpoint(latest_checkpoint(ckpt_dir_or_file) or ckpt_dir_or_file)
+    return open_checkpoint(meant_by(ckpt_dir_or_file))
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

@@ -8,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorspan.dtypes import DType
-from tensorspan.errors import InvalidValueError, UnimplementedError
+from tensorspan.errors import InvalidValueError
 from tensorspan.formats import limits, tensors
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.function import Function
+from tensorspan.graph.op import Op
 
 # For each annotation, the field of an `AttrValue` that holds it.
 _FIELDS = {
@@ -24,14 +25,19 @@ _FIELDS = {
     "NDArray": "tensor",
     "Function": "func",
 }
+# The annotation for each kind of value that a signature's variable takes.
+_BOUND: dict[type, str] = {DType: "DType", int: "int", tuple: "tuple[DType, ...]"}
+
+PIN = "_tensorspan_device"
+"""Holds a pin that names a backend, which TensorFlow would refuse as a node's device."""
 
 
 @functools.cache
 def _stored_as(annotation: str) -> tuple[str, bool]:
-    """The field for an annotation, and whether it is that of a list."""
+    """The field for an annotation, or "" if no file can hold it, and whether it is a list's."""
     match = re.match(r"(tuple\[)?(?:\w+\.)*(\w+)", annotation)
     if match is None or match[2] not in _FIELDS:
-        raise UnimplementedError(f"a graph file cannot hold an attribute of type {annotation}")
+        return "", False
     return _FIELDS[match[2]], bool(match[1])
 
 
@@ -61,8 +67,16 @@ class AttributeReader:
         raise InvalidValueError(f"the attribute '{name}' must hold a value of type {annotation}")
 
 
-def write(value: Any, annotation: str, into: Proto, name_of: Callable[[Function], str]) -> None:
-    field, is_list = _stored_as(annotation)
+def can_store(annotation: str) -> bool:
+    return _stored_as(annotation)[0] != ""
+
+
+def write(name: str, value: Any, op: Op, node: Proto, name_of: Callable[[Function], str]) -> None:
+    """Give `node` one of the op's attributes, or a variable of its signature."""
+    field, is_list = _stored_as(op.fields.get(name) or _BOUND[type(value)])
+    if not field or (value is None and field != "shape"):
+        return
+    into = node.attr[name]
     if is_list:
         into.list.SetInParent()
     for item in value if is_list else [value]:

@@ -13,7 +13,7 @@ from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.formats import limits, tensors
 from tensorspan.formats.graphdef import unknown
-from tensorspan.formats.graphdef.attributes import dtypes_in
+from tensorspan.formats.graphdef.attributes import PIN, dtypes_in
 from tensorspan.formats.graphdef.references import (
     output_index,
     output_keys,
@@ -134,8 +134,9 @@ class NodeReader:
         way_in = next((reference for reference in data if reference[0] not in back_edges), None)
         inputs = [self.tensor(*(way_in if way_in and r[0] in back_edges else r)) for r in data]
         definition = self._definition(node, inputs)
-        is_pinned = node.device and self._library.keep_devices
-        with self._graph.device(node.device) if is_pinned else contextlib.nullcontext():
+        pin = node.attr[PIN].s.decode() if PIN in node.attr else node.device
+        is_pinned = pin and self._library.keep_devices
+        with self._graph.device(pin) if is_pinned else contextlib.nullcontext():
             operation = self._graph.add(definition, inputs, name, map(self.operation, controls))
         operation.source = self._library.source
         self._library.count(self._graph, definition)

@@ -7,13 +7,15 @@ In a function it is the output's name and its place in that run, as in `split:ou
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidValueError
 from tensorspan.formats import limits
 from tensorspan.formats.graphdef.unknown import UnknownOp
 from tensorspan.formats.schema import Proto
+from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 
 _MOST_OUTPUTS = 100_000
@@ -37,18 +39,18 @@ def split_inputs(node: Proto) -> Inputs:
     )
 
 
-def named_keys(operation: Operation) -> list[str]:
-    """The key of each output inside a function."""
-    definition = operation.definition
-    if isinstance(definition, UnknownOp):
-        return list(definition.outputs)
-    signature = definition.parsed_signature
-    bound = signature.bind(definition.attrs, [x.dtype for x in operation.inputs])
-    keys, seen = [], Counter[str]()
-    for parameter, _ in signature.results(bound):
-        keys.append(f"{parameter.name}:{seen[parameter.name]}")
+def output_names(
+    op: Op, inputs: Sequence[DType], attrs: Mapping[str, Any] | None = None
+) -> list[tuple[str, DType]]:
+    """Each output's key inside a function, and its dtype."""
+    if isinstance(op, UnknownOp):
+        return list(op.outputs.items())
+    signature = op.parsed_signature
+    outputs, seen = [], Counter[str]()
+    for parameter, dtype in signature.results(signature.bind(attrs or op.attrs, inputs)):
+        outputs.append((f"{parameter.name}:{seen[parameter.name]}", dtype))
         seen[parameter.name] += 1
-    return keys
+    return outputs
 
 
 def output_index(operation: Operation, key: str) -> int:
@@ -56,7 +58,8 @@ def output_index(operation: Operation, key: str) -> int:
     if isinstance(definition, UnknownOp) or (
         ":" in key and len(definition.parsed_signature.outputs) > 1
     ):
-        if key in (keys := named_keys(operation)):
+        keys = [name for name, _ in output_names(definition, [x.dtype for x in operation.inputs])]
+        if key in keys:
             return keys.index(key)
     elif _is_number(place) and int(place) < len(operation.outputs):
         return int(place)

@@ -9,7 +9,7 @@ from tensorspan import dtypes
 from tensorspan.dtypes import DType
 from tensorspan.errors import NotFoundError
 from tensorspan.formats import tensors
-from tensorspan.formats.graphdef.attributes import dtypes_in
+from tensorspan.formats.graphdef.attributes import can_store, dtypes_in
 from tensorspan.formats.graphdef.walking import with_bodies
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.function import Function
@@ -58,7 +58,8 @@ class UnknownOp(Op):
 
 def what_is_missing(node: Proto, op: type[Op] | None) -> str | None:
     """Why `node` cannot be an instance of `op`, the class that is registered for its type."""
-    if op is None:
+    # An attribute that no file can hold is Python code, as in `py_func`.
+    if op is None or not all(map(can_store, op.fields.values())):
         return str(node.op)
     signature = parse(op.signature)
     families = {

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 
 from tensorspan.graph.operation import Operation
 
@@ -13,13 +14,29 @@ def sources_of(operation: Operation) -> list[Operation]:
 
 def ancestors(roots: Iterable[Operation]) -> set[Operation]:
     """These operations, and all that must run before them."""
+    return _reachable(roots, sources_of)
+
+
+def descendants(roots: Iterable[Operation]) -> set[Operation]:
+    """These operations of one graph, and all that must run after them."""
+    found = set(roots)
+    followers = defaultdict(list)
+    for operation in next(iter(found)).graph.get_operations() if found else ():
+        for source in sources_of(operation):
+            followers[source].append(operation)
+    return _reachable(found, followers.__getitem__)
+
+
+def _reachable(
+    roots: Iterable[Operation], neighbours: Callable[[Operation], list[Operation]]
+) -> set[Operation]:
     found: set[Operation] = set()
     pending = list(roots)
     while pending:
         operation = pending.pop()
         if operation not in found:
             found.add(operation)
-            pending += sources_of(operation)
+            pending += neighbours(operation)
     return found
 
 

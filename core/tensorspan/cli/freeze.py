@@ -1,0 +1,68 @@
+"""`tensorspan freeze`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tensorspan import formats, graph_util
+from tensorspan.errors import require
+from tensorspan.graph.tensor import Tensor
+from tensorspan.runtime.session import Session
+
+
+def freeze(
+    model: Annotated[
+        Path, typer.Argument(help="A checkpoint (its prefix or folder), a SavedModel or a graph.")
+    ],
+    destination: Annotated[
+        Path, typer.Argument(help="The file to write. It is text if its name ends in .pbtxt.")
+    ],
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="An output or a node to keep; may be repeated. Without it, every output."
+        ),
+    ] = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(help="Take the values from this checkpoint instead.")
+    ] = None,
+    signature: Annotated[str | None, typer.Option(help="A SavedModel's signature.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Write a model as one graph file, with constants in place of its variables."""
+    require(destination.resolve() != model.resolve(), "the destination is the model itself")
+    opened = formats.open_model(model, signature, checkpoint)
+    outputs = {name: _output(opened, name) for name in fetch or opened.outputs}
+    require(outputs, f"{model} has no outputs; name the nodes to keep with --fetch")
+    with Session(graph=opened.graph, devices=["numpy"]) as session:
+        opened.restore(session)
+        frozen = graph_util.convert_variables_to_constants(
+            session, opened.graph.as_graph_def(), [x.op.name for x in outputs.values()]
+        )
+    formats.write_graph(frozen, "", destination, destination.suffix in (".pbtxt", ".pbtext"))
+
+    names = {tensor: name for name, tensor in opened.inputs.items()}
+    placeholders = [f"{node.name}:0" for node in frozen.node if node.op == "Placeholder"]
+    inputs = map(opened.graph.get_tensor_by_name, placeholders)
+    report = {
+        "file": str(destination),
+        "bytes": destination.stat().st_size,
+        "nodes": len(frozen.node),
+        "inputs": {names.get(x, x.op.name): x.name for x in inputs},
+        "outputs": {name: x.name for name, x in outputs.items()},
+    }
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(f"wrote {destination}: {report['nodes']:,} nodes, {report['bytes']:,} bytes")
+        print(f"inputs: {report['inputs']}\noutputs: {report['outputs']}")
+
+
+def _output(model: formats.Model, name: str) -> Tensor:
+    if name in model.outputs:
+        return model.outputs[name]
+    return model.graph.get_tensor_by_name(name if ":" in name else f"{name}:0")
