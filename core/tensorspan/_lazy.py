@@ -15,6 +15,9 @@ NAMESPACES = frozenset(
 # For each name, the module that defines it.
 NAMES = {
     "GraphDef": "formats",
+    "MetaGraphDef": "formats",
+    "NodeDef": "formats",
+    "Summary": "summary",
     "compare": "tools",
     "disable_v2_behavior": "compat",
     "import_graph_def": "formats",

@@ -1,10 +1,18 @@
-"""Naming the node at fault in an error from planning or running a step."""
+"""Naming the node or the backend at fault in an error from planning or running a step."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NoReturn
 
-from tensorspan.errors import Error, FailedPreconditionError, InvalidArgumentError, OpError
+from tensorspan.backend.device import Device
+from tensorspan.errors import (
+    Error,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+)
 from tensorspan.graph.operation import describe_operands
 from tensorspan.planner.block import Step
 from tensorspan.spec import Spec
@@ -18,6 +26,16 @@ def blamed(error: Error, step: Step, operands: Sequence[Spec] = ()) -> OpError:
     if error.op is not None:
         return error
     return type(error)(f"{step.origin.label}: {error.message}", op=step.origin)
+
+
+def backend_fault(device: Device, doing: str, error: Exception) -> NoReturn:
+    """Raise again an exception from a device. One that the contract knows stays as it is."""
+    if isinstance(error, Error | MemoryError):
+        raise error
+    raise InternalError(
+        f"the backend '{device.backend}' failed to {doing} on {device.name}: "
+        f"{type(error).__name__}: {error}"
+    ) from error
 
 
 def uninitialised(tensor_name: str) -> FailedPreconditionError:

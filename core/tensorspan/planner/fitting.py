@@ -8,6 +8,7 @@ from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import Device
 from tensorspan.backend.program import Node, Program, Value
 from tensorspan.backend.tracing import next_id
+from tensorspan.planner.blame import backend_fault
 from tensorspan.planner.workload import Work, is_literal
 
 
@@ -18,9 +19,13 @@ def fit(works: Sequence[Work], device: Device) -> dict[Work, Sequence[Node] | st
     while open_nodes:
         # A literal that the device cannot make is handed to it as a constant.
         asked = [node for nodes in open_nodes.values() for node in nodes if not is_literal(node)]
+        try:
+            answers = device.supports_all(asked)
+        except Exception as error:
+            backend_fault(device, "say what it supports", error)
         refusals = {
             node.output.id: answer or f"it does not take {node.op}"
-            for node, answer in zip(asked, device.supports_all(asked), strict=True)
+            for node, answer in zip(asked, answers, strict=True)
             if answer is not True
         }
         for work, nodes in list(open_nodes.items()):

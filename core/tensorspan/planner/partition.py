@@ -52,6 +52,7 @@ class Partition:
     statuses: tuple[int, ...]
     steps: tuple[Step | None, ...]
     """For each node of the program, the step that it comes from."""
+    operations: int
 
 
 @dataclass(frozen=True)
@@ -209,6 +210,7 @@ class _ProgramMaker:
             tuple(self._name(value) for value in inputs),
             tuple(value.id for value in statuses),
             tuple(self.steps.get(node.output.id) for node in nodes),
+            group.operations,
         )
 
     def _repeated_literals(self, operands: Iterable[int], device: Device) -> dict[int, Node]:

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
 from tensorspan.errors import Error, InvalidValueError, PlacementError, UnavailableError
 from tensorspan.planner.blame import blamed
 from tensorspan.planner.block import Step
+
+DeviceList: TypeAlias = str | Device | Sequence[str | Device]
+
+
+def named_devices(devices: DeviceList) -> list[Device]:
+    """What the queries mean, in their order. One string may hold several, between commas."""
+    if isinstance(devices, str):
+        devices = [query for query in devices.split(",") if query.strip()]
+    asked = [devices] if isinstance(devices, Device) else devices
+    return list(dict.fromkeys(device for query in asked for device in queries.find_devices(query)))
 
 
 @dataclass

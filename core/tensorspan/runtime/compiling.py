@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tensorspan.backend.device import Compiled, Device, Executable
 from tensorspan.backend.program import Program
+from tensorspan.planner.blame import backend_fault
 from tensorspan.runtime.report import RunReport
 
 build_log = logging.getLogger("tensorspan.build")
@@ -34,7 +35,10 @@ class Compiler:
         if compiled is None:
             build_log.debug("building %d nodes for %s", len(program.nodes), device.name)
             self.devices_used.add(device)
-            call = device.compile(program)
+            try:
+                call = device.compile(program)
+            except Exception as error:
+                backend_fault(device, "compile a program", error)
             launches, builds = (
                 (call.launches, call.builds) if isinstance(call, Executable) else (1, 1)
             )

@@ -11,6 +11,7 @@ from tensorspan.runtime.engine import ConstantResults, Engine
 from tensorspan.runtime.launching import launch, raise_failed_check
 from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.stage import Deployment, Stage
+from tensorspan.words import printable
 
 
 def deploy(
@@ -31,7 +32,7 @@ def deploy(
         _compute_once(engine, report, deployment, part)
     if engine.log_placement:
         for name, device in deployment.placement().items():
-            print(f"{name} : {device}")
+            print(f"{printable(name)} : {device}")
     return deployment
 
 

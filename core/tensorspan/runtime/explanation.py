@@ -17,6 +17,7 @@ from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport, Transfer
 from tensorspan.runtime.resident import HOST, Resident
 from tensorspan.runtime.stage import Stage
+from tensorspan.words import printable
 
 _COLOURS = ("#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6", "#fb9a99", "#ffff99")
 _OPS_SHOWN = 12
@@ -58,7 +59,11 @@ class Explanation:
             "Placed during the run": [_some(self.undecided, ", ")] * bool(self.undecided),
         }
         return (
-            "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+            "\n".join(
+                "\n  ".join([title, *map(printable, lines)])
+                for title, lines in sections.items()
+                if lines
+            )
             or "Nothing to compute"
         )
 
@@ -102,8 +107,7 @@ def _quoted(text: str) -> str:
 
 
 def explain(engine: Engine, plan: Plan, feeds: list[Resident]) -> Explanation:
-    inputs = feeds + engine.variables.begin(plan.routine.reads)
-    engine.variables.end()
+    inputs = feeds + engine.variables.current(plan.routine.reads)
     stage = plan.stage(plan.start, inputs, Run(engine, RunReport()).read)
     deployed, lowered = stage.deployment, stage.lowered
     if deployed:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 
 from tensorspan.backend.device import Buffer, Executable, KernelTime
 from tensorspan.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
+from tensorspan.planner.blame import backend_fault
 from tensorspan.planner.partition import Partition
 from tensorspan.planner.specialise import PASSED, Lowered
 from tensorspan.runtime.compiling import CompiledProgram
@@ -42,7 +43,10 @@ def launch(
         except (MemoryError, ResourceExhaustedError):
             what = _sizes(partition)
             outputs = engine.transfers.with_room(lambda: compiled.call(*inputs), device, what)
+        except Exception as error:
+            backend_fault(device, "run a program", error)
     report.launches += compiled.launches
+    report.operations += partition.operations
 
     declared = partition.program.outputs
     if len(outputs) != len(declared):

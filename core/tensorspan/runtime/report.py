@@ -55,6 +55,8 @@ class RunReport:
         """How often a constant, a variable or a `put` value was already where it was needed."""
         self.launches = 0
         self.builds = 0
+        self.operations = 0
+        """An estimate of the arithmetic that was done."""
         self.stages_planned = 0
         self.settled = True
         """False while the session may still move the work to another device, if it is repeated."""

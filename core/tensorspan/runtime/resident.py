@@ -10,6 +10,7 @@ import numpy as np
 from tensorspan.backend.device import Buffer, Device
 from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.errors import InternalError
+from tensorspan.planner.blame import backend_fault
 from tensorspan.shapes import show
 
 HOST = "host"
@@ -69,7 +70,10 @@ class Resident:
         home = self.home
         assert home is not None
         download: Callable[[Buffer], Any] = home.lend if shared else home.download
-        array = np.asarray(download(self.copies[home]))
+        try:
+            array = np.asarray(download(self.copies[home]))
+        except Exception as error:
+            backend_fault(home, "download a value", error)
         if array.shape != self.shape or array.dtype != self.dtype:
             raise InternalError(
                 f"the backend '{home.backend}' gave {array.dtype}{show(array.shape)} on "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self
 
@@ -22,12 +22,15 @@ from tensorspan.errors import (
     require,
 )
 from tensorspan.graph.graph import Graph
+from tensorspan.graph.op import UNSET
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.upward import upward
 from tensorspan.ops.sources import as_array
-from tensorspan.planner.policy import Policy
+from tensorspan.planner.blame import backend_fault
+from tensorspan.planner.policy import DeviceList, Policy, named_devices
+from tensorspan.planner.purify import Routine
 from tensorspan.runtime import fetching, watching
 from tensorspan.runtime.config import ConfigProto
 from tensorspan.runtime.engine import Engine
@@ -63,7 +66,7 @@ class Session:
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,
-        devices: str | Device | Sequence[str | Device] | None = None,
+        devices: DeviceList | None = None,
         fallback: bool | None = None,
         allow_soft_placement: bool = False,
         log_device_placement: bool = False,
@@ -79,9 +82,8 @@ class Session:
         config = config or ConfigProto()
         if fallback is None:
             fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
-        policy = Policy(
-            _listed(devices), fallback, allow_soft_placement or config.allow_soft_placement
-        )
+        listed = named_devices(os.environ.get(DEVICES_VARIABLE, "") if devices is None else devices)
+        policy = Policy(listed, fallback, allow_soft_placement or config.allow_soft_placement)
 
         self.graph = graph or get_default_graph()
         self.profile_enabled = profile_enabled
@@ -164,6 +166,8 @@ class Session:
         except (MemoryError, ResourceExhaustedError):
             what = f"{array.nbytes:,} bytes"
             buffer = transfers.with_room(lambda: chosen.upload(array), chosen, what)
+        except Exception as error:
+            backend_fault(chosen, "take an array", error)
         return transfers.keep(Resident(array.dtype, array.shape, None, {chosen: buffer}))
 
     def list_devices(self) -> list[Device]:
@@ -232,13 +236,18 @@ def get_default_session() -> Session | None:
     return _defaults.sessions[-1] if _defaults.sessions else None
 
 
-def _listed(devices: str | Device | Sequence[str | Device] | None) -> list[Device]:
-    if devices is None:
-        devices = os.environ.get(DEVICES_VARIABLE, "")
-    if isinstance(devices, str):
-        devices = [query for query in devices.split(",") if query.strip()]
-    asked = [devices] if isinstance(devices, Device) else devices
-    return list(dict.fromkeys(device for query in asked for device in queries.find_devices(query)))
+def pure_form(
+    session: Session, fetches: Any, feed_dict: Mapping[Any, Any] | None
+) -> tuple[Routine, list[Resident]]:
+    """What a run would compute, and its inputs: the feeds, then copies of the variables."""
+    asked, _, feeds = session._prepare(fetches, feed_dict, download=True, logs=False)
+    variables = session._engine.variables
+    with variables.writing:
+        state = variables.current(asked.routine.reads)
+        copies = [x if x.dtype == UNSET else Resident.on_host(x.numpy()) for x in state]
+    for copy in copies:
+        copy.kept = True
+    return asked.routine, [Resident.on_host(x.numpy()) if x.home else x for x in feeds] + copies
 
 
 def _evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None) -> Any:

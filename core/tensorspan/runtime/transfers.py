@@ -12,6 +12,7 @@ from typing import TypeVar
 from tensorspan.backend.device import Buffer, Device
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import ResourceExhaustedError
+from tensorspan.planner.blame import backend_fault
 from tensorspan.runtime.report import RunReport, Transfer
 from tensorspan.runtime.resident import HOST, Resident
 
@@ -54,6 +55,8 @@ class TransferCache:
             except (MemoryError, ResourceExhaustedError):
                 what = f"'{name}' ({value.nbytes:,} bytes)"
                 buffer = self.with_room(lambda: self._copy(value, device), device, what)
+            except Exception as error:
+                backend_fault(device, f"take '{name}'", error)
             value.copies[device] = buffer
             source = HOST if value.host is not None else value.device
             report.add_transfer(Transfer(name, source, device.name, value.nbytes), start)

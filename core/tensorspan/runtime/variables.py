@@ -26,9 +26,12 @@ class VariableStore:
     def begin(self, keys: Iterable[StateKey]) -> list[Resident]:
         """The variables' values as of one moment. `end` must follow."""
         with self.committing:
-            values = [self.values.get(key) or self._first_value(key) for key in keys]
+            values = self.current(keys)
             self.readers += 1
         return values
+
+    def current(self, keys: Iterable[StateKey]) -> list[Resident]:
+        return [self.values.get(key) or self._first_value(key) for key in keys]
 
     def end(self) -> None:
         with self.committing:

@@ -43,13 +43,11 @@ def _typical_size(array: NDArray) -> float:
     return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 1.0
 
 
-def tolerance_for(*arrays: NDArray) -> float:
+def tolerance_for(*arrays: NDArray, chosen: float | None = None) -> float:
     """For a result and its operands: that of the narrowest float. Integers are exact."""
     result, *_ = arrays
     if result.dtype.kind != "f":
         return 0.0
+    if chosen is not None:
+        return chosen
     return max(TOLERANCES.get(array.dtype.name, 0.0) for array in arrays)
-
-
-def agrees(actual: NDArray, expected: NDArray) -> bool:
-    return largest_error(actual, expected) <= tolerance_for(np.asarray(expected))

@@ -1,0 +1,5 @@
+"""`python -m tensorspan`."""
+
+from tensorspan.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,76 @@
+"""`tensorspan inspect`."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from tensorspan import shapes
+from tensorspan.cli import options, terminal
+from tensorspan.formats import Model, UnknownOp, open_model, unknown_operations
+from tensorspan.graph.tensor import Tensor
+from tensorspan.planner.prune import prune
+
+
+def inspect(
+    path: options.ModelPath, signature: options.Signature = None, as_json: options.Json = False
+) -> None:
+    """Show a model's inputs, outputs and ops, and what cannot run."""
+    with warnings.catch_warnings(action="ignore"):  # They name the unknown ops, as we do below.
+        model = open_model(path, signature)
+    counts = dict(Counter(x.type for x in model.graph.get_operations()).most_common())
+    ends = {"inputs": _described(model.inputs), "outputs": _described(model.outputs)}
+    missing = _cannot_run(model)
+    if as_json:
+        terminal.print_json({**ends, "ops": counts, "cannot_run": missing})
+        return
+    terminal.table(
+        ["", "name", "dtype", "shape"],
+        [
+            [role[:-1], x["name"], x["dtype"], shapes.show(x["shape"])]
+            for role, tensors in ends.items()
+            for x in tensors
+        ],
+    )
+    listed = ", ".join(f"{count} {name}" for name, count in counts.items())
+    terminal.say("", f"{sum(counts.values())} ops: {listed}")
+    for entry in missing:
+        nodes, blocked = entry["nodes"], ", ".join(entry["blocks"])
+        more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
+        effect = f"needed for {blocked}" if blocked else "no output needs it"
+        terminal.say(f"cannot run '{nodes[0]}'{more}: {entry['reason']}; {effect}")
+
+
+def _described(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "tensor": x.name, "dtype": x.dtype.name, "shape": x.spec.shape}
+        for name, x in tensors.items()
+    ]
+
+
+def _cannot_run(model: Model) -> list[dict[str, Any]]:
+    nodes: dict[str, list[str]] = defaultdict(list)
+    for operation in unknown_operations(model.graph):
+        assert isinstance(operation.definition, UnknownOp)
+        nodes[operation.definition.missing].append(operation.name)
+    needs = {name: _missing_for(x) for name, x in model.outputs.items()} if nodes else {}
+    return [
+        {
+            "reason": f"tensorspan has no op {missing}",
+            "nodes": names,
+            "blocks": [output for output, lacking in needs.items() if missing in lacking],
+        }
+        for missing, names in nodes.items()
+    ]
+
+
+def _missing_for(output: Tensor) -> set[str]:
+    missing, pending = set(), [prune([], [output])]
+    while pending:
+        for step in pending.pop().steps:
+            pending += step.bodies
+            if isinstance(step.op, UnknownOp):
+                missing.add(step.op.missing)
+    return missing

@@ -1,0 +1,33 @@
+"""The arguments that several commands take."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelPath = Annotated[
+    Path, Argument(metavar="MODEL", help="A GraphDef, a SavedModel folder or a .tosa file.")
+]
+Signature = Annotated[str | None, Option(help="The signature of a SavedModel.")]
+Feeds = Annotated[
+    list[str] | None,
+    Option("--feed", metavar="[NAME=]FILE", help="An .npy file for one input, or an .npz by name."),
+]
+Fetches = Annotated[
+    list[str] | None,
+    Option("--fetch", metavar="NAME", help="An output or any tensor. Without any, all outputs."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--shape", metavar="[NAME=]1,28,28", help="The shape of an input that is not fed."),
+]
+Devices = Annotated[
+    list[str] | None, Option("--device", "-d", metavar="QUERY", help="Such as gpu or opencl:1.")
+]
+Fallback = Annotated[
+    bool | None, Option("--fallback/--no-fallback", help="Use numpy for what the devices refuse.")
+]
+KeepDevices = Annotated[bool, Option("--keep-devices", help="Obey the file's device fields.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

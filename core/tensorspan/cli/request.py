@@ -1,0 +1,126 @@
+"""From a model and a command's options to fetches and feeds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorspan import shapes
+from tensorspan.dtypes import NDArray
+from tensorspan.errors import Error, InvalidValueError, require
+from tensorspan.formats import Model, arrays, limits, open_model
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.sources import Placeholder
+from tensorspan.planner.prune import prune
+from tensorspan.runtime.session import Session
+from tensorspan.tools.comparing.reproducer import is_reproducer, read_reproducer
+
+# The sizes given to an input's unknown axes: the first is usually a batch.
+_FIRST_AXIS, _OTHER_AXES = 1, 32
+
+
+@dataclass
+class Request:
+    model: Model
+    fetches: dict[str, Tensor]
+    feeds: dict[Tensor, NDArray]
+    drawn: dict[str, list[int]] = field(default_factory=dict)
+    """The shape of each input that was given random values."""
+
+    def session(self, devices: Sequence[str] | None, **options: Any) -> Session:
+        session = Session(graph=self.model.graph, devices=devices and ",".join(devices), **options)
+        self.model.restore(session)
+        return session
+
+    def draw_missing(self, shape_options: Sequence[str] | None, seed: int) -> None:
+        """Give random values to the inputs that the fetches need and that are not fed."""
+        require(seed >= 0, "the seed must not be negative")
+        given = dict(_shape(self.model, option) for option in shape_options or ())
+        steps = prune([*self.feeds], [*self.fetches.values()]).steps
+        needed = [step.origin.outputs[0] for step in steps if isinstance(step.op, Placeholder)]
+        names = {tensor: name for name, tensor in self.model.inputs.items()}
+        generator = np.random.default_rng(seed)
+        for tensor in dict.fromkeys([*needed, *given]):
+            if tensor not in self.feeds:
+                name = names.get(tensor, tensor.name)
+                shape = given[tensor] if tensor in given else _guessed_shape(tensor, name)
+                self.feeds[tensor] = _random(generator, tensor, shape)
+                self.drawn[name] = list(shape)
+
+
+def request(
+    path: Path,
+    signature: str | None,
+    feeds: Sequence[str] | None,
+    fetches: Sequence[str] | None,
+    keep_devices: bool = False,
+) -> Request:
+    named: list[tuple[str, NDArray]] = []
+    if is_reproducer(path):
+        stored = read_reproducer(path)
+        path, named, fetches = (
+            stored.graph_file,
+            [*stored.inputs.items()],
+            fetches or stored.outputs,
+        )
+    model = open_model(path, signature, **({"keep_devices": True} if keep_devices else {}))
+    named += [pair for option in feeds or () for pair in _feed(option)]
+    wanted = {name: _tensor(model, name, model.outputs) for name in fetches or model.outputs}
+    require(wanted, f"{path} has no outputs; name one with --fetch")
+    return Request(model, wanted, {_tensor(model, name, model.inputs): x for name, x in named})
+
+
+def _feed(option: str) -> Iterator[tuple[str, NDArray]]:
+    name, _, file = ("", "", option) if Path(option).exists() else option.partition("=")
+    stored = arrays.read_arrays(Path(file or name))
+    if file:
+        require(len(stored) == 1 or name in stored, f"{file} has no array named '{name}'")
+        yield name, stored[name] if name in stored else next(iter(stored.values()))
+    else:
+        yield from stored.items()
+
+
+def _shape(model: Model, option: str) -> tuple[Tensor, tuple[int, ...]]:
+    name, _, sizes = option.rpartition("=")
+    require(re.fullmatch(r"(\d+([,x]\d+)*)?", sizes), f"'{sizes}' is not a shape such as 1,28,28")
+    return _tensor(model, name, model.inputs), tuple(map(int, re.findall(r"\d+", sizes)))
+
+
+def _tensor(model: Model, name: str, usual: Mapping[str, Tensor]) -> Tensor:
+    """By the model's name for it, or by the graph's. With one input, no name is needed."""
+    if not name and len(usual) == 1:
+        return next(iter(usual.values()))
+    if name in usual:
+        return usual[name]
+    try:
+        return model.graph.get_tensor_by_name(name if re.search(r":\d+$", name) else f"{name}:0")
+    except Error:
+        problem = f"the model has no tensor '{name}'" if name else "say which input, as NAME=..."
+        raise InvalidValueError(f"{problem}; try one of: {', '.join(list(usual)[:20])}") from None
+
+
+def _guessed_shape(tensor: Tensor, name: str) -> tuple[int, ...]:
+    shape = () if tensor.spec.shape is None and tensor.dtype.is_bool else tensor.spec.shape
+    if shape is None:
+        raise InvalidValueError(f"the input '{name}' has no known rank; give --shape or --feed")
+    return tuple(
+        (_OTHER_AXES if i else _FIRST_AXIS) if n is None else n for i, n in enumerate(shape)
+    )
+
+
+def _random(generator: np.random.Generator, tensor: Tensor, shape: tuple[int, ...]) -> NDArray:
+    """Wide integers are 0 or 1, as they may be indices. A lone flag, as `is_training`, is off."""
+    dtype = tensor.spec.dtype
+    require(dtype.kind in "biuf", f"cannot make up a {tensor.dtype.name} for {tensor.op.label}")
+    what = f"the size in bytes of {tensor.op.label}, of shape {shapes.show(shape)},"
+    limits.check(dtype.itemsize * int(np.prod(shape, dtype=object)), limits.CONSTANT_BYTES, what)
+    if dtype.kind == "f":
+        return np.asarray(generator.standard_normal(shape), dtype)
+    if dtype.kind != "b" and dtype.itemsize == 1:
+        return np.asarray(generator.integers(256, size=shape)).astype(dtype)
+    return np.asarray(generator.integers(2 if shape else 1, size=shape), dtype)

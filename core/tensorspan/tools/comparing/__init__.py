@@ -1,0 +1,1 @@
+"""Comparing devices on one graph, and finding the op that differs."""

@@ -1,0 +1,76 @@
+"""A folder with the smallest graph on which a device fails, and that graph's inputs."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorspan.dtypes import NDArray, as_dtype
+from tensorspan.errors import DataLossError, FailedPreconditionError, UnimplementedError
+from tensorspan.formats import arrays, disk
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.sources import placeholder
+from tensorspan.planner.block import Slot
+from tensorspan.tools.comparing.culprit import Culprit
+
+_VERSION = 1
+_INDEX, _GRAPH, _INPUTS = "repro.json", "graph.pb", "inputs.npz"
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    graph_file: Path
+    inputs: dict[str, NDArray]
+    outputs: list[str]
+
+
+def is_reproducer(path: Path) -> bool:
+    return (path / _INDEX).is_file()
+
+
+def require_room(folder: Path) -> None:
+    """Refuse a folder where a reproducer would replace anything but an earlier one."""
+    for path in (folder / _GRAPH, folder / _INPUTS):
+        if path.exists() and not is_reproducer(folder):
+            raise FailedPreconditionError(f"a reproducer would replace {path}; name another folder")
+
+
+def write_reproducer(culprit: Culprit, folder: Path) -> None:
+    require_room(folder)
+    part, inputs = culprit._part, {}
+    tensors: dict[Slot, Tensor] = {}
+    with Graph().as_default() as graph:
+        for i, slot in enumerate(part.inputs):
+            inputs[f"input_{i}"] = array = culprit._values[slot].numpy()
+            tensors[slot] = placeholder(as_dtype(array.dtype), array.shape, f"input_{i}")
+        for step in part.steps:
+            call = part.calls.get(step)
+            is_plain = not call or (step.op is step.origin.definition and not call.reads)
+            if step.op.updates or not is_plain:
+                raise UnimplementedError(
+                    f"a reproducer cannot hold {step.origin.label}, which uses variables or is "
+                    "made of Switch and Merge nodes"
+                )
+            operands = [tensors[x] for x in step.inputs[: len(step.inputs) - step.op.has_state]]
+            added = graph.add(step.op, operands, graph.unique_name(step.origin.name))
+            tensors.update(zip(step.outputs, added.outputs, strict=False))
+    outputs = [tensors[slot].name for slot in part.outputs if slot in tensors]
+    index = {"version": _VERSION, "outputs": outputs, "finding": str(culprit)}
+    disk.write_bytes(folder / _INDEX, json.dumps(index, indent=2).encode())
+    disk.write_bytes(folder / _GRAPH, graph.as_graph_def().SerializeToString())
+    arrays.write_arrays(folder / _INPUTS, inputs)
+
+
+def read_reproducer(folder: Path) -> Reproducer:
+    try:
+        index = json.loads(disk.read_bytes(folder / _INDEX))
+        version, outputs = index["version"], [str(name) for name in index["outputs"]]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DataLossError(f"{folder / _INDEX} is damaged: {error!r}") from None
+    if version != _VERSION:
+        raise UnimplementedError(
+            f"{folder} is a reproducer of version {version}; upgrade tensorspan"
+        )
+    return Reproducer(folder / _GRAPH, arrays.read_arrays(folder / _INPUTS), outputs)
