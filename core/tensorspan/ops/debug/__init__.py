@@ -1,3 +1,15 @@
-"""The debug ops."""
+"""The ops that check, print, or call back into Python."""
+
+from tensorspan.ops.debug import assertions, callbacks, formulas, numerics, printing
+from tensorspan.ops.debug.assertions import *
+from tensorspan.ops.debug.callbacks import *
+from tensorspan.ops.debug.formulas import *
+from tensorspan.ops.debug.numerics import *
+from tensorspan.ops.debug.printing import *
 
 __all__: list[str] = []
+__all__ += assertions.__all__
+__all__ += callbacks.__all__
+__all__ += formulas.__all__
+__all__ += numerics.__all__
+__all__ += printing.__all__

@@ -1,0 +1,77 @@
+"""Finding the op that first makes a NaN or an infinity."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorspan.backend import primitives as p
+from tensorspan.backend.tracing import Array
+from tensorspan.graph.op import Op
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.registry import register
+from tensorspan.graph.scopes import get_default_graph
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.checks import check
+from tensorspan.ops.identity import group
+from tensorspan.shapes import Shape
+from tensorspan.spec import Spec
+
+__all__ = ["add_check_numerics_ops", "check_numerics", "verify_tensor_all_finite"]
+
+
+@register
+class CheckNumerics(Op):
+    signature = "tensor: T=float -> T"
+    message: str
+
+    def infer(self, x: Spec) -> Shape:
+        return x.shape
+
+    def lower(self, x: Array) -> Array:
+        def describe(has_inf: bool, has_nan: bool) -> str:
+            found = " and ".join(["Inf"] * bool(has_inf) + ["NaN"] * bool(has_nan))
+            return f"{self.message} : Tensor had {found} values"
+
+        has_inf, has_nan = p.reduce_max(p.is_inf(x)), p.reduce_max(p.is_nan(x))
+        check(~(has_inf | has_nan), describe, has_inf, has_nan)
+        return x
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        return check_numerics(grad, f"in the gradient of {self.message}")
+
+
+@register
+class CheckNumericsV2(CheckNumerics):
+    pass
+
+
+def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
+    """`tensor`, but the run fails with `message` if it or its gradient is not finite."""
+    return CheckNumerics(message=message)(tensor, name=name)
+
+
+def verify_tensor_all_finite(
+    t: Any = None,
+    msg: str | None = None,
+    name: str | None = None,
+    x: Any = None,
+    message: str | None = None,
+) -> Tensor:
+    """`check_numerics`, under the argument names of either TensorFlow version."""
+    return check_numerics(x if t is None else t, msg or message or "", name or "VerifyFinite")
+
+
+def add_check_numerics_ops() -> Operation:
+    """An operation that checks every float tensor in the default graph, earliest first.
+
+    It checks what control flow returns, but not the insides of the bodies.
+    """
+    checks = [
+        check_numerics(output, f"{output.name}, made by {operation.label}")
+        for operation in get_default_graph().get_operations()
+        # To check what an assignment or an optimizer step gives would be to run it.
+        if not (operation.definition.updates or operation.definition.is_variable)
+        for output in operation.outputs
+        if output.dtype.is_floating
+    ]
+    return group(checks)
