@@ -123,7 +123,7 @@ class _RemoteProgram(_Held, Executable):
 def _ask_with_sources(
     link: Link, method: str, subject: object, buffers: Sequence[RemoteBuffer], *arguments: object
 ) -> Any:
-    """Call `method(subject, sources, *arguments)`, which stores the buffers that are yet to come."""
+    """Call `method(subject, sources, *arguments)`, which first stores what was put off."""
     waiting = {x.key: source for x in buffers if (source := x.source) is not None}
     copied = {key: x for key, x in waiting.items() if isinstance(x, RemoteBuffer)}
     sources = waiting | {key: Elsewhere(x.link.address, x.key) for key, x in copied.items()}
