@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import re
+import threading
+import time
 from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
@@ -22,12 +24,16 @@ CONNECT_SECONDS = 10.0
 
 
 class DaskCluster(Cluster):
-    def __init__(self, links: Sequence[Link], closing: contextlib.ExitStack) -> None:
+    def __init__(self, client: Any, links: Sequence[Link], closing: contextlib.ExitStack) -> None:
         super().__init__([[RemoteDevice(x, facts) for facts in x.ask("facts")] for x in links])
-        self._closing = closing.pop_all()
+        self._client, self._closing = client, closing.pop_all()
 
     def close(self) -> None:
-        self._closing.close()
+        if self._client.asynchronous:
+            # The garbage collector has dropped the session in Dask's thread, which must not wait.
+            threading.Thread(target=self._closing.close).start()
+        else:
+            self._closing.close()
 
 
 def connect(target: Any) -> Cluster:
@@ -50,7 +56,7 @@ def connect(target: Any) -> Cluster:
                 raise address.lost(f"tensorspan failed to start there: {error!r}")
             links.append(Link(client, actor, address))
             closing.callback(links[-1].close)
-        return DaskCluster(links, closing)
+        return DaskCluster(client, links, closing)
 
 
 def _new_client(target: Any) -> Any:
@@ -100,9 +106,10 @@ def _on_each(
         client.submit(function, *args, workers=[worker], pure=False, priority=1000, **options)
         for worker in workers
     ]
-    with contextlib.suppress(TimeoutError, distributed.CancelledError):
-        distributed.wait(futures, SILENCE_SECONDS)
+    deadline = time.monotonic() + SILENCE_SECONDS
     for worker, future in zip(workers, futures, strict=True):
+        with contextlib.suppress(TimeoutError, distributed.CancelledError):
+            future.exception(timeout=max(deadline - time.monotonic(), 0.01))
         if future.status not in ("finished", "error"):
             raise UnavailableError(
                 f"the worker at {worker} did not run a task within {SILENCE_SECONDS:g} s; "
