@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tensorspan import formats, graph_util
+from tensorspan.cli import options, terminal
 from tensorspan.errors import require
 from tensorspan.graph.tensor import Tensor
 from tensorspan.runtime.session import Session
@@ -21,21 +21,16 @@ def freeze(
     destination: Annotated[
         Path, typer.Argument(help="The file to write. It is text if its name ends in .pbtxt.")
     ],
-    fetch: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="An output or a node to keep; may be repeated. Without it, every output."
-        ),
-    ] = None,
+    fetch: options.Fetches = None,
     checkpoint: Annotated[
         Path | None, typer.Option(help="Take the values from this checkpoint instead.")
     ] = None,
-    signature: Annotated[str | None, typer.Option(help="A SavedModel's signature.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    signature: options.Signature = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write a model as one graph file, with constants in place of its variables."""
     require(destination.resolve() != model.resolve(), "the destination is the model itself")
-    opened = formats.open_model(model, signature, checkpoint)
+    opened = formats.open_model(model, signature, checkpoint=checkpoint)
     outputs = {name: _output(opened, name) for name in fetch or opened.outputs}
     require(outputs, f"{model} has no outputs; name the nodes to keep with --fetch")
     with Session(graph=opened.graph, devices=["numpy"]) as session:
@@ -48,18 +43,21 @@ def freeze(
     names = {tensor: name for name, tensor in opened.inputs.items()}
     placeholders = [f"{node.name}:0" for node in frozen.node if node.op == "Placeholder"]
     inputs = map(opened.graph.get_tensor_by_name, placeholders)
-    report = {
+    summary = {
         "file": str(destination),
         "bytes": destination.stat().st_size,
         "nodes": len(frozen.node),
+    }
+    ends = {
         "inputs": {names.get(x, x.op.name): x.name for x in inputs},
         "outputs": {name: x.name for name, x in outputs.items()},
     }
     if as_json:
-        print(json.dumps(report, indent=2))
+        terminal.print_json(summary | ends)
     else:
-        print(f"wrote {destination}: {report['nodes']:,} nodes, {report['bytes']:,} bytes")
-        print(f"inputs: {report['inputs']}\noutputs: {report['outputs']}")
+        terminal.say("Wrote {file}: {nodes:,} nodes, {bytes:,} bytes.".format_map(summary))
+        rows = [(end[:-1], *item) for end, tensors in ends.items() for item in tensors.items()]
+        terminal.table(["", "name", "tensor"], rows)
 
 
 def _output(model: formats.Model, name: str) -> Tensor:

@@ -31,7 +31,10 @@ class Model:
 
 
 def open_model(
-    path: disk.PathLike, signature: str | None = None, checkpoint: disk.PathLike | None = None
+    path: disk.PathLike,
+    signature: str | None = None,
+    keep_devices: bool = False,
+    checkpoint: disk.PathLike | None = None,
 ) -> Model:
     """A graph file, a SavedModel, or a checkpoint that has a `.meta` file.
 
@@ -43,17 +46,17 @@ def open_model(
         values = None if checkpoint is None else finding.meant_by(checkpoint)
         folder = path.parent if path.name in saved_model.FILE_NAMES and path.is_file() else path
         if saved_model.contains_saved_model(folder):
-            return _open_saved_model(folder, signature, values)
+            return _open_saved_model(folder, signature, values, keep_devices)
         require(signature is None, f"{path} is no SavedModel, so it has no signatures")
         prefix = finding.meant_by(path)
         if path.suffix == ".meta" or (Path(f"{prefix}.meta").is_file() and not _is_graph(path)):
-            return _open_meta_graph(f"{prefix}.meta", values or prefix)
+            return _open_meta_graph(f"{prefix}.meta", values or prefix, keep_devices)
         require(not path.is_dir(), f"{path} holds neither a SavedModel nor a checkpoint's graph")
         require(
             _is_graph(path) or not finding.checkpoint_exists(prefix),
             f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing",
         )
-    graph = load_graph(path)
+    graph = load_graph(path, keep_devices)
     if values is None:
         return _without_signature(graph, functools.partial(_initialise, graph))
     variables = [x.outputs[0] for x in graph.get_operations() if x.definition.is_variable]
@@ -86,9 +89,9 @@ def _initialise(graph: Graph, session: Session) -> None:
         session.run(first)
 
 
-def _open_meta_graph(path: str, values: str) -> Model:
+def _open_meta_graph(path: str, values: str, keep_devices: bool) -> Model:
     with Graph().as_default() as graph:
-        saver = saver_of(meta_graph.add(*meta_graph.read(path), keep_devices=False))
+        saver = saver_of(meta_graph.add(*meta_graph.read(path), keep_devices))
     return _restored_by(saver, graph, values)
 
 
@@ -98,11 +101,13 @@ def _restored_by(saver: Saver | None, graph: Graph, values: str) -> Model:
     )
 
 
-def _open_saved_model(folder: Path, signature: str | None, values: str | None) -> Model:
+def _open_saved_model(
+    folder: Path, signature: str | None, values: str | None, keep_devices: bool
+) -> Model:
     metas = saved_model.read_meta_graphs(folder)
     meta = metas[0] if len(metas) == 1 else saved_model.with_tags(metas, [saved_model.SERVING])
     with Graph().as_default() as graph:
-        loaded = saved_model.Loaded(meta, folder)
+        loaded = saved_model.Loaded(meta, folder, keep_devices)
     loaded.checkpoint = values or loaded.checkpoint
     offered = sorted(key for key in meta.signature_def if not key.startswith("__"))
     if signature is None and not offered:

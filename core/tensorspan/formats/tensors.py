@@ -45,7 +45,7 @@ def is_supported(dtype: DType) -> bool:
 
 
 def has_plain_shape(dtype: DType) -> bool:
-    """A handle has its value's shape here, and in TensorFlow it is a scalar."""
+    """A handle has its value's shape here, and a shape of its own in TensorFlow."""
     return dtype not in (dtypes.resource, dtypes.variant)
 
 

@@ -11,14 +11,16 @@ from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.formats import disk, messages, schema
 from tensorspan.formats.graphdef.library import Library
 from tensorspan.formats.graphdef.nodes import NodeReader
-from tensorspan.formats.graphdef.references import split_reference
+from tensorspan.formats.graphdef.references import Names, split_reference
 from tensorspan.formats.graphdef.unknown import missing_ops
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.graph import Graph
-from tensorspan.graph.operation import Operation
+from tensorspan.graph.operation import Operation, users_line
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.control.dataflow import Enter
 from tensorspan.ops.sources import convert_to_tensor
+from tensorspan.words import printable
 
 
 def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
@@ -94,6 +96,7 @@ def add_nodes(
             else:
                 reader.replaced[name, index] = convert_to_tensor(value, name="_inputs")
     reader.add_all(_free_names(graph, prefix, names))
+    _rename_frames(reader.operations.values(), graph)
     for (name, index), given in reader.replaced.items():
         outputs = reader.operations[name].outputs
         is_output = index in map(str, range(len(outputs)))
@@ -101,6 +104,16 @@ def add_nodes(
         wanted = outputs[int(index)].dtype
         require(given.dtype is wanted, f"input_map must give {wanted.name} for '{name}:{index}'")
     return reader
+
+
+def _rename_frames(added: Iterable[Operation], graph: Graph) -> None:
+    """A loop of Switch/Merge nodes is known by its frame's name, which must stay its own."""
+    entries = {x: x.definition for x in graph.get_operations() if isinstance(x.definition, Enter)}
+    new = [entries.pop(operation) for operation in added if operation in entries]
+    names = Names(entry.frame_name for entry in entries.values())
+    frames = {name: names.fresh(name) for name in dict.fromkeys(x.frame_name for x in new)}
+    for entry in new:
+        entry.frame_name = frames[entry.frame_name]
 
 
 def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, str]:
@@ -119,7 +132,5 @@ def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, st
 
 def warn_of_missing(operations: Iterable[Operation], source: str) -> None:
     if listed := ", ".join(missing_ops(operations)):
-        warnings.warn(
-            f"{source} uses ops that tensorspan lacks: {listed}. Runs that need them will fail",
-            stacklevel=4,
-        )
+        text = f"{source} uses ops that tensorspan lacks: {listed}. Runs that need them will fail"
+        warnings.warn_explicit(printable(text), UserWarning, *users_line())

@@ -7,7 +7,7 @@ In a function it is the output's name and its place in that run, as in `split:ou
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorspan.dtypes import DType
@@ -24,6 +24,21 @@ _MOST_OUTPUTS = 100_000
 class Inputs(NamedTuple):
     data: list[tuple[str, str]]
     controls: list[str]
+
+
+class Names:
+    """Gives out names that are not taken."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._uses = dict.fromkeys(taken, 1)
+
+    def fresh(self, name: str) -> str:
+        unique = name
+        while unique in self._uses:
+            unique = f"{name}_{self._uses[name]}"
+            self._uses[name] += 1
+        self._uses[unique] = 1
+        return unique
 
 
 def split_reference(reference: str) -> tuple[str, str]:

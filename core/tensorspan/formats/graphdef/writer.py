@@ -14,7 +14,7 @@ from tensorspan.backend import queries
 from tensorspan.dtypes import DType
 from tensorspan.formats import schema, tensors
 from tensorspan.formats.graphdef import attributes
-from tensorspan.formats.graphdef.references import output_names
+from tensorspan.formats.graphdef.references import Names, output_names
 from tensorspan.formats.graphdef.unknown import UnknownOp
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.function import Function
@@ -45,24 +45,12 @@ class Output:
         self.function_names = Names(())
 
 
-class Names:
-    def __init__(self, taken: Iterable[str]) -> None:
-        self._uses = dict.fromkeys(taken, 1)
-
-    def fresh(self, name: str) -> str:
-        unique = name
-        while unique in self._uses:
-            unique = f"{name}_{self._uses[name]}"
-            self._uses[name] += 1
-        self._uses[unique] = 1
-        return unique
-
-
 class Writer:
     def __init__(self, output: Output, graph: Graph, nodes: Proto) -> None:
         self.output = output
         self.graph = graph
-        self.names = Names(operation.name for operation in graph.get_operations())
+        parameters = {x.op for x in graph.inputs} if isinstance(graph, Function) else set()
+        self.names = Names(x.name for x in graph.get_operations() if x not in parameters)
         self.written: dict[Tensor, Written] = {}
         self._nodes = nodes
         self._arguments: dict[Operation, str] = {}
@@ -98,7 +86,7 @@ class Writer:
         self.written.update(zip(operation.outputs, outputs, strict=False))
         if self.output.add_shapes and [x.dtype for x in outputs] == _dtypes(operation.outputs):
             for tensor in operation.outputs:
-                shape = tensor.spec.shape if tensors.has_plain_shape(tensor.dtype) else ()
+                shape = tensor.spec.shape if tensors.has_plain_shape(tensor.dtype) else None
                 tensors.write_shape(shape, self._nodes[-1].attr["_output_shapes"].list.shape.add())
 
     def controls_of(self, operation: Operation) -> list[str]:
