@@ -14,14 +14,18 @@ from tensorspan.ops.nn.activations import (
 )
 from tensorspan.ops.nn.batch_norm import fused_batch_norm
 from tensorspan.ops.nn.bias import bias_add, relu_layer, xw_plus_b
+from tensorspan.ops.nn.candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
 from tensorspan.ops.nn.convolve import (
     atrous_conv2d,
     atrous_conv2d_transpose,
     conv1d,
+    conv1d_transpose,
     conv2d,
     conv2d_backprop_filter,
     conv2d_backprop_input,
     conv2d_transpose,
+    conv3d,
+    conv3d_transpose,
     convolution,
     depthwise_conv2d,
     depthwise_conv2d_native,
@@ -44,7 +48,16 @@ from tensorspan.ops.nn.normalization import (
     moments,
     zero_fraction,
 )
-from tensorspan.ops.nn.pool import avg_pool, avg_pool1d, max_pool, max_pool1d, pool
+from tensorspan.ops.nn.pool import (
+    avg_pool,
+    avg_pool1d,
+    avg_pool3d,
+    max_pool,
+    max_pool1d,
+    max_pool3d,
+    pool,
+)
+from tensorspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
 from tensorspan.ops.nn.softmax import in_top_k, log_softmax, softmax
 from tensorspan.ops.reduce import top_k
 
@@ -58,13 +71,17 @@ __all__ = [
     "avg_pool",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "batch_normalization",
     "bias_add",
     "conv1d",
+    "conv1d_transpose",
     "conv2d",
     "conv2d_backprop_filter",
     "conv2d_backprop_input",
     "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
     "convolution",
     "crelu",
     "depthwise_conv2d",
@@ -79,15 +96,19 @@ __all__ = [
     "leaky_relu",
     "local_response_normalization",
     "log_softmax",
+    "log_uniform_candidate_sampler",
     "lrn",
     "max_pool",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
     "moments",
+    "nce_loss",
     "pool",
     "relu",
     "relu6",
     "relu_layer",
+    "sampled_softmax_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",
@@ -101,6 +122,7 @@ __all__ = [
     "swish",
     "tanh",
     "top_k",
+    "uniform_candidate_sampler",
     "weighted_cross_entropy_with_logits",
     "xw_plus_b",
     "zero_fraction",

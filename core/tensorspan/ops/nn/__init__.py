@@ -4,6 +4,7 @@ from tensorspan.ops.nn import (  # noqa: F401
     activations,
     batch_norm,
     bias,
+    candidates,
     convolution,
     cross_entropy,
     normalization,

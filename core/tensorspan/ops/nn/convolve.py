@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tensorspan.errors import require
@@ -199,6 +200,65 @@ def conv1d(
         return row.as_sequences(result)
 
 
+def conv1d_transpose(
+    input: Any,
+    filters: Any,
+    output_shape: Any,
+    strides: Any,
+    padding: Any = "SAME",
+    data_format: str = "NWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv1d`, with [width, outputs, channels] filters."""
+    row = OneRow(data_format)
+    with name_scope(name, "conv1d_transpose", [input, filters, output_shape]) as scope:
+        result = conv2d_transpose(
+            row.as_images(input),
+            array.expand_dims(filters, 0),
+            array.stack(row.with_height(array.unstack(output_shape, 3))),
+            row.per_axis(strides, "strides"),
+            padding,
+            row.data_format,
+            scope,
+            dilations=row.per_axis(dilations, "dilations"),
+        )
+        return row.as_sequences(result)
+
+
+def conv3d(
+    input: Any,
+    filter: Any = None,
+    strides: Any = None,
+    padding: Any = None,
+    data_format: str | None = "NDHWC",
+    dilations: Any = (1, 1, 1, 1, 1),
+    name: str | None = None,
+    filters: Any = None,
+) -> Tensor:
+    """Volumes convolved with [depth, height, width, channels, outputs] filters."""
+    op = ops.Conv3D(**_attrs(strides, padding, data_format or "NDHWC", dilations))
+    return op(input, either(filter=filter, filters=filters), name=name)
+
+
+def conv3d_transpose(
+    value: Any = None,
+    filter: Any = None,
+    output_shape: Any = None,
+    strides: Any = None,
+    padding: Any = "SAME",
+    data_format: str = "NDHWC",
+    name: str | None = None,
+    input: Any = None,
+    filters: Any = None,
+    dilations: Any = None,
+) -> Tensor:
+    """The transpose of `conv3d`, with [depth, height, width, outputs, channels] filters."""
+    op = ops.Conv3DBackpropInputV2(**_attrs(strides, padding, data_format, dilations))
+    operands = either(filter=filter, filters=filters), either(value=value, input=input)
+    return op(output_shape, *operands, name=name or "conv3d_transpose")
+
+
 def convolution(
     input: Any,
     filter: Any = None,
@@ -210,11 +270,12 @@ def convolution(
     filters: Any = None,
     dilations: Any = None,
 ) -> Tensor:
-    """`conv1d` or `conv2d`, as the rank of the filters decides."""
+    """`conv1d`, `conv2d` or `conv3d`, as the rank of the filters decides."""
     filters = convert_to_tensor(either(filter=filter, filters=filters))
     rank = filters.shape.ndims
-    require(rank in (3, 4), f"only 1-D and 2-D convolutions exist; the filter is {filters.shape}")
-    return (conv1d if rank == 3 else conv2d)(
+    by_rank: dict[int | None, Callable[..., Tensor]] = {3: conv1d, 4: conv2d, 5: conv3d}
+    require(rank in by_rank, f"the filter must have rank 3, 4 or 5, but has shape {filters.shape}")
+    return by_rank[rank](
         input,
         filters,
         strides,

@@ -13,10 +13,15 @@ from tensorspan.spec import Spec
 _Item = TypeVar("_Item")
 
 
+def data_format_for(spatial_rank: int, channels_first: bool = False) -> str:
+    spatial = "DHW"[-spatial_rank:]
+    return f"NC{spatial}" if channels_first else f"N{spatial}C"
+
+
 def channels_come_first(data_format: str) -> bool:
     require(
-        data_format in ("NHWC", "NCHW", "NDHWC", "NCDHW"),
-        f"data_format must be 'NHWC' or 'NCHW', but is {data_format!r}",
+        data_format in ("NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW"),
+        f"data_format must be like 'NHWC' or 'NCHW', but is {data_format!r}",
     )
     return data_format.startswith("NC")
 
@@ -46,8 +51,8 @@ def in_own_order(items: Sequence[_Item], data_format: str) -> tuple[_Item, ...]:
 
 
 def to_nhwc(x: Array, data_format: str) -> Array:
-    return x.transpose(in_nhwc_order(range(4), data_format))
+    return x.transpose(in_nhwc_order(range(x.rank), data_format))
 
 
 def from_nhwc(x: Array, data_format: str) -> Array:
-    return x.transpose(in_own_order(range(4), data_format))
+    return x.transpose(in_own_order(range(x.rank), data_format))

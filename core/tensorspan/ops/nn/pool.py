@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorspan.errors import require
+from tensorspan.graph.op import Op
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.nn import pooling as ops
@@ -51,6 +52,21 @@ def avg_pool(
     return op(either(value=value, input=input), name=name)
 
 
+def _over_volumes(op: Callable[..., Op]) -> Callable[..., Tensor]:
+    def pool_volumes(
+        input: Any,
+        ksize: Any,
+        strides: Any,
+        padding: str,
+        data_format: str | None = "NDHWC",
+        name: str | None = None,
+    ) -> Tensor:
+        """Pooling along three spatial axes."""
+        return op(**_attrs(ksize, strides, padding, data_format or "NDHWC"))(input, name=name)
+
+    return pool_volumes
+
+
 def _over_sequences(pool_images: Callable[..., Tensor], default_name: str) -> Callable[..., Tensor]:
     def pool_sequences(
         input: Any,
@@ -72,11 +88,15 @@ def _over_sequences(pool_images: Callable[..., Tensor], default_name: str) -> Ca
 
 max_pool1d = _over_sequences(max_pool, "MaxPool1d")
 avg_pool1d = _over_sequences(avg_pool, "AvgPool1D")
-_POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
+max_pool3d = _over_volumes(ops.MaxPool3D)
+avg_pool3d = _over_volumes(ops.AvgPool3D)
+POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
     ("MAX", 1): max_pool1d,
     ("AVG", 1): avg_pool1d,
     ("MAX", 2): max_pool,
     ("AVG", 2): avg_pool,
+    ("MAX", 3): max_pool3d,
+    ("AVG", 3): avg_pool3d,
 }
 
 
@@ -91,13 +111,13 @@ def pool(
     data_format: str | None = None,
     dilations: Any = None,
 ) -> Tensor:
-    """Pooling of the type "MAX" or "AVG", over as many axes as `window_shape` has: one or two."""
+    """Pooling of the type "MAX" or "AVG", over as many axes as `window_shape` has: one to three."""
     kind = pooling_type, len(integers(window_shape, "window_shape"))
     require(
-        kind in _POOLS,
-        f"pooling is 'MAX' or 'AVG' over 1 or 2 axes, not {kind[0]!r} over {kind[1]}",
+        kind in POOLS,
+        f"pooling is 'MAX' or 'AVG' over 1 to 3 axes, not {kind[0]!r} over {kind[1]}",
     )
     rates = integers(either(1, dilation_rate=dilation_rate, dilations=dilations), "dilations")
     require(set(rates) == {1}, "dilated pooling is not supported")
     name = name or f"{pooling_type.lower()}_pool"
-    return _POOLS[kind](input, window_shape, strides, padding, data_format, name)
+    return POOLS[kind](input, window_shape, strides, padding, data_format, name)

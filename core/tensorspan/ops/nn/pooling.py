@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from tensorspan import shapes
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
-from tensorspan.backend.primitives import Pair
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.op import Op
@@ -19,8 +19,9 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
 from tensorspan.ops.array.operands import counts
+from tensorspan.ops.nn import volumes
 from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
-from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_pair
+from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_part
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
@@ -31,9 +32,12 @@ class _Pool(Op):
     padding: str
     data_format: str = "NHWC"
 
-    def _sliding(self, settings: tuple[Spec, ...]) -> tuple[Pair, Sliding]:
+    def _sliding(self, settings: tuple[Spec, ...]) -> tuple[tuple[int, ...], Sliding]:
         attrs = self.attrs | dict(zip(("ksize", "strides"), map(Spec.ints, settings), strict=False))
-        return spatial_pair(attrs.pop("ksize"), self.data_format, "ksize"), Sliding(**attrs)
+        return spatial_part(attrs.pop("ksize"), self.data_format, "ksize"), Sliding(**attrs)
+
+    def dims(self, x: Spec) -> Dims:
+        return x.with_rank(len(self.data_format), "the input")
 
     def pooled_shape(self, image: Dims, *settings: Spec) -> Dims:
         window, sliding = self._sliding(settings)
@@ -43,7 +47,7 @@ class _Pool(Op):
     def geometry(self, image: tuple[int, ...], *settings: Spec) -> dict[str, Any]:
         """The attributes of the pooling composites."""
         window, sliding = self._sliding(settings)
-        padding = sliding.padding(in_nhwc_order(image, self.data_format)[1:3], window)
+        padding = sliding.padding(in_nhwc_order(image, self.data_format)[1:-1], window)
         require(
             all(max(pair) < size for pair, size in zip(padding, window, strict=True)),
             f"the padding {padding} must be smaller than the window {window}",
@@ -56,11 +60,11 @@ class MaxPoolV2(_Pool):
     signature = "input: T=number, ksize: int32, strides: int32 -> T"
 
     def infer(self, x: Spec, *settings: Spec) -> Shape:
-        return self.pooled_shape(x.with_rank(4, "the input"), *settings)
+        return self.pooled_shape(self.dims(x), *settings)
 
     def lower(self, x: Array, *settings: Array) -> Array:
         geometry = self.geometry(x.shape, *settings)
-        pooled = composites.max_pool(to_nhwc(x, self.data_format), **geometry)
+        pooled = volumes.pooled(composites.max_pool, to_nhwc(x, self.data_format), **geometry)
         return from_nhwc(pooled, self.data_format)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
@@ -85,7 +89,7 @@ class MaxPool(MaxPoolV2):
     def infer(self, x: Spec, *settings: Spec) -> Shape:
         if (run := self._channels_pooled) <= 1:
             return super().infer(x)
-        *pixels, channels = x.with_rank(4, "the input")
+        *pixels, channels = self.dims(x)
         require(not (channels or 0) % run, f"{channels} channels do not split into runs of {run}")
         return (*pixels, channels and channels // run)
 
@@ -100,13 +104,13 @@ class MaxPoolGradV2(_Pool):
     signature = "orig_input: T=float, orig_output: T, grad: T, ksize: int32, strides: int32 -> T"
 
     def infer(self, x: Spec, pooled: Spec, grad: Spec, *settings: Spec) -> Shape:
-        image = x.with_rank(4, "the input")
+        image = self.dims(x)
         require_gradient_shape(grad, self.pooled_shape(image, *settings))
         return image
 
     def lower(self, x: Array, pooled: Array, grad: Array, *settings: Array) -> Array:
         operands = (to_nhwc(operand, self.data_format) for operand in (x, grad))
-        routed = composites.max_pool_grad(*operands, **self.geometry(x.shape, *settings))
+        routed = volumes.max_pool_gradient(*operands, **self.geometry(x.shape, *settings))
         return from_nhwc(routed, self.data_format)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
@@ -139,7 +143,7 @@ class MaxPoolGradGradV2(_Pool):
 
     def infer(self, x: Spec, pooled: Spec, grad: Spec, *settings: Spec) -> Shape:
         shapes.merge(x.shape, grad.shape)
-        return self.pooled_shape(x.with_rank(4, "the input"), *settings)
+        return self.pooled_shape(self.dims(x), *settings)
 
     def lower(self, x: Array, pooled: Array, grad: Array, *settings: Array) -> Array:
         window, strides, padding = self.geometry(x.shape, *settings).values()
@@ -173,13 +177,14 @@ class _AveragePool(_Pool):
     def averaged(self, totals: Array, image: tuple[int, ...]) -> Array:
         """An NHWC value for each window, over the number of its pixels that are not padding."""
         window, strides, padding = self.geometry(image).values()
-        if padding == ((0, 0), (0, 0)):
-            return totals / (window[0] * window[1])
+        if not np.any(padding):
+            return totals / math.prod(window)
         inside = []
-        for axis, size in enumerate(in_nhwc_order(image, self.data_format)[1:3]):
+        for axis, size in enumerate(in_nhwc_order(image, self.data_format)[1:-1]):
             starts = np.arange(totals.shape[axis + 1]) * strides[axis] - padding[axis][0]
             inside.append(np.minimum(starts + window[axis], size) - np.maximum(starts, 0))
-        return totals / p.constant(np.outer(*inside)[..., None].astype(totals.dtype))
+        pixels = math.prod(np.ix_(*inside), start=np.ones(()))
+        return totals / p.constant(pixels[..., None].astype(totals.dtype))
 
 
 @register
@@ -187,11 +192,11 @@ class AvgPool(_AveragePool):
     signature = "value: T=float -> T"
 
     def infer(self, x: Spec) -> Shape:
-        return self.pooled_shape(x.with_rank(4, "the input"))
+        return self.pooled_shape(self.dims(x))
 
     def lower(self, x: Array) -> Array:
-        totals = composites.sum_pool(
-            widened(to_nhwc(x, self.data_format)), **self.geometry(x.shape)
+        totals = volumes.pooled(
+            composites.sum_pool, widened(to_nhwc(x, self.data_format)), **self.geometry(x.shape)
         )
         return from_nhwc(self.averaged(totals, x.shape).astype(x.dtype), self.data_format)
 
@@ -204,19 +209,53 @@ class AvgPoolGrad(_AveragePool):
     signature = "orig_input_shape: int32, grad: T=float -> T"
 
     def infer(self, sizes: Spec, grad: Spec) -> Shape:
-        image = counts(sizes, "the input's shape", 4)
+        image = counts(sizes, "the input's shape", len(self.data_format))
         require_gradient_shape(grad, self.pooled_shape(image))
         return image
 
     def lower(self, sizes: Array, grad: Array) -> Array:
         image = sizes.ints()
-        window, strides, ((top, bottom), (left, right)) = self.geometry(image).values()
-        _, height, width, channels = in_nhwc_order(image, self.data_format)
         shares = self.averaged(widened(to_nhwc(grad, self.data_format)), image)
-        windows = shares[..., None, None, :].broadcast_to([*shares.shape[:3], *window, channels])
-        padded = p.fold(windows, (top + height + bottom, left + width + right), strides)
-        inside = padded[:, top : top + height, left : left + width]
-        return from_nhwc(inside.astype(grad.dtype), self.data_format)
+        size = in_nhwc_order(image, self.data_format)[1:-1]
+        spread = volumes.sum_pool_gradient(shares, size, **self.geometry(image))
+        return from_nhwc(spread.astype(grad.dtype), self.data_format)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
         return [None, AvgPool(**self.attrs)(grad)]
+
+
+@register
+class AvgPool3D(AvgPool):
+    signature = "input: T=float -> T"
+    data_format: str = "NDHWC"
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        return AvgPool3DGrad(**self.attrs)(array.shape(op.inputs[0]), grad)
+
+
+@register
+class AvgPool3DGrad(AvgPoolGrad):
+    data_format: str = "NDHWC"
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
+        return [None, AvgPool3D(**self.attrs)(grad)]
+
+
+@register
+class MaxPool3D(MaxPoolV2):
+    signature = "input: T=float -> T"
+    data_format: str = "NDHWC"
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
+        return [MaxPool3DGrad(**self.attrs)(op.inputs[0], op.outputs[0], grad)]
+
+
+@register
+class MaxPool3DGrad(MaxPoolGradV2):
+    signature = "orig_input: TInput=float, orig_output: TInput, grad: T=float -> T"
+    data_format: str = "NDHWC"
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+    gradient = Op.gradient  # type: ignore[assignment]

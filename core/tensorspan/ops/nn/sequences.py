@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tensorspan.errors import require
@@ -27,5 +28,7 @@ class OneRow:
 
     def per_axis(self, value: Any, what: str) -> tuple[int, ...]:
         """A number for each axis of the images, from one for the width or for each axis."""
-        numbers = per_axis(value, self.data_format.replace("H", ""), what)
-        return (*numbers[: self._axis], 1, *numbers[self._axis :])
+        return self.with_height(per_axis(value, self.data_format.replace("H", ""), what))
+
+    def with_height(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        return (*items[: self._axis], 1, *items[self._axis :])

@@ -1,4 +1,4 @@
-"""The geometry of a window that slides over an image, for convolution and pooling."""
+"""The geometry of a window that slides over an image or a volume, for convolution and pooling."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from tensorspan.shapes import Dim, Dims
 from tensorspan.spec import Spec
 
 
-def spatial_pair(numbers: Sequence[int], data_format: str, what: str) -> Pair:
-    """The height's and the width's part of an attribute that has a number for each axis."""
-    require(len(numbers) == 4, f"{what} must hold 4 numbers, but is {list(numbers)}")
-    batch, down, across, channels = in_nhwc_order(numbers, data_format)
+def spatial_part(numbers: Sequence[int], data_format: str, what: str) -> tuple[int, ...]:
+    """From an attribute that has a number for each axis, all but the batch's and the channels'."""
+    count = len(data_format)
+    require(len(numbers) == count, f"{what} must hold {count} numbers, but is {list(numbers)}")
+    batch, *spatial, channels = in_nhwc_order(numbers, data_format)
     require(min(numbers) > 0, f"{what} must be positive, but is {list(numbers)}")
     require(
         batch == channels == 1,
         f"{what} must be 1 for the batch and the channels of {data_format}, but is {list(numbers)}",
     )
-    return down, across
+    return tuple(spatial)
 
 
 class Sliding:
@@ -34,13 +35,13 @@ class Sliding:
         strides: Sequence[int],
         padding: str,
         data_format: str,
-        dilations: Sequence[int] = (1, 1, 1, 1),
+        dilations: Sequence[int] = (),
         explicit_paddings: Sequence[int] = (),
     ) -> None:
-        self.strides = spatial_pair(strides, data_format, "strides")
-        self.dilations = spatial_pair(dilations, data_format, "dilations")
+        self.strides = spatial_part(strides, data_format, "strides")
+        self.dilations = spatial_part(dilations or [1] * len(strides), data_format, "dilations")
         self._keeps_size = padding == "SAME"
-        self._explicit: Padding = ((0, 0), (0, 0))
+        self._explicit: tuple[Pair, ...] = ((0, 0),) * len(self.strides)
         if padding == "EXPLICIT":
             self._explicit = _spatial_padding(explicit_paddings, data_format)
         else:
@@ -49,12 +50,12 @@ class Sliding:
             )
             require(not explicit_paddings, "explicit_paddings needs the padding 'EXPLICIT'")
 
-    def padding(self, size: Sequence[int], window: Sequence[int]) -> Padding:
-        return self._padding(0, size[0], window[0]), self._padding(1, size[1], window[1])
+    def padding(self, size: Sequence[int], window: Sequence[int]) -> tuple[Pair, ...]:
+        return tuple(map(self._padding, range(len(size)), size, window))
 
     def counts(self, size: Sequence[Dim], window: Sequence[Dim]) -> Dims:
-        """The result's height and width."""
-        return self._count(0, size[0], window[0]), self._count(1, size[1], window[1])
+        """The result's spatial sizes."""
+        return tuple(map(self._count, range(len(size)), size, window))
 
     def _reach(self, axis: int, window: int) -> int:
         return (window - 1) * self.dilations[axis] + 1
@@ -71,9 +72,10 @@ class Sliding:
         if size is None or window is None:
             return None
         padded, reach = size + sum(self._explicit[axis]), self._reach(axis, window)
+        name = ("depth", "height", "width")[axis - len(self.strides)]
         require(
             padded + self.strides[axis] >= reach,
-            f"a window of {reach} does not fit in a {('height', 'width')[axis]} of {padded}",
+            f"a window of {reach} does not fit in a {name} of {padded}",
         )
         return window_count(padded, window, self.strides[axis], self.dilations[axis])
 

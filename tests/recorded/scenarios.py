@@ -1,0 +1,51 @@
+"""The cases that take more than one expression. The tables call these without `tf`."""
+
+__all__ = ["again", "custom_cell", "custom_layer", "l2", "scoped", "shared", "thrice"]
+
+
+def l2(tf, weight):
+    return lambda x: weight * tf.nn.l2_loss(x)
+
+
+def again(tf, layer, *inputs):
+    """One layer or cell, called on each input."""
+    return [layer(*x) if isinstance(x, tuple) else layer(x) for x in inputs]
+
+
+def scoped(tf, name, make, **options):
+    with tf.variable_scope(name, **options):
+        return make()
+
+
+def shared(tf, make, reuse=True):
+    """A network built twice, the second time on the variables of the first."""
+    first = None if reuse is True else reuse
+    return [scoped(tf, "net", make, reuse=first), scoped(tf, "net", make, reuse=reuse)]
+
+
+def custom_layer(tf):
+    class ScaleBy(tf.layers.Layer):
+        def build(self, shape):
+            self.factor = self.add_weight("factor", shape[1:], regularizer=l2(tf, 0.5))
+            self.built = True
+
+        def call(self, inputs):
+            return inputs * self.factor
+
+    return ScaleBy()
+
+
+def custom_cell(tf, overrides_dunder_call=False):
+    def step(self, inputs, state, scope=None):
+        output = tf.tanh(state + tf.matmul(inputs, tf.get_variable("w", [3, 2])))
+        return output, output
+
+    members = {"__call__" if overrides_dunder_call else "call": step}
+    return type(
+        "MyCell", (tf.nn.rnn_cell.RNNCell,), members | {"state_size": 2, "output_size": 2}
+    )()
+
+
+def thrice(tf, metric):
+    value, update = metric
+    return value, update, update, value
