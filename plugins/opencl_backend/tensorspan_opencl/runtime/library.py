@@ -10,10 +10,12 @@ import pyopencl as cl
 
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.compiler.variants import Source, program_text
-from tensorspan_opencl.runtime import drivers, pocl
+from tensorspan_opencl.runtime import drivers, pocl, pocl_maths
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
+# Rises when the same kernel comes to be built or saved differently.
+_FORMAT = 1
 
 
 class Library:
@@ -24,7 +26,7 @@ class Library:
         # PoCL keeps its own binaries, by source. Asking for one compiles each kernel a second time.
         self._saves_source = pocl.is_pocl(device)
         facts = [device.platform.version, device.name, device.version, device.driver_version]
-        self._disk = BinaryCache(repr([*facts, self._options, self._saves_source]))
+        self._disk = BinaryCache(repr([*facts, self._options, _FORMAT]))
         self._programs: OrderedDict[str, cl.Program] = OrderedDict()
 
     def kernels(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
@@ -63,6 +65,8 @@ class Library:
 
     def _build(self, sources: Sequence[Source]) -> cl.Program:
         text = program_text(sources)
+        if pocl.is_pocl(self._device):
+            text = pocl_maths.corrected(text)
         try:
             program = self._built(cl.Program(self._context, text))
         except cl.Error as error:
