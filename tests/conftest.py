@@ -1,6 +1,12 @@
+import os
+
 import pytest
 
 import tensorspan as ts
+from tests.fakes import Fakes
+
+# Two PoCL devices, for the tests of placement. No driver has been opened yet.
+os.environ.setdefault("POCL_DEVICES", "pthread pthread")
 
 
 @pytest.fixture(autouse=True)
@@ -25,3 +31,9 @@ def session(device):
     """A session on one device, with fallback off so that a missing kernel fails."""
     with ts.Session(devices=[device], fallback=False) as opened:
         yield opened
+
+
+@pytest.fixture
+def fakes(monkeypatch):
+    """`fakes.add(...)` installs a device named `fake:N`. OpenCL is out of sight."""
+    return Fakes(monkeypatch)

@@ -29,6 +29,7 @@ def compare(
     seed: Annotated[int, Option(help="For the inputs that are not fed.")] = 0,
     repro: Annotated[Path | None, Option(help="A folder for the smallest failing graph.")] = None,
     signature: options.Signature = None,
+    cluster: options.Cluster = "",
     as_json: options.Json = False,
 ) -> None:
     """Run a model on every device, and compare times and results. Exits with 1 on a mismatch."""
@@ -37,7 +38,7 @@ def compare(
     with terminal.progress(f"comparing {path}"):
         asked = request(path, signature, feed, fetch)
         asked.draw_missing(shape, seed)
-        with asked.session(["numpy"]) as session:
+        with asked.session(["numpy"], target=cluster) as session:
             comparison = tools.compare(
                 asked.fetches,
                 asked.feeds,

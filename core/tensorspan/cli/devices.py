@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from tensorspan.backend import discovery
 from tensorspan.cli import options, terminal
 
 
-def devices(as_json: options.Json = False) -> None:
+def devices(cluster: options.Cluster = "", as_json: options.Json = False) -> None:
     """List the devices, and say why any backend was set aside."""
+    with contextlib.closing(discovery.connect(cluster)) as connected:
+        present = [*discovery.list_devices(), *connected.devices]
     rows = [
         {
             "name": device.name,
             "backend": device.backend,
             "type": device.type,
             "description": device.description,
-            "automatic": device.costs is not None,
+            "automatic": device.costs is not None and device.task is None,
         }
-        for device in discovery.list_devices()
+        for device in present
     ]
     aside = [{"backend": x.name, "reason": x.problem} for x in discovery.plugins() if x.problem]
     if as_json:

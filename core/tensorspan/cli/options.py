@@ -30,4 +30,7 @@ Fallback = Annotated[
     bool | None, Option("--fallback/--no-fallback", help="Use numpy for what the devices refuse.")
 ]
 KeepDevices = Annotated[bool, Option("--keep-devices", help="Obey the file's device fields.")]
+Cluster = Annotated[
+    str, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers' devices are added.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -64,9 +64,11 @@ class Op:
     """Each attribute's annotation, as text."""
 
     def __init_subclass__(cls) -> None:
-        cls.fields = cls.fields | {
+        cls.fields = {
             name: text
-            for name, annotation in inspect.get_annotations(cls).items()
+            for base in reversed(cls.__mro__)
+            if base is not Op
+            for name, annotation in inspect.get_annotations(base).items()
             for text in [annotation if isinstance(annotation, str) else _spelling(annotation)]
             if "ClassVar" not in text
         }

@@ -42,8 +42,12 @@ def operations(node: Node) -> int:
     return 2 * result.size * math.prod(filters.shape[:3])
 
 
+def is_cheap(node: Node) -> bool:
+    return PROGRAM_OPS[node.op].family in ("elementwise", "movement")
+
+
 def starts_kernel(node: Node, costs: Costs) -> bool:
-    return not costs.fuses or PROGRAM_OPS[node.op].family not in ("elementwise", "movement")
+    return not (costs.fuses and is_cheap(node))
 
 
 def run_seconds(nodes: Iterable[Node], device: Device) -> float:

@@ -46,9 +46,9 @@ class Partition:
     device: Device
     phase: Phase
     program: Program
-    inputs: tuple[int, ...]
+    inputs: Mapping[int, str]
+    """With each, its name in reports."""
     outputs: tuple[int, ...]
-    input_names: tuple[str, ...]
     statuses: tuple[int, ...]
     steps: tuple[Step | None, ...]
     """For each node of the program, the step that it comes from."""
@@ -205,9 +205,8 @@ class _ProgramMaker:
             group.device,
             group.phase,
             program,
-            tuple(value.id for value in inputs),
+            {value.id: self._name(value) for value in inputs},
             tuple(value.id for value in outputs),
-            tuple(self._name(value) for value in inputs),
             tuple(value.id for value in statuses),
             tuple(self.steps.get(node.output.id) for node in nodes),
             group.operations,

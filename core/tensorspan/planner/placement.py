@@ -162,9 +162,13 @@ class Placer:
         """Move each work to a neighbour's device, if the transfers saved are worth more."""
         for work in [*self._free, *reversed(self._free)]:
             values = [*self._operands[work].values(), *(node.output for node in work.nodes)]
-            makers = [self._makers[x.id] for x in values if x.id in self._makers]
+            makers = [self._makers[key] for key in self._operands[work] if key in self._makers]
+            makers = [x for x in makers if x.nodes[-1].output.id not in self._constant]
             users = [user for node in work.nodes for user in self._users.get(node.output.id, ())]
             near = dict.fromkeys(devices[other] for other in [work, *makers, *users])
+            if makers and users and (around := self._surrounding(work, makers + users, devices)):
+                devices[work] = around
+                continue
             seconds = {}
             for device in near if len(near) > 1 else ():
                 if device.costs and self._takes(work, device):
@@ -172,6 +176,15 @@ class Placer:
                     seconds[device] = costs.run_seconds(self._nodes(work, device), device)
                     seconds[device] += sum(self._moving_seconds(x, devices) for x in values)
             devices[work] = min(seconds, key=seconds.__getitem__, default=devices[work])
+
+    def _surrounding(
+        self, work: Work, neighbours: Sequence[Work], devices: Mapping[Work, Device]
+    ) -> Device | None:
+        """The one device on both sides of a cheap op. No estimate is worth a trip away and back."""
+        around = {devices[other] for other in neighbours if other is not work}
+        if len(around) != 1 or not all(map(costs.is_cheap, work.nodes)):
+            return None
+        return next((device for device in around if self._takes(work, device)), None)
 
     def _moving_seconds(self, value: Value, devices: Mapping[Work, Device]) -> float:
         maker = self._makers.get(value.id)

@@ -15,12 +15,13 @@ from tensorspan.planner.block import Step
 DeviceList: TypeAlias = str | Device | Sequence[str | Device]
 
 
-def named_devices(devices: DeviceList) -> list[Device]:
+def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[Device]:
     """What the queries mean, in their order. One string may hold several, between commas."""
     if isinstance(devices, str):
         devices = [query for query in devices.split(",") if query.strip()]
     asked = [devices] if isinstance(devices, Device) else devices
-    return list(dict.fromkeys(device for query in asked for device in queries.find_devices(query)))
+    found = (device for query in asked for device in queries.find_devices(query, (), remote))
+    return list(dict.fromkeys(found))
 
 
 @dataclass
@@ -29,6 +30,8 @@ class Policy:
     """The session's devices, best first. With none, it chooses by cost."""
     fallback: bool
     soft: bool
+    remote: Sequence[Device] = ()
+    """The devices of the session's cluster."""
     broken: dict[Device, str] = field(default_factory=dict)
     """Devices that failed to build a program, with the reason."""
     _pins: dict[str, Sequence[Device]] = field(default_factory=dict)
@@ -47,16 +50,18 @@ class Policy:
             query = queries.parse(text)
             if query.job in (None, "localhost") and query == queries.Query(job=query.job):
                 return ()
-            found = queries.matching(query, self.listed)
+            found = queries.matching(query, self.listed, self.remote)
         except (UnavailableError, InvalidValueError):
             if self.soft:
                 return ()
             raise
         if not found and not self.soft:
             raise PlacementError(
-                f"it is pinned to '{text}', which matches no device. {queries.devices_present()} "
-                "allow_soft_placement=True would move it"
+                f"it is pinned to '{text}', which matches no device. "
+                f"{queries.devices_present(self.remote)} allow_soft_placement=True would move it"
             )
+        if found and found[0].task is not None:
+            return found
         # The nearest device is the same one on this machine, then the last of the same kind.
         local = replace(query, job=None, replica=None, task=None)
         if found or not (local.backend or local.type):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -30,13 +31,17 @@ _NO_LOCK = contextlib.nullcontext()
 
 
 class Run:
+    """Every run passes through these methods, so they spend nothing on what is rare."""
+
+    __slots__ = ("_busy", "engine", "report")
+
     def __init__(self, engine: Engine, report: RunReport) -> None:
         self.engine = engine
         self.report = report
         self._busy: set[Device] = set()
 
     def whole(self, plan: Plan, feeds: list[Resident], download: bool) -> list[Any]:
-        """The plan's outputs, as arrays or as residents. Its writes are committed."""
+        """The plan's outputs, as numpy values or as residents. Its writes are committed."""
         routine, variables = plan.routine, self.engine.variables
         if not routine.reads:
             return self._whole(plan, feeds, download)
@@ -48,34 +53,46 @@ class Run:
                 variables.end()
 
     def _whole(self, plan: Plan, inputs: list[Resident], download: bool) -> list[Any]:
-        routine, transfers = plan.routine, self.engine.transfers
-        stage, deployment, values = self._stages(plan, inputs)
-        fetched, written = stage.exits[: len(routine.outputs)], stage.exits[len(routine.outputs) :]
+        transfers = self.engine.transfers
+        try:
+            stage, deployment, values = self._stages(plan, inputs)
+        except BaseException:
+            self._abandon()
+            raise
         # A result that is also a variable's new value must be known as that before it is lent out.
-        for key in written:
+        for key in stage.written.values():
             if key in values:
                 values[key] = transfers.keep(values[key])
 
-        results: dict[int, Any] = {}
-        for key, slot in zip(fetched, routine.outputs, strict=True):
+        results: list[Any] = []
+        for key, name, same in stage.fetched:
             value = values[key]
-            if value.dtype == UNSET:
-                raise uninitialised(slot.name)
+            if value.dtype is UNSET:
+                raise uninitialised(name)
             if not download:
-                results[key] = transfers.keep(value)
-            elif key not in results:
-                results[key] = transfers.array(value, slot.name, self.report, shared=False)
+                results.append(transfers.keep(value))
+            elif same is not None:
+                results.append(copy.copy(results[same]))
+            else:
+                array = transfers.array(value, name, self.report, False)
+                results.append(array if value.shape else array[()])
         for device in self._busy:
             device.wait()
-        if written:
-            self._commit(deployment, values, dict(zip(routine.writes, written, strict=True)))
-        return [results[key] for key in fetched]
+        if stage.written:
+            self._commit(deployment, values, stage.written)
+        return results
+
+    def _abandon(self) -> None:
+        """A device may still be reading a feed, which its owner is about to get back."""
+        for device in self._busy:
+            with contextlib.suppress(Exception):
+                device.wait()
 
     def _commit(self, deployment: Deployment, values: Values, writes: dict[StateKey, int]) -> None:
         variables = self.engine.variables
         with variables.committing:
             if not deployment.at_commit:
-                variables.values.update({name: values[key] for name, key in writes.items()})
+                variables.replace(writes, values)
                 return
             # What can fail comes first, while no buffer has been overwritten.
             replaced = [variables.values.get(name) for name in writes]
@@ -83,10 +100,16 @@ class Run:
                 part
                 for part in deployment.at_commit
                 if variables.readers == 1 and _may_overwrite(part, values, replaced)
+                # A worker can be lost at any time, which must leave the other devices untouched.
+                if part.device.task is None or len(deployment.at_commit) == 1
             ]
             for part in deployment.at_commit:
                 if part not in in_place:
                     self._launch_copying(deployment, part, values)
+            for part in in_place:
+                for key, name in part.inputs.items():
+                    if part.device not in values[key].copies:
+                        self.engine.transfers.buffer(values[key], part.device, name, self.report)
             with uninterrupted():
                 for part in in_place:
                     launch(self.engine, self.report, part, deployment.compiled[part], values)
@@ -94,7 +117,7 @@ class Run:
                     part.device.wait()
                     for key in part.outputs:
                         values[key].kept = values[key].owned = True
-                variables.values.update({name: values[key] for name, key in writes.items()})
+                variables.replace(writes, values)
 
     def _launch_copying(self, deployment: Deployment, part: Partition, values: Values) -> None:
         if part not in deployment.copying:
@@ -119,17 +142,18 @@ class Run:
             stage = plan.stage(junction, inputs, self.read)
             deployment = stage.deployment or self._deploy(plan, stage)
             values = deployment.given.copy()
-            values.update(zip(stage.inputs, inputs, strict=True))
+            for i, key in enumerate(stage.inputs):
+                values[key] = inputs[i]
             if stage.audition:
                 self._launch_timed(plan, stage, deployment, values)
             else:
                 self._launch(deployment, values)
             for step, operands, results in stage.host_steps:
-                outputs = self._host_step(plan, step, [values[key] for key in operands])
+                outputs = self._host_step(plan, step, [*map(values.__getitem__, operands)])
                 values.update(zip(results, outputs, strict=True))
             if stage.next is None:
                 return stage, deployment, values
-            junction, inputs = stage.next, [values[key] for key in stage.exits]
+            junction, inputs = stage.next, [*map(values.__getitem__, stage.exits)]
 
     def _deploy(self, plan: Plan, stage: Stage) -> Deployment:
         with plan.lock:
@@ -236,5 +260,5 @@ class _Host:
 
 def _may_overwrite(part: Partition, values: Values, replaced: list[Resident | None]) -> bool:
     """Whether each donated input is the only copy of a value that this commit leaves unused."""
-    tables = [values[part.inputs[i]] for i in part.program.donated]
+    tables = [values[key] for i, key in enumerate(part.inputs) if i in part.program.donated]
     return all(x.owned and list(x.copies) == [part.device] and x in replaced for x in tables)

@@ -156,7 +156,7 @@ def _add_transfers(
 
     for i, part in enumerate(layout.partitions):
         if part.phase is not Phase.ONCE or stage.deployment is None:
-            for key, name in zip(part.inputs, part.input_names, strict=True):
+            for key, name in part.inputs.items():
                 bring(key, name, part.device.name, f"p{i}")
         for key, value in zip(part.outputs, part.program.outputs, strict=True):
             boxes[key], sizes[key] = f"p{i}", value.nbytes

@@ -15,12 +15,13 @@ from tensorspan.ops.sources import as_array
 from tensorspan.runtime.resident import Resident
 
 
+def is_nested(feed_dict: Mapping[Any, Any]) -> bool:
+    return any(isinstance(key, tuple | IndexedSlices) for key in feed_dict)
+
+
 def flat_feeds(feed_dict: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """`feed_dict` with tuples of tensors, such as an RNN's state, taken apart."""
-    for key in feed_dict:
-        if isinstance(key, tuple | IndexedSlices):
-            return dict(pair for item in feed_dict.items() for pair in _pairs(*item))
-    return feed_dict
+    return dict(pair for item in feed_dict.items() for pair in _pairs(*item))
 
 
 def _pairs(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
@@ -37,10 +38,14 @@ def _pairs(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
 
 def fed_value(tensor: Tensor, value: Any) -> Resident:
     spec = tensor.spec
-    if not isinstance(value, Resident):
-        is_ready = type(value) is np.ndarray and value.dtype == spec.dtype != object
-        value = Resident.on_host(value if is_ready else _converted(tensor, value))
-    elif value.dtype != spec.dtype:
+    dtype = spec.dtype
+    if type(value) is np.ndarray and value.dtype is dtype and not dtype.hasobject:
+        value = Resident(dtype, value.shape, value, {})
+    elif type(value) is float and dtype.kind == "f":
+        value = Resident(dtype, (), np.array(value, dtype), {})
+    elif not isinstance(value, Resident):
+        value = Resident.on_host(_converted(tensor, value))
+    elif value.dtype != dtype:
         raise InvalidTypeError(
             f"cannot feed a resident {value.dtype} to {tensor.op.label}, which is {spec.dtype}"
         )

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorspan.errors import InvalidTypeError
-from tensorspan.graph.tensor import IndexedSlices, IndexedSlicesValue
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.tensor import IndexedSlices, IndexedSlicesValue, Tensor
+
+# Every run passes through here, so the usual cases come first.
+_LEAVES = frozenset({Tensor, Operation, str})
+_SEQUENCES = (list, tuple)
 
 
 def leaves(fetches: Any, found: list[Any]) -> list[Any]:
     """Append what `fetches` holds to `found`, in order."""
-    if isinstance(fetches, list | tuple):
+    if type(fetches) in _LEAVES:
+        found.append(fetches)
+    elif isinstance(fetches, _SEQUENCES):
         for item in fetches:
             leaves(item, found)
     elif isinstance(fetches, IndexedSlices):
@@ -29,8 +36,14 @@ def leaves(fetches: Any, found: list[Any]) -> list[Any]:
 
 def rebuilt(fetches: Any, results: Iterator[Any]) -> Any:
     """`fetches` with each leaf replaced by the next result."""
-    if isinstance(fetches, list | tuple):
-        items = [rebuilt(item, results) for item in fetches]
+    if type(fetches) in _LEAVES:
+        return next(results)
+    if isinstance(fetches, _SEQUENCES):
+        items = []
+        for item in fetches:
+            items.append(rebuilt(item, results))
+        if type(fetches) is list:
+            return items
         return type(fetches)(*items) if hasattr(fetches, "_fields") else type(fetches)(items)
     if isinstance(fetches, IndexedSlices):
         values, indices = next(results), next(results)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
@@ -29,11 +30,9 @@ def launch(
     values: Values,
 ) -> None:
     """Bring the partition's inputs to its device, call it, and add its outputs to `values`."""
-    device, on_device = partition.device, engine.transfers.buffer
-    inputs = [
-        on_device(values[key], device, name, report)
-        for key, name in zip(partition.inputs, partition.input_names, strict=True)
-    ]
+    device, transfers, inputs = partition.device, engine.transfers, []
+    for key, name in partition.inputs.items():
+        inputs.append(transfers.buffer(values[key], device, name, report))
     with compiled.lock:
         try:
             if report.profiling:
@@ -41,21 +40,21 @@ def launch(
             else:
                 outputs = compiled.call(*inputs)
         except (MemoryError, ResourceExhaustedError):
-            what = _sizes(partition)
-            outputs = engine.transfers.with_room(lambda: compiled.call(*inputs), device, what)
+            again = functools.partial(compiled.call, *inputs)
+            outputs = transfers.with_room(again, device, _sizes(partition))
         except Exception as error:
             backend_fault(device, "run a program", error)
     report.launches += compiled.launches
     report.operations += partition.operations
 
     declared = partition.program.outputs
-    if len(outputs) != len(declared):
+    if not isinstance(outputs, (list, tuple)) or len(outputs) != len(declared):
         raise InternalError(
-            f"the backend '{device.backend}' gave {len(outputs)} outputs for a program "
-            f"that has {len(declared)}"
+            f"the backend '{device.backend}' gave {outputs!r:.60} for a program whose result "
+            f"must be a list of {len(declared)} buffers"
         )
-    for key, value, buffer in zip(partition.outputs, declared, outputs, strict=True):
-        values[key] = Resident(value.dtype, value.shape, None, {device: buffer})
+    for i, key in enumerate(partition.outputs):
+        values[key] = Resident(declared[i].dtype, declared[i].shape, None, {device: outputs[i]})
 
 
 def _sizes(partition: Partition) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -20,6 +21,7 @@ from tensorspan.runtime.resident import Resident
 from tensorspan.runtime.stage import Junction, Stage
 
 Reader = Callable[[Resident, str], NDArray]
+_TYPE = operator.attrgetter("dtype", "shape")
 
 
 class Plan:
@@ -51,8 +53,11 @@ class Plan:
 
     def stage(self, junction: Junction, values: Sequence[Resident], read: Reader) -> Stage:
         """The stage that starts at `junction` with these values."""
-        stages = self._stages[junction.depth]
-        types = [(value.dtype, value.shape) for value in values]
+        found = self._stages[junction.depth].get((junction, *map(_TYPE, values)))
+        return found or self._guarded_stage(junction, values, read)
+
+    def _guarded_stage(self, junction: Junction, values: Sequence[Resident], read: Reader) -> Stage:
+        stages, types = self._stages[junction.depth], [*map(_TYPE, values)]
         while True:
             guarded = {i: read(values[i], junction.frontier.slots[i].name) for i in junction.guards}
             key: Hashable = (junction, *types, *[(i, x.tobytes()) for i, x in guarded.items()])
@@ -70,7 +75,7 @@ class Plan:
         routine = self.routine
         lowered = specialise(
             junction.frontier,
-            [(value.dtype, value.shape) for value in values],
+            [*map(_TYPE, values)],
             {i: array.copy() for i, array in guarded.items()},
             (*routine.outputs, *routine.writes.values()),
             self._policy.is_strict,
@@ -89,7 +94,7 @@ class Plan:
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
         placer = Placer(needed, self._policy, origins, downloads)
-        return Stage(lowered, placer, in_place, junction.depth)
+        return Stage(routine, lowered, placer, in_place, junction.depth)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:
         """The plan for an op that the host step `step` applies."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tensorspan.dtypes import NumpyDType
 from tensorspan.errors import InvalidStateError
 
 
@@ -49,22 +51,30 @@ class Intermediate(NamedTuple):
 class RunReport:
     """The record of one `Session.run`. Kernels are timed only when profiling is on."""
 
+    cache_hits = 0
+    """How often a constant, a variable or a `put` value was already where it was needed."""
+    launches = 0
+    builds = 0
+    operations = 0
+    """An estimate of the arithmetic that was done."""
+    stages_planned = 0
+    settled = True
+    """False while the session may still move the work to another device, if it is repeated."""
+    intermediates: Sequence[Intermediate] = ()
+
     def __init__(self, profiling: bool = False) -> None:
-        self.transfers: list[Transfer] = []
-        self.cache_hits = 0
-        """How often a constant, a variable or a `put` value was already where it was needed."""
-        self.launches = 0
-        self.builds = 0
-        self.operations = 0
-        """An estimate of the arithmetic that was done."""
-        self.stages_planned = 0
-        self.settled = True
-        """False while the session may still move the work to another device, if it is repeated."""
-        self.intermediates: list[Intermediate] = []
         self.profiling = profiling
-        self.started = time.perf_counter()
-        self.timeline: list[Kernel] = []
+        self.copies: list[tuple[str, str, str, NumpyDType, tuple[int, ...]]] = []
         self.placements: dict[object, Callable[[], Mapping[str, str]]] = {}
+        self.timeline: list[Kernel] = []
+        self.started = time.perf_counter() if profiling else 0.0
+
+    @property
+    def transfers(self) -> list[Transfer]:
+        return [
+            Transfer(name, source, destination, dtype.itemsize * math.prod(shape))
+            for name, source, destination, dtype, shape in self.copies
+        ]
 
     @property
     def placement(self) -> dict[str, str]:
@@ -81,12 +91,10 @@ class RunReport:
         """Keep the placement, but nothing that holds on to a device's memory."""
         self.placements = {None: self.placement.copy}
 
-    def add_transfer(self, transfer: Transfer, start: float) -> None:
-        self.transfers.append(transfer)
-        if self.profiling:
-            name = f"copy {transfer.tensor} from {transfer.source}"
-            seconds = time.perf_counter() - start
-            self.timeline.append(Kernel(name, transfer.destination, start - self.started, seconds))
+    def time_last_copy(self, start: float) -> None:
+        tensor, source, destination, *_ = self.copies[-1]
+        name, seconds = f"copy {tensor} from {source}", time.perf_counter() - start
+        self.timeline.append(Kernel(name, destination, start - self.started, seconds))
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a profiled run as a Chrome trace, which Perfetto shows with one lane per device."""

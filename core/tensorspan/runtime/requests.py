@@ -18,10 +18,10 @@ from tensorspan.planner.structure import structure
 
 @dataclass(frozen=True)
 class Request:
-    """`positions` gives each fetch's place among the routine's outputs; an operation has none."""
+    """`positions` gives each fetch's place among the routine's outputs; an operation's is -1."""
 
     feeds: Sequence[Tensor]
-    positions: Sequence[int | None]
+    positions: Sequence[int]
     routine: Routine
 
 
@@ -48,7 +48,7 @@ def request(
     places: dict[Any, int] = {tensor: i for i, tensor in enumerate(tensors)}
     block = structure(prune(fed, [*tensors], [x for x in wanted if isinstance(x, Operation)]))
     routine = make_pure(observe(block, observers) if observers else block)
-    return Request(fed, [places.get(element) for element in wanted], routine)
+    return Request(fed, [places.get(element, -1) for element in wanted], routine)
 
 
 def _element(graph: Graph, item: Any, verb: str, kind: type[Exception]) -> Tensor | Operation:

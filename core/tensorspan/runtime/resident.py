@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ class Resident:
     Its home is the host array if it has one, and else its first copy. The other copies are spare.
     """
 
-    __slots__ = ("__weakref__", "copies", "dtype", "host", "kept", "last_used", "owned", "shape")
+    __slots__ = ("__weakref__", "copies", "dtype", "host", "kept", "owned", "shape")
 
     def __init__(
         self,
@@ -39,7 +39,6 @@ class Resident:
         self.kept = False
         # Whether only one variable refers to it, so that an update may overwrite it.
         self.owned = False
-        self.last_used: dict[Device, int] = {}
 
     @classmethod
     def on_host(cls, array: NDArray) -> Resident:
@@ -52,26 +51,27 @@ class Resident:
 
     @property
     def nbytes(self) -> int:
-        size = self.dtype.itemsize
-        for length in self.shape:
-            size *= length
-        return size
+        return self.dtype.itemsize * math.prod(self.shape)
 
     @property
     def home(self) -> Device | None:
-        return None if self.host is not None else list(self.copies)[0]  # noqa: RUF015
+        if self.host is not None:
+            return None
+        first, *_ = self.copies  # In one step, since another thread may be evicting.
+        return first
 
     def numpy(self) -> NDArray:
         """A copy on the host."""
-        return self.host.copy() if self.host is not None else self.from_home(shared=False)
+        if self.host is not None:
+            return self.host.copy()
+        first, *_ = self.copies
+        return self.taken_from(first, shared=False)
 
-    def from_home(self, shared: bool) -> NDArray:
-        """The value from its home device. If `shared`, the array may be the buffer's memory."""
-        home = self.home
-        assert home is not None
-        download: Callable[[Buffer], Any] = home.lend if shared else home.download
+    def taken_from(self, home: Device, shared: bool) -> NDArray:
+        """The value from a device that holds it. If `shared`, it may be the buffer's memory."""
         try:
-            array = np.asarray(download(self.copies[home]))
+            buffer = self.copies[home]
+            array = np.asarray(home.lend(buffer) if shared else home.download(buffer))
         except Exception as error:
             backend_fault(home, "download a value", error)
         if array.shape != self.shape or array.dtype != self.dtype:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
-from tensorspan.backend import queries
+from tensorspan.backend import discovery, queries
 from tensorspan.backend.device import Device
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import (
@@ -36,7 +37,7 @@ from tensorspan.runtime.config import ConfigProto
 from tensorspan.runtime.engine import Engine
 from tensorspan.runtime.execution import Run
 from tensorspan.runtime.explanation import Explanation, explain
-from tensorspan.runtime.feeding import fed_value, flat_feeds
+from tensorspan.runtime.feeding import fed_value, flat_feeds, is_nested
 from tensorspan.runtime.lru import LruCache
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport
@@ -46,7 +47,6 @@ from tensorspan.runtime.resident import Resident
 DEVICES_VARIABLE = "TENSORSPAN_DEVICES"
 FALLBACK_VARIABLE = "TENSORSPAN_FALLBACK"
 _OFF = ("0", "false", "no", "off")
-_NOTHING = contextlib.nullcontext()
 
 
 class _PerThread(threading.local):
@@ -62,7 +62,7 @@ class Session:
 
     def __init__(
         self,
-        target: str = "",
+        target: object = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,
@@ -74,16 +74,18 @@ class Session:
         cache_bytes: int | None = None,
         max_plans: int = 64,
     ) -> None:
-        if not isinstance(target, str):
-            raise InvalidTypeError(f"the target must be a string, not {target!r}; try graph=")
-        require(not target, f"cannot connect to {target!r}: a session runs on this machine")
         require(max_plans > 0, "max_plans must be at least 1")
         require(cache_bytes is None or cache_bytes >= 0, "cache_bytes must not be negative")
         config = config or ConfigProto()
         if fallback is None:
             fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
-        listed = named_devices(os.environ.get(DEVICES_VARIABLE, "") if devices is None else devices)
-        policy = Policy(listed, fallback, allow_soft_placement or config.allow_soft_placement)
+        cluster = discovery.connect(target)
+        # This also serves a session that fails to start, or that is dropped without being closed.
+        self._disconnect = weakref.finalize(self, cluster.close)
+        if devices is None:
+            devices = os.environ.get(DEVICES_VARIABLE, "")
+        soft = allow_soft_placement or config.allow_soft_placement
+        policy = Policy(named_devices(devices, cluster.devices), fallback, soft, cluster.devices)
 
         self.graph = graph or get_default_graph()
         self.profile_enabled = profile_enabled
@@ -114,17 +116,16 @@ class Session:
         """
         asked, plan, feeds = self._prepare(fetches, feed_dict, download, log_intermediates)
         self.last_run = report = RunReport(self.profile_enabled)
-        run = Run(self._engine, report)
-        with watching.logging_to(report) if log_intermediates else _NOTHING:
-            values = run.whole(plan, feeds, download)
-        if download:
-            values = [value if value.ndim else value[()] for value in values]
+        if log_intermediates:
+            with watching.logging_to(report):
+                values = Run(self._engine, report).whole(plan, feeds, download)
         else:
+            values = Run(self._engine, report).whole(plan, feeds, download)
+        if not download:
             for value, slot in zip(values, asked.routine.outputs, strict=True):
                 self._settle(value, slot.name)
-        return fetching.rebuilt(
-            fetches, iter([i if i is None else values[i] for i in asked.positions])
-        )
+        values.append(None)  # What an operation gives.
+        return fetching.rebuilt(fetches, map(values.__getitem__, asked.positions))
 
     def _settle(self, value: Resident, name: str) -> None:
         """Give a device to a result that no device has touched, such as a constant."""
@@ -135,16 +136,18 @@ class Session:
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
     ) -> tuple[Request, Plan, list[Resident]]:
-        self._require_open()
-        feeds = flat_feeds(feed_dict) if feed_dict else {}
-        wanted = fetching.leaves(fetches, [])
-        key = (tuple(wanted), tuple(feeds), download, logs, len(self.graph.breakpoints))
+        wanted, feeds = fetching.leaves(fetches, []), feed_dict or {}
+        key = (*wanted, None, *feeds, download, logs, len(self.graph.breakpoints))
         entry = self._plans.get(key)
         if entry is None:
+            self._require_open()
+            if is_nested(feeds):
+                return self._prepare(fetches, flat_feeds(feeds), download, logs)
             asked = request(self.graph, wanted, [*feeds], watching.observers(self.graph, logs))
             plan = Plan(asked.routine, self._engine.policy, self._max_plans, True, download)
             entry = self._plans.put(key, (asked, plan))
-        return *entry, list(map(fed_value, entry[0].feeds, feeds.values()))
+        asked, plan = entry
+        return asked, plan, [*map(fed_value, asked.feeds, feeds.values())]
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Where `run` would do the work, and what it would copy. Nothing is built or run."""
@@ -154,7 +157,8 @@ class Session:
     def put(self, value: Any, device: str | Device) -> Resident:
         """A copy of `value` that stays on `device`, to be fed to any number of runs."""
         self._require_open()
-        chosen, *_ = queries.find_devices(device, self._engine.policy.listed)
+        policy = self._engine.policy
+        chosen, *_ = queries.find_devices(device, policy.listed, policy.remote)
         array = (
             np.asarray(value) if isinstance(value, np.ndarray | Resident) else as_array(value, None)
         )
@@ -171,8 +175,11 @@ class Session:
         return transfers.keep(Resident(array.dtype, array.shape, None, {chosen: buffer}))
 
     def list_devices(self) -> list[Device]:
-        """The devices that the session may use for ops that are not pinned."""
-        return list(self._engine.policy.listed or queries.automatic_devices())
+        """The devices that the session may use for ops that are not pinned, then its cluster's."""
+        policy = self._engine.policy
+        return list(
+            dict.fromkeys([*(policy.listed or queries.automatic_devices()), *policy.remote])
+        )
 
     def clear_cache(self) -> None:
         """Give back the memory of plans and of spare copies. Variables keep their values."""
@@ -181,11 +188,12 @@ class Session:
         self._engine.release_memory()
 
     def close(self) -> None:
-        """Give back all memory. Results, resident ones too, stay valid."""
+        """Give back all memory. Results stay valid, but for those resident on a cluster."""
         self._closed = True
         self._plans.clear()
         self.last_run.forget_plans()
         self._engine.close()
+        self._disconnect()
 
     def _require_open(self) -> None:
         if self._closed:
@@ -217,7 +225,7 @@ class InteractiveSession(Session):
 
     def __init__(
         self,
-        target: str = "",
+        target: object = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         **options: Any,

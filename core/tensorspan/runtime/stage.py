@@ -11,6 +11,7 @@ from tensorspan.backend.tracing import next_id
 from tensorspan.planner.block import Slot, Step
 from tensorspan.planner.partition import Layout, Partition, Phase
 from tensorspan.planner.placement import Placer
+from tensorspan.planner.purify import Routine
 from tensorspan.planner.specialise import Frontier, Lowered
 from tensorspan.runtime.audition import Audition
 from tensorspan.runtime.compiling import CompiledProgram
@@ -53,7 +54,9 @@ class Deployment:
 class Stage:
     """A lowered stage, with the ids under which a run keeps its values."""
 
-    def __init__(self, lowered: Lowered, placer: Placer, in_place: set[int], depth: int) -> None:
+    def __init__(
+        self, routine: Routine, lowered: Lowered, placer: Placer, in_place: set[int], depth: int
+    ) -> None:
         self.lowered = lowered
         self.placer = placer
         self.in_place = in_place
@@ -69,6 +72,15 @@ class Stage:
         self.inputs = [array.id for array in lowered.inputs]
         self.host_steps = [(x, ids(x.inputs), ids(x.outputs)) for x in lowered.host_steps]
         self.exits = ids(lowered.exits)
+
+        results = [] if lowered.rest else self.exits
+        first = {key: i for i, key in reversed([*enumerate(results)])}
+        self.fetched = [
+            (key, slot.name, None if first[key] == i else first[key])
+            for i, (key, slot) in enumerate(zip(results, routine.outputs, strict=False))
+        ]
+        """In the last stage: each output's id, its name, and any earlier one with that id."""
+        self.written = dict(zip(routine.writes, results[len(routine.outputs) :], strict=False))
 
 
 def op_devices(layout: Layout, lowered: Lowered) -> Mapping[str, str]:

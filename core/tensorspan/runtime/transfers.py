@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import time
@@ -13,7 +14,7 @@ from tensorspan.backend.device import Buffer, Device
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import ResourceExhaustedError
 from tensorspan.planner.blame import backend_fault
-from tensorspan.runtime.report import RunReport, Transfer
+from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.resident import HOST, Resident
 
 _Result = TypeVar("_Result")
@@ -24,7 +25,9 @@ class TransferCache:
         self._limit = limit
         self._lock = threading.Lock()
         self._clock = itertools.count()
-        self._with_spares: weakref.WeakSet[Resident] = weakref.WeakSet()
+        self._last_used: weakref.WeakKeyDictionary[Resident, dict[Device, int]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._constants: weakref.WeakValueDictionary[int, Resident] = weakref.WeakValueDictionary()
 
     def constant(self, array: NDArray) -> Resident:
@@ -41,49 +44,49 @@ class TransferCache:
                 value = Resident.on_host(value.host.copy())
             value.kept = True
             if len(value.copies) > 1:
-                self._note_spares(value)
+                for device in value.copies:
+                    self._note_use(value, device)
+                self._trim()
         value.owned = False
         return value
 
     def buffer(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
         """The value's copy on `device`, which is made if there is none."""
         buffer = value.copies.get(device)
-        if buffer is None:
-            start = time.perf_counter()
-            try:
-                buffer = self._copy(value, device)
-            except (MemoryError, ResourceExhaustedError):
-                what = f"'{name}' ({value.nbytes:,} bytes)"
-                buffer = self.with_room(lambda: self._copy(value, device), device, what)
-            except Exception as error:
-                backend_fault(device, f"take '{name}'", error)
-            value.copies[device] = buffer
-            source = HOST if value.host is not None else value.device
-            report.add_transfer(Transfer(name, source, device.name, value.nbytes), start)
+        if buffer is not None:
             if value.kept:
-                value.last_used[device] = next(self._clock)
-                self._note_spares(value)
-        elif value.kept:
-            value.last_used[device] = next(self._clock)
-            report.cache_hits += 1
+                report.cache_hits += 1
+                if self._limit is not None:
+                    self._note_use(value, device)
+            return buffer
+        start = time.perf_counter() if report.profiling else 0.0
+        try:
+            buffer = _copy(value, device)
+        except (MemoryError, ResourceExhaustedError):
+            what = f"'{name}' ({value.nbytes:,} bytes)"
+            buffer = self.with_room(functools.partial(_copy, value, device), device, what)
+        except Exception as error:
+            backend_fault(device, f"take '{name}'", error)
+        value.copies[device] = buffer
+        source = HOST if value.host is not None else value.device
+        report.copies.append((name, source, device.name, value.dtype, value.shape))
+        if start:
+            report.time_last_copy(start)
+        if value.kept:
+            self._note_use(value, device)
+            self._trim()
         return buffer
-
-    @staticmethod
-    def _copy(value: Resident, device: Device) -> Buffer:
-        home = value.home
-        if home is None:
-            assert value.host is not None
-            return device.borrow(value.host)
-        direct = device.copy_from(home, value.copies[home])
-        return device.borrow(value.from_home(shared=True)) if direct is None else direct
 
     def array(self, value: Resident, name: str, report: RunReport, shared: bool) -> NDArray:
         """The value on the host. Unless `shared`, the caller may change the array."""
         if value.host is not None:
             return value.host if shared else value.host.copy()
-        start = time.perf_counter()
-        array = value.from_home(shared=shared or not value.kept)
-        report.add_transfer(Transfer(name, value.device, HOST, array.nbytes), start)
+        start = time.perf_counter() if report.profiling else 0.0
+        home, *_ = value.copies
+        array = value.taken_from(home, shared or not value.kept)
+        report.copies.append((name, home.name, HOST, value.dtype, value.shape))
+        if start:
+            report.time_last_copy(start)
         return array
 
     def with_room(self, attempt: Callable[[], _Result], device: Device, what: str) -> _Result:
@@ -98,9 +101,11 @@ class TransferCache:
                 f"spare copies: {error}"
             ) from None
 
-    def _note_spares(self, value: Resident) -> None:
+    def _note_use(self, value: Resident, device: Device) -> None:
         with self._lock:
-            self._with_spares.add(value)
+            self._last_used.setdefault(value, {})[device] = next(self._clock)
+
+    def _trim(self) -> None:
         if self._limit is not None:
             self.evict(keep_bytes=self._limit)
 
@@ -109,11 +114,11 @@ class TransferCache:
         with self._lock:
             spares = [
                 (value, device)
-                for value in self._with_spares
+                for value in list(self._last_used)
                 for device in list(value.copies)
                 if device is not value.home and (devices is None or device in devices)
             ]
-            spares.sort(key=lambda spare: spare[0].last_used.get(spare[1], -1))
+            spares.sort(key=lambda spare: self._last_used[spare[0]].get(spare[1], -1))
             held = total = sum(value.nbytes for value, _ in spares)
             for value, device in spares:
                 if held <= keep_bytes:
@@ -121,3 +126,11 @@ class TransferCache:
                 value.copies.pop(device, None)
                 held -= value.nbytes
         return total - held
+
+
+def _copy(value: Resident, device: Device) -> Buffer:
+    if value.host is not None:
+        return device.borrow(value.host)
+    home, *_ = value.copies
+    direct = device.copy_from(home, value.copies[home])
+    return device.borrow(value.taken_from(home, shared=True)) if direct is None else direct

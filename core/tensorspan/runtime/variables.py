@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from tensorspan.graph.op import UNSET
 from tensorspan.planner.purify import StateKey
@@ -32,6 +32,10 @@ class VariableStore:
 
     def current(self, keys: Iterable[StateKey]) -> list[Resident]:
         return [self.values.get(key) or self._first_value(key) for key in keys]
+
+    def replace(self, writes: Mapping[StateKey, int], values: Mapping[int, Resident]) -> None:
+        """In one call, which not even Ctrl-C can cut in two."""
+        self.values.update({name: values[key] for name, key in writes.items()})
 
     def end(self) -> None:
         with self.committing:

@@ -16,16 +16,18 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.planner.observe import Observer
 from tensorspan.runtime.report import Intermediate, RunReport
 
-_report: ContextVar[RunReport] = ContextVar("report")
+_logged: ContextVar[list[Intermediate]] = ContextVar("intermediates")
 
 
 @contextlib.contextmanager
 def logging_to(report: RunReport) -> Iterator[None]:
-    token = _report.set(report)
+    logged: list[Intermediate] = []
+    report.intermediates = logged
+    token = _logged.set(logged)
     try:
         yield
     finally:
-        _report.reset(token)
+        _logged.reset(token)
 
 
 def observers(graph: Graph, logs: bool) -> Callable[[Operation], Sequence[Observer]] | None:
@@ -54,7 +56,7 @@ def _stop(
 
 def _log(operation: Operation, _: list[Any], outputs: list[Any]) -> None:
     source = "{}:{}".format(*operation.source)
-    _report.get().intermediates += [
+    _logged.get().extend(
         Intermediate(tensor.name, operation.type, np.shape(value), source, tensor.to_math(), value)
         for tensor, value in zip(operation.outputs, outputs, strict=False)
-    ]
+    )

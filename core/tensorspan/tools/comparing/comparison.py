@@ -75,7 +75,7 @@ def compare(
     """Run `fetches` on each device, whatever their pins, and find the ops that differ.
 
     Variables start from their values in `session`, or in the default one, and keep them. Their
-    new values are compared too. See `docs/commands.md` for the error and the baseline.
+    new values are compared too. That session's cluster adds its devices. See `docs/commands.md` for the error and the baseline.
     """
     require(tolerance is None or tolerance >= 0, "the tolerance must not be negative")
     session = session or get_default_session()
@@ -85,11 +85,12 @@ def compare(
     contest = _Contest(routine, dict(zip(routine.inputs, inputs, strict=True)), tolerance)
 
     is_small = contest.operations <= REFERENCE_OPERATIONS
-    present = list_devices() if devices is None else named_devices(devices)
+    remote = [device for device in session.list_devices() if device.task is not None]
+    present = [*list_devices(), *remote] if devices is None else named_devices(devices, remote)
     if baseline is None:
         available = is_small and any(device.backend == _REFERENCE for device in list_devices())
         baseline = _REFERENCE if available else FALLBACK_BACKEND
-    chosen = find_devices(baseline)[0]
+    chosen = find_devices(baseline, (), remote)[0]
     judge = contest.judge(chosen)
     too_slow = not is_small and devices is None
     results = [

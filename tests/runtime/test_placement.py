@@ -1,0 +1,232 @@
+"""Queries, pins, fallbacks, partitions, and placement by cost."""
+
+import dataclasses
+import threading
+
+import numpy as np
+import pytest
+
+import tensorspan as ts
+from tensorspan.backend.queries import find_devices
+from tensorspan.runtime import audition
+from tests.fakes import FAST
+
+
+def where(tensor, feeds=None, **options):
+    session = ts.Session(**options)
+    session.run(tensor, feeds)
+    return session.last_run.placement[tensor.op.name]
+
+
+@pytest.fixture
+def x():
+    return ts.placeholder_with_default(np.ones((4, 4), np.float32), None)
+
+
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [
+        ("numpy", "numpy:0"),
+        ("FAKE:1", "fake:1"),
+        ("gpu", "fake:0"),
+        ("/cpu:0", "numpy:0"),
+        ("/gpu:1", "fake:1"),
+        ("/device:GPU:0", "fake:0"),
+        ("/job:localhost/replica:0/task:0/device:GPU:1", "fake:1"),
+        ("/ts:fake:1", "fake:1"),
+        ("reference", "reference:0"),
+    ],
+)
+def test_one_grammar_for_pins_lists_and_the_environment(fakes, monkeypatch, x, query, name):
+    fakes.add(), fakes.add()
+    free = ts.exp(x)
+    with ts.device(query):
+        pinned = ts.exp(x)
+    assert where(pinned) == where(free, devices=[query]) == name
+    monkeypatch.setenv("TENSORSPAN_DEVICES", f"{query}, numpy")
+    assert where(free) == name
+
+
+def test_opencl_matches_its_platforms_name():
+    pocl = [d for d in ts.list_devices() if "Portable Computing Language" in d.description]
+    if not pocl:
+        pytest.skip("this machine has no PoCL")
+    assert find_devices("/ts:opencl:portable:0") == pocl[:1]
+    with pytest.raises(ts.errors.PlacementError):
+        find_devices("/ts:opencl:nosuchvendor:0")
+
+
+def test_a_query_that_matches_nothing_lists_the_devices(fakes, x):
+    fakes.add()
+    with ts.device("/gpu:7"):
+        y = ts.exp(x)
+    for attempt in (lambda: where(y), lambda: ts.Session(devices=["/gpu:7"])):
+        with pytest.raises(ts.errors.PlacementError, match=r"(?i)gpu:7.*fake:0.*numpy:0"):
+            attempt()
+    assert where(y, allow_soft_placement=True) == "fake:0"
+
+
+def test_a_pinned_op_that_its_device_refuses(fakes, x):
+    fakes.add(refuses=["exp"])
+    with ts.device("fake"):
+        y = ts.exp(x, name="y")
+    with pytest.raises(ts.errors.PlacementError, match=r"'y'.*pinned.*it has no exp"):
+        where(y)
+    assert where(y, config=ts.ConfigProto(allow_soft_placement=True)) == "numpy:0"
+
+
+def test_fallback_can_be_turned_off(fakes, monkeypatch, x):
+    fakes.add(refuses=["exp"])
+    y = ts.exp(x)
+    assert where(y, devices=["fake"]) == "numpy:0"
+    assert where(y, devices=["fake", "reference"], fallback=False) == "reference:0"
+    monkeypatch.setenv("TENSORSPAN_FALLBACK", "0")
+    with pytest.raises(ts.errors.UnimplementedError, match="it has no exp"):
+        where(y, devices=["fake"])
+
+
+def test_a_declined_composite_is_decomposed_before_it_moves(fakes, x):
+    fakes.add(refuses=["softmax"])
+    assert where(ts.nn.softmax(x), devices=["fake"], fallback=False) == "fake:0"
+
+
+def test_scopes_nest_and_colocation_follows(fakes, x, capsys):
+    fakes.add(), fakes.add()
+    with ts.device("/gpu:1"):
+        leader = ts.exp(x)
+        with ts.device("/cpu:0"):
+            inner = ts.sin(x)
+            with ts.colocate_with(leader):
+                follower = ts.cos(x, name="follower")
+    assert [where(leader), where(inner)] == ["fake:1", "numpy:0"]
+    assert where(follower, log_device_placement=True) == "fake:1"
+    assert "follower : fake:1" in capsys.readouterr().out
+
+
+def test_partitions_are_as_large_as_they_can_be(fakes):
+    fakes.add(refuses=["exp"])
+    x = ts.placeholder(ts.float32, [4])
+    y = ts.sin(ts.exp(ts.cos(x))) + ts.tanh(ts.exp(-x)) + ts.square(x)
+    found = ts.Session(devices=["fake"]).explain(y, {x: np.ones(4)})
+    assert [part.device for part in found.partitions] == ["fake:0", "numpy:0", "fake:0"]
+
+
+def test_independent_partitions_run_at_the_same_time(fakes):
+    meeting = threading.Barrier(2, timeout=30)
+
+    def meet(program, node, result):
+        if node.op == "matmul":
+            meeting.wait()
+        return result
+
+    x, products = ts.placeholder(ts.float32, [128, 128]), []
+    for _ in range(2):
+        with ts.device(fakes.add(spoil=meet)):
+            products.append(x @ x)
+    assert ts.Session().run(ts.add(*products), {x: np.eye(128)})[0, 0] == 2
+
+
+@pytest.mark.parametrize(("size", "name"), [(1, "numpy:0"), (64, "numpy:0"), (2048, "fake:0")])
+def test_size_decides_between_numpy_and_a_gpu(fakes, size, name):
+    fakes.add()
+    x = ts.placeholder(ts.float32, [size, size])
+    found = ts.Session().explain(ts.tanh(x @ x @ x) + 1, {x: np.zeros((size, size), np.float32)})
+    assert {part.device for part in found.partitions} == {name}
+
+
+def test_a_lone_cheap_op_is_not_sent_away_and_back(fakes):
+    fakes.add(refuses=["exp"])
+    x = ts.placeholder(ts.float32, [2048, 2048])
+    y = ts.exp(ts.negative(ts.exp(x @ x @ x), name="lone"))
+    found = ts.Session().explain(y, {x: np.zeros((2048, 2048), np.float32)})
+    assert [(part.device, "lone" in part.ops) for part in found.partitions] == [
+        ("fake:0", False),
+        ("numpy:0", True),
+    ]
+
+
+def test_a_device_without_costs_is_used_only_when_named(fakes):
+    fakes.add(costs=None)
+    x = ts.placeholder(ts.float32, [2048, 2048])
+    found = ts.Session().explain(x @ x @ x, {x: np.zeros((2048, 2048), np.float32)})
+    assert [part.device for part in found.partitions] == ["numpy:0"]
+
+
+def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fakes, monkeypatch):
+    gpu = fakes.add(costs=dataclasses.replace(FAST, build=1.0))
+    record = audition.Audition.record
+
+    def on_a_made_up_clock(self, seconds):
+        record(self, 0.5 if self.incumbent is None else 0.01)
+
+    monkeypatch.setattr(audition.Audition, "record", on_a_made_up_clock)
+    x, session, places = ts.placeholder(ts.float32, [128, 128]), ts.Session(), []
+    y = ts.matmul(x, x, name="y")
+    for _ in range(20):
+        assert session.run(y, {x: np.eye(128)})[0, 0] == 1
+        places.append(session.last_run.placement["y"])
+    assert places == ["numpy:0"] * 6 + ["fake:0"] * 14
+    assert session.last_run.settled
+    assert len(gpu.programs) == 1
+
+
+def test_a_device_that_cannot_build_is_passed_over_with_one_warning(fakes, x):
+    def fail(program):
+        raise ts.errors.UnavailableError("no compiler")
+
+    session = ts.Session(devices=[fakes.add(on_compile=fail)])
+    with pytest.warns(UserWarning, match="fake:0.*no compiler") as caught:
+        assert session.run(x + 1)[0, 0] == session.run(x * 2)[0, 0] == 2
+    assert len(caught) == 1
+    assert set(session.last_run.placement.values()) == {"numpy:0"}
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda x: x[:1], lambda x: x.astype(np.float64), lambda x: 1 // 0],
+    ids=["shape", "dtype", "exception"],
+)
+def test_a_backend_that_breaks_the_contract_is_named(fakes, x, spoil):
+    fakes.add(spoil=lambda program, node, result: spoil(result))
+    with pytest.raises(ts.errors.InternalError, match="the backend 'fake'"):
+        where(ts.exp(x), devices="fake")
+
+
+UNARY = [ts.tanh, ts.abs, ts.transpose, ts.identity, ts.nn.softmax, lambda x: ts.cumsum(x, 1)]
+BINARY = [ts.add, ts.maximum, ts.matmul, lambda a, b: a - ts.reduce_mean(b, 0)]
+
+
+def random_graph(seed, devices):
+    """The same graph for the same seed, whatever the devices."""
+    shape, place = np.random.default_rng(seed), np.random.default_rng(seed)
+    x = ts.placeholder(ts.float32, [4, 4], name="x")
+    with ts.device(place.choice(devices)):
+        v = ts.Variable(shape.random((4, 4), np.float32))
+    tensors = [x, v, ts.constant(shape.random((4, 4), np.float32))]
+    for _ in range(14):
+        a, b = (tensors[i] for i in shape.integers(len(tensors), size=2))
+        with ts.device(place.choice(devices)):
+            is_unary = shape.random() < 0.4
+            tensors.append(shape.choice(UNARY)(a) if is_unary else shape.choice(BINARY)(a, b))
+    with ts.control_dependencies(tensors[3:]):
+        return [*tensors[-4:], v.assign(ts.tanh(tensors[-1]))]
+
+
+def results_on(seed, devices):
+    with ts.Session(graph=ts.Graph(), devices="numpy") as session:
+        fetches = random_graph(seed, devices)
+        session.run(ts.global_variables_initializer())
+        return [session.run(fetches, {"x:0": np.eye(4) * i}) for i in range(3)]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_placement_gives_the_single_device_answer(fakes, seed):
+    fakes.add(), fakes.add()
+    spread = results_on(seed, ["fake:0", "fake:1", "numpy", "reference"])
+    np.testing.assert_allclose(spread, results_on(seed, ["numpy"]), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_any_placement_on_real_devices_gives_that_answer(seed):
+    spread = results_on(seed, [device.name for device in ts.list_devices()])
+    np.testing.assert_allclose(spread, results_on(seed, ["numpy"]), rtol=1e-4, atol=1e-5)
