@@ -36,9 +36,17 @@ class Function(Graph):
         self.stand_ins: dict[Tensor, Tensor] = {}
         """The placeholder for each captured tensor of `outer`."""
         self.originals: dict[Tensor, Tensor] = {}
-        """The reverse of `stand_ins`."""
+        """The reverse of `stand_ins`, until `close_over` has made them parameters."""
         self.waits_for: list[Operation] = []
         """Operations of `outer` that whatever runs this function must come after."""
+        self._has_one_use = False
+
+    @classmethod
+    def inside(cls, outer: Graph, name: str) -> Function:
+        """An empty function for the one node that is about to be added to `outer`."""
+        function = Function(name, outer)
+        function.inherit_scope()
+        return function
 
     @property
     def root(self) -> Graph:
@@ -47,6 +55,8 @@ class Function(Graph):
     def inherit_scope(self) -> None:
         """Name and place new operations as `outer` would now."""
         self.scope = replace(self.outer.scope, control_inputs=())
+        self._name_uses = self.outer._name_uses
+        self._has_one_use = True
 
     def parameter(self, dtype: DType, shape: Shape, name: str = "parameter") -> Tensor:
         """A placeholder that is free of the current scope. The caller lists it in `inputs`."""
@@ -75,9 +85,12 @@ class Function(Graph):
     def get_operation_by_name(self, name: str) -> Operation:
         return self._operations.get(name) or self.outer.get_operation_by_name(name)
 
-    def duplicate(self, name: str) -> Function:
-        """A copy that can be changed, since several nodes may run this one."""
-        twin = Function(name, self.outer)
+    def for_one_use(self) -> Function:
+        """A function that may be changed: this one, or a copy if several nodes may run it."""
+        if self._has_one_use:
+            return self
+        twin = Function(self.name, self.outer)
+        twin._has_one_use = True
         twin._name_uses = dict(self._name_uses)
         operations = {old: copy.copy(old) for old in self.get_operations()}
         tensors: dict[Tensor, Tensor] = {}
@@ -107,6 +120,7 @@ def close_over(functions: Sequence[Function]) -> list[Tensor]:
     for function in functions:
         function.inputs += [function.capture(x) for x in captured]
         function.captured = len(captured)
+        function.originals.clear()
     return captured
 
 

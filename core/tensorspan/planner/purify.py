@@ -162,7 +162,7 @@ class _State:
         bodies = tuple(make_pure(body, self._bound(step, body)) for body in step.bodies)
         for body in bodies:
             for i, key in body.handles.items():
-                if self.refers.setdefault(step.outputs[i], key) != key:
+                if i < len(step.outputs) and self.refers.setdefault(step.outputs[i], key) != key:
                     raise UnimplementedError(
                         f"{step.origin.label}: its branches return different variables' handles",
                         op=step.origin,

@@ -29,7 +29,14 @@ def total(terms: Sequence[Tensor | IndexedSlices]) -> Gradient:
 def zeros_for(tensor: Tensor, variable_dtype: DType | None = None) -> Tensor:
     """The gradient of a tensor that nothing depends on. A handle needs its variable's dtype."""
     if tensor.dtype is dtypes.resource:
-        read = registry.lookup("ReadVariableOp")
-        assert read is not None
-        tensor = read(dtype=variable_dtype or tensor.op.get_attr("dtype"))(tensor)
+        return array.zeros(shape_of(tensor), variable_dtype or tensor.op.get_attr("dtype"))
     return array.zeros_like(tensor)
+
+
+def shape_of(tensor: Tensor) -> Tensor:
+    """The shape of a tensor's gradient. For a handle, that is its variable's."""
+    if tensor.dtype is not dtypes.resource:
+        return array.shape(tensor)
+    measure = registry.lookup("VariableShape")
+    assert measure is not None
+    return measure()(tensor)

@@ -18,11 +18,13 @@ from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
 
-@register
-class Switch(Op):
+class Dataflow(Op):
+    """An op that cannot run until the planner has converted it."""
+
+
+class Switching(Dataflow):
     """Only one output has a value. An op that is given no value does not run, and gives none."""
 
-    signature = "data: T, pred: bool -> output_false: T, output_true: T"
     takes_raw_gradients = True
 
     def infer(self, data: Spec, pred: Spec) -> Shape:
@@ -39,12 +41,23 @@ class Switch(Op):
 
 
 @register
+class Switch(Switching):
+    signature = "data: T, pred: bool -> output_false: T, output_true: T"
+
+
+@register
+class _SwitchN(Switching):
+    signature = "data: T, output_index: int32 -> outputs: num_outs * T"
+    num_outs: int
+
+
+@register
 class RefSwitch(Switch):
     signature = "data: &T, pred: bool -> output_false: &T, output_true: &T"
 
 
 @register
-class Merge(Op):
+class Merge(Dataflow):
     """Gives whichever input has a value, and that input's position."""
 
     signature = "inputs: N * T -> output: T, value_index: int32"
@@ -64,7 +77,7 @@ class RefMerge(Merge):
     signature = "inputs: N * &T -> output: &T, value_index: int32"
 
 
-class _LoopEdge(Op):
+class _LoopEdge(Dataflow):
     signature = "data: T -> T"
 
     def infer(self, data: Spec) -> Shape:
@@ -110,7 +123,7 @@ class RefNextIteration(NextIteration):
 
 
 @register
-class LoopCond(Op):
+class LoopCond(Dataflow):
     signature = "input: bool -> bool"
 
     def infer(self, pred: Spec) -> Shape:
@@ -118,7 +131,7 @@ class LoopCond(Op):
 
 
 @register
-class ControlTrigger(Op):
+class ControlTrigger(Dataflow):
     """Runs after its control inputs, even those that are on an untaken branch."""
 
     signature = "->"

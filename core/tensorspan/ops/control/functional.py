@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.dtypes import DType, NDArray
 from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.function import Function
@@ -28,8 +28,9 @@ class RunsOnce(HostOp):
     def choose(self, *selectors: Any) -> int:
         return 0
 
-    def with_bodies(self, bodies: Sequence[Function]) -> RunsOnce:
-        """The same kind of op, for other functions."""
+    @classmethod
+    def of(cls, bodies: Sequence[Function]) -> RunsOnce:
+        """This kind of op, for these functions."""
         raise NotImplementedError
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
@@ -43,7 +44,11 @@ class RunsOnce(HostOp):
     def infer(self, *operands: Spec) -> list[Shape]:
         results = zip(*(body.outputs for body in self.bodies), strict=True)
         found = [functools.reduce(shapes.common, (x.spec.shape for x in xs)) for xs in results]
-        return _refined(found, self.attrs.get("output_shapes", ()))
+        declared = self.attrs.get("output_shapes", ())
+        if len(declared) != len(found):
+            return found
+        triples = zip(self.bodies[0].outputs, found, declared, strict=True)
+        return [a if x.dtype is dtypes.resource else shapes.merge(a, b) for x, a, b in triples]
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
         body = self.choose(*map(host.read, operands[: self.selectors]))
@@ -70,7 +75,8 @@ class If(RunsOnce):
     def choose(self, cond: NDArray) -> int:
         return 0 if _is_true(cond) else 1
 
-    def with_bodies(self, bodies: Sequence[Function]) -> If:
+    @classmethod
+    def of(cls, bodies: Sequence[Function]) -> If:
         return If(then_branch=bodies[0], else_branch=bodies[1], Tout=_result_dtypes(bodies))
 
 
@@ -94,7 +100,8 @@ class Case(RunsOnce):
         require(index.ndim == 0, f"the branch index must be a scalar, not {list(index.shape)}")
         return int(index) if 0 <= index < len(self.branches) else len(self.branches) - 1
 
-    def with_bodies(self, bodies: Sequence[Function]) -> Case:
+    @classmethod
+    def of(cls, bodies: Sequence[Function]) -> Case:
         return Case(branches=tuple(bodies), Tout=_result_dtypes(bodies))
 
 
@@ -116,7 +123,8 @@ class StatefulPartitionedCall(RunsOnce):
     def bodies(self) -> tuple[Function, ...]:
         return (self.f,)
 
-    def with_bodies(self, bodies: Sequence[Function]) -> StatefulPartitionedCall:
+    @classmethod
+    def of(cls, bodies: Sequence[Function]) -> StatefulPartitionedCall:
         return StatefulPartitionedCall(f=bodies[0], Tout=_result_dtypes(bodies))
 
 
@@ -125,24 +133,22 @@ class PartitionedCall(StatefulPartitionedCall):
     pass
 
 
-class Loop(HostOp):
-    """Runs its second body on its own results, for as long as its first body gives true."""
+@register
+class While(HostOp):
+    """Runs its body on its own results, for as long as `cond` gives true."""
 
     signature = "input: *T -> output: *T"
-
-    def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
-        values: Sequence[Held] = operands
-        while _is_true(host.read(host.call(0, values)[0])):
-            values = host.call(1, values)
-        return values
-
-
-@register
-class While(Loop):
     takes_raw_gradients = True
     cond: Function
     body: Function
     output_shapes: tuple[Shape, ...] = ()
+
+    @classmethod
+    def of(cls, cond: Function, body: Function) -> While:
+        """The loop whose variables keep the shapes of the body's parameters."""
+        # To TensorFlow a handle is a scalar. Here it has its variable's shape.
+        invariants = (() if x.dtype is dtypes.resource else x.spec.shape for x in body.inputs)
+        return While(cond=cond, body=body, output_shapes=tuple(invariants))
 
     @property
     def bodies(self) -> tuple[Function, ...]:
@@ -158,7 +164,16 @@ class While(Loop):
     def infer(self, *operands: Spec) -> list[Shape]:
         pairs = zip(operands, self.body.outputs, strict=True)
         found = [shapes.common(first.shape, later.spec.shape) for first, later in pairs]
-        return _refined(found, self.output_shapes)
+        if len(self.output_shapes) != len(found):
+            return found
+        triples = zip(self.body.outputs, found, self.output_shapes, strict=True)
+        return [a if x.dtype is dtypes.resource else b for x, a, b in triples]
+
+    def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
+        values: Sequence[Held] = operands
+        while _is_true(host.read(host.call(0, values)[0])):
+            values = host.call(1, values)
+        return values
 
     def gradient(self, op: Operation, *grads: Gradient, wanted: Sequence[bool]) -> list[Gradient]:
         from tensorspan.ops.control.loop_gradient import loop_gradient
@@ -178,12 +193,6 @@ def _is_true(cond: NDArray) -> bool:
 
 def _result_dtypes(bodies: Sequence[Function]) -> tuple[DType, ...]:
     return tuple(x.dtype for x in bodies[0].outputs)
-
-
-def _refined(found: list[Shape], declared: Sequence[Shape]) -> list[Shape]:
-    if len(declared) != len(found):
-        return found
-    return [shapes.merge(*pair) for pair in zip(found, declared, strict=True)]
 
 
 def _check_dtypes(

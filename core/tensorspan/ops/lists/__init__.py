@@ -1,3 +1,6 @@
-"""The lists ops."""
+"""Lists of tensors. A list lives on the host, and its elements stay on their devices."""
 
-__all__: list[str] = []
+from tensorspan.ops.lists import optionals, resources  # noqa: F401
+from tensorspan.ops.lists.tensor_array import TensorArray
+
+__all__ = ["TensorArray"]

@@ -1,0 +1,86 @@
+"""The function in which the gradient of a body is built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorspan import dtypes
+from tensorspan.graph.function import Function
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.scopes import get_default_graph
+from tensorspan.graph.tensor import IndexedSlices, Tensor
+from tensorspan.ops import array, math
+from tensorspan.ops.autodiff import sums
+from tensorspan.ops.control.functional import While
+from tensorspan.ops.identity import Identity, no_op
+from tensorspan.ops.sources import Const, constant
+
+
+class Backward(Function):
+    """Gradient rules use tensors of the `forward` body as if they were here.
+
+    Those are never computed again, as they may be random or come from a variable that has changed.
+    The forward op is extended to keep them, and pruning undoes that for runs with no gradient.
+    """
+
+    def __init__(self, op: Operation, forward: Function) -> None:
+        super().__init__(f"{forward.name}_grad", get_default_graph())
+        self.inherit_scope()
+        self.op = op
+        self.forward = forward
+        self._recalled: dict[Tensor, Tensor] = {}
+
+    def recall(self, tensor: Tensor) -> Tensor:
+        """The value that a tensor of `forward` had."""
+        raise NotImplementedError
+
+    def capture(self, tensor: Tensor) -> Tensor:
+        if tensor.graph is not self.forward:
+            return super().capture(tensor)
+        if tensor.dtype is dtypes.resource:
+            tensor = passed_from(tensor)
+        if tensor not in self._recalled:
+            with self.as_default(), self.control_dependencies(None):
+                if isinstance(tensor.op.definition, Const):
+                    value = tensor.op.definition(name="constant")
+                elif tensor.spec.is_known:
+                    value = constant(tensor.spec.value())
+                else:
+                    value = self.recall(tensor)
+            value.set_shape(tensor.spec.shape)
+            self._recalled[tensor] = value
+        return self._recalled[tensor]
+
+    def control_input(self, operation: Operation) -> Operation:
+        if operation.graph is not self.forward:
+            return super().control_input(operation)
+        with self.as_default():
+            return no_op("has_run")
+
+
+def passed_from(tensor: Tensor) -> Tensor:
+    """The first tensor of the same graph that is sure to have the same value."""
+    while True:
+        definition, index = tensor.op.definition, tensor.value_index
+        is_passed = type(definition) is Identity or (
+            isinstance(definition, While) and is_invariant(definition.body, index)
+        )
+        if not is_passed:
+            return tensor
+        tensor = tensor.op.inputs[index]
+
+
+def is_invariant(body: Function, index: int) -> bool:
+    return passed_from(body.outputs[index]) is body.inputs[index]
+
+
+def no_slices(operand: Tensor, like: IndexedSlices) -> IndexedSlices:
+    """A gradient for `operand` that has no rows."""
+    shape = sums.shape_of(operand)
+    values = array.zeros(array.concat([[0], shape[1:]], 0), like.dtype)
+    return IndexedSlices(values, array.zeros([0], dtypes.int64), shape)
+
+
+def slice_parts(slices: IndexedSlices) -> Sequence[Tensor]:
+    """The values, and the indices in the one dtype that suits all."""
+    return slices.values, math.cast(slices.indices, dtypes.int64)

@@ -1,0 +1,134 @@
+"""`cond`, `case` and `switch_case`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tensorspan import dtypes
+from tensorspan.errors import InvalidTypeError, require
+from tensorspan.graph.function import Function, close_over, waited_for
+from tensorspan.graph.scopes import control_dependencies, get_default_graph, name_scope
+from tensorspan.graph.tensor import IndexedSlices, Tensor
+from tensorspan.ops import array, debug, math, reduce
+from tensorspan.ops.control import nests
+from tensorspan.ops.control.carried import carried, parts, predicate, rebuilt, require_same_kind
+from tensorspan.ops.control.functional import Case, If, RunsOnce
+from tensorspan.ops.identity import identity
+from tensorspan.ops.sources import convert_to_tensor
+
+Branch = Callable[[], Any]
+
+
+def cond(
+    pred: Any,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    strict: bool = False,
+    name: str | None = None,
+    fn1: Branch | None = None,
+    fn2: Branch | None = None,
+) -> Any:
+    """What `true_fn` returns if `pred` holds, and else what `false_fn` does. Only that one runs."""
+    if isinstance(pred, bool) and not get_default_graph().eager:
+        raise InvalidTypeError("pred must not be a Python bool; use Python's `if`")
+    with name_scope(name, "cond", [pred]) as scope:
+        branches = {"true_fn": true_fn or fn1, "false_fn": false_fn or fn2}
+        return _one_of(If, predicate(pred), branches, strict, scope)
+
+
+def case(
+    pred_fn_pairs: Sequence[tuple[Any, Branch]] | Mapping[Any, Branch],
+    default: Branch | None = None,
+    exclusive: bool = False,
+    strict: bool = False,
+    name: str | None = "case",
+) -> Any:
+    """What the function of the first true predicate returns, or else what `default` does."""
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs)
+    if type(pred_fn_pairs) is dict and not exclusive:
+        pairs.sort(key=lambda pair: getattr(pair[0], "name", ""))  # As TensorFlow orders them.
+    if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise InvalidTypeError("each entry of pred_fn_pairs must be a (predicate, function) pair")
+    require(pairs or default, "case needs a branch")
+    with name_scope(name, "case", [pred for pred, _ in pairs]) as scope:
+        preds = [predicate(pred) for pred, _ in pairs]
+        holds = math.cast(array.stack([*preds, True]), dtypes.int32)
+        count = reduce.reduce_sum(holds) - 1
+        checks = []
+        if exclusive:
+            checks.append(debug.Assert(count <= 1, ["more than one predicate holds:", holds[:-1]]))
+        if default is None:
+            checks.append(debug.Assert(count >= 1, ["no predicate holds, and there is no default"]))
+        with control_dependencies(checks):
+            index = reduce.argmax(holds, 0, output_type=dtypes.int32)
+        functions = [function for _, function in pairs]
+        return _one_of(Case, index, _numbered(functions, default), strict, scope)
+
+
+def switch_case(
+    branch_index: Any,
+    branch_fns: Sequence[Branch | tuple[int, Branch]] | Mapping[int, Branch],
+    default: Branch | None = None,
+    name: str | None = "switch_case",
+) -> Any:
+    """What the function at `branch_index` returns. Out of range is `default`, or the last one."""
+    entries = branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns
+    pairs = [x if isinstance(x, tuple) else (i, x) for i, x in enumerate(entries)]
+    pairs.sort(key=lambda pair: pair[0])
+    keys = [key for key, _ in pairs]
+    require(keys and keys == list(range(len(keys))), f"the branches must count from 0, not {keys}")
+    with name_scope(name, "switch_case", [branch_index]) as scope:
+        index = convert_to_tensor(branch_index, name="branch_index")
+        if not index.dtype.is_integer:
+            raise InvalidTypeError(f"branch_index must be an integer, not {index.dtype.name}")
+        branches = _numbered([function for _, function in pairs], default)
+        return _one_of(Case, math.cast(index, dtypes.int32), branches, True, scope)
+
+
+def _numbered(functions: Sequence[Branch], default: Branch | None) -> dict[str, Branch | None]:
+    numbered: dict[str, Branch | None] = {f"branch_{i}": x for i, x in enumerate(functions)}
+    return numbered | ({} if default is None else {"default": default})
+
+
+def _one_of(
+    kind: type[RunsOnce],
+    selector: Tensor,
+    branches: Mapping[str, Branch | None],
+    strict: bool,
+    scope: str,
+) -> Any:
+    # A branch may write the variable that chose it, and the gradient must choose alike.
+    selector = identity(selector, "pred_id")
+    bodies = [Function.inside(get_default_graph(), scope + label) for label in branches]
+    nested = [_traced(*pair, strict) for pair in zip(bodies, branches.values(), strict=True)]
+    for other in nested[1:]:
+        nests.require_alike(nested[0], other, "the branches' results")
+
+    columns = [list(column) for column in zip(*map(nests.flatten, nested), strict=True)]
+    for column in columns:
+        is_mixed = any(isinstance(x, Tensor) for x in column)
+        for i, body in enumerate(bodies):
+            if is_mixed and isinstance(column[i], IndexedSlices):
+                with body.as_default():
+                    column[i] = column[i].as_tensor()
+            require_same_kind(column[0], column[i], "the branches must return the same types, but")
+            body.outputs += map(body.capture, parts(column[i]))
+
+    operands = close_over(bodies)
+    with control_dependencies(waited_for(bodies)):
+        outputs = kind.of(bodies).apply(selector, *operands).outputs
+    tensors = iter([identity(x) for x in outputs])
+    return nests.pack_like(nested[0], [rebuilt(column, tensors) for column in columns])
+
+
+def _traced(body: Function, branch: Branch | None, strict: bool) -> Any:
+    label = body.name.rpartition("/")[2]
+    if not callable(branch):
+        raise InvalidTypeError(f"{label} must be callable, but is {branch!r:.80}")
+    with body.as_default():
+        result = branch()
+        require(result is not None, f"{label} must return a value")
+        if not strict and isinstance(result, list | tuple) and len(result) == 1:
+            (result,) = result
+        return nests.map_leaves(carried, result)

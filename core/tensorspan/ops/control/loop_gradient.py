@@ -1,0 +1,176 @@
+"""The gradient of a loop: a second loop, which runs the body's gradient as many times."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tensorspan import dtypes
+from tensorspan.errors import NoGradientError
+from tensorspan.graph.function import Function
+from tensorspan.graph.graph import Graph
+from tensorspan.graph.op import Gradient
+from tensorspan.graph.operation import Operation
+from tensorspan.graph.tensor import IndexedSlices, Tensor
+from tensorspan.ops import math
+from tensorspan.ops.autodiff import paths, sums
+from tensorspan.ops.autodiff.backprop import backpropagate
+from tensorspan.ops.control.backward import Backward, is_invariant, no_slices, slice_parts
+from tensorspan.ops.control.functional import While
+from tensorspan.ops.control.loops import add_loop
+from tensorspan.ops.lists.element_shapes import encoded
+from tensorspan.ops.lists.single import TensorListPopBack, TensorListPushBack, empty_list
+from tensorspan.ops.lists.whole import TensorListConcatV2
+from tensorspan.ops.sources import constant
+from tensorspan.shapes import Shape
+
+
+class _BackwardLoop(Backward):
+    """The second loop's body. It pops what the first loop's body pushed."""
+
+    def __init__(self, op: Operation, cond: Function, body: Function) -> None:
+        super().__init__(op, body)
+        self.forward_cond = cond
+        self.initial: list[Tensor] = []
+        self.later: dict[Tensor, Tensor] = {}
+
+    def carry(self, first: Tensor, shape: Shape) -> Tensor:
+        """A new loop variable. The caller puts its next value in `later`."""
+        self.initial.append(first)
+        self.inputs.append(self.parameter(first.dtype, shape))
+        return self.inputs[-1]
+
+    def recall(self, tensor: Tensor) -> Tensor:
+        if tensor in self.forward.inputs:
+            index = self.forward.inputs.index(tensor)
+            if is_invariant(self.forward, index):
+                return self.capture(self.op.inputs[index])
+        if tensor.dtype is dtypes.resource:
+            raise NoGradientError(f"the handle '{tensor.name}' changes inside {self.op.label}")
+        history = self.extend_forward(
+            lambda: empty_list(tensor.dtype), lambda items: TensorListPushBack()(items, tensor)
+        )
+        items = self.carry(history, ())
+        pop = TensorListPopBack(element_dtype=tensor.dtype)
+        self.later[items], value = pop.apply(items, encoded(tensor.spec.shape)).outputs
+        return value
+
+    def extend_forward(
+        self, first: Callable[[], Tensor], step: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Give the first loop one more scalar variable, and return its last value."""
+        with _building_in(self.op.graph):
+            start = first()
+        for function in (self.forward_cond, self.forward):
+            function.inputs.append(function.parameter(start.dtype, ()))
+            function.captured += bool(function.captured)
+        with _building_in(self.forward):
+            self.forward.outputs.append(step(self.forward.inputs[-1]))
+        self.op.definition = While.of(self.forward_cond, self.forward)
+        self.op.set_inputs([*self.op.inputs, start])
+        return self.op.add_output(start.dtype, ())
+
+    def run(self) -> dict[Tensor, Tensor]:
+        """Add the loop, and return the last value of each parameter."""
+        count = self.carry(self.extend_forward(lambda: constant(0), lambda n: n + 1), ())
+        with self.as_default():
+            self.later[count] = count - 1
+        cond = Function.inside(self.outer, f"{self.name}_cond")
+        cond.inputs = [cond.parameter(x.dtype, x.spec.shape) for x in self.inputs]
+        with cond.as_default():
+            cond.outputs = [cond.inputs[-1] > 0]
+        parameters = list(self.inputs)
+        self.outputs = [self.later[x] for x in parameters]
+        return dict(zip(parameters, add_loop(cond, self, self.initial), strict=True))
+
+
+@contextlib.contextmanager
+def _building_in(graph: Graph) -> Iterator[None]:
+    with graph.as_default(), graph.control_dependencies(None):
+        yield
+
+
+def loop_gradient(
+    op: Operation, definition: While, grads: Sequence[Gradient], wanted: Sequence[bool]
+) -> list[Gradient]:
+    forward = definition.body.for_one_use()
+    loop = _BackwardLoop(op, definition.cond.for_one_use(), forward)
+    active = _active(forward, wanted, [grad is not None for grad in grads])
+    changing = [i for i in active if not is_invariant(forward, i)]
+    results = list(grads)
+    if not changing:
+        return results
+
+    carried = {}
+    for i in changing:
+        grad = grads[i]
+        first = sums.zeros_for(op.outputs[i]) if grad is None else grad.as_tensor()
+        carried[i] = loop.carry(first, forward.inputs[i].spec.shape)
+    with loop.as_default():
+        ends, sources = [forward.outputs[i] for i in changing], [forward.inputs[i] for i in active]
+        found = dict(zip(active, backpropagate(ends, [*carried.values()], sources), strict=True))
+        for i, parameter in carried.items():
+            grad = found.pop(i)
+            later = sums.zeros_for(forward.inputs[i]) if grad is None else grad.as_tensor()
+            loop.later[parameter] = loop.capture(later)
+    totals = {i: _summed(loop, op.inputs[i], grad) for i, grad in found.items() if grad is not None}
+
+    last = loop.run()
+    for i, parameter in carried.items():
+        results[i] = last[parameter]
+    for i, parameters in totals.items():
+        total = _total([last[x] for x in parameters], op.inputs[i], found[i])
+        results[i] = sums.total([x for x in (grads[i], total) if x is not None])
+    return results
+
+
+def _active(body: Function, wanted: Sequence[bool], given: Sequence[bool]) -> list[int]:
+    """The variables that lie, in some iteration, between a wanted input and a given gradient."""
+
+    def closure(
+        start: Sequence[bool], linked: Callable[[set[int]], set[Tensor]], far: Sequence[Tensor]
+    ) -> set[int]:
+        found = {i for i, is_member in enumerate(start) if is_member}
+        while True:
+            reached = linked(found)
+            if not (new := {i for i, x in enumerate(far) if x in reached} - found):
+                return found
+            found |= new
+
+    inputs, outputs = body.inputs, body.outputs
+    after = closure(
+        wanted, lambda found: paths.between([inputs[i] for i in found], outputs).tensors, outputs
+    )
+    before = closure(
+        given, lambda found: paths.between(inputs, [outputs[i] for i in found]).tensors, inputs
+    )
+    return sorted(i for i in after & before if paths.carries_gradient(inputs[i]))
+
+
+def _summed(loop: _BackwardLoop, operand: Tensor, term: Tensor | IndexedSlices) -> list[Tensor]:
+    """The new variables in which the loop adds up `term`. Slices are only collected."""
+    if isinstance(term, Tensor):
+        total = loop.carry(sums.zeros_for(operand, term.dtype), operand.spec.shape)
+        with loop.as_default():
+            loop.later[total] = math.add_n([total, term])
+        return [total]
+    firsts = slice_parts(no_slices(operand, term))
+    lists = [loop.carry(TensorListPushBack()(empty_list(x.dtype), x), ()) for x in firsts]
+    with loop.as_default():
+        for items, part in zip(lists, slice_parts(term), strict=True):
+            loop.later[items] = TensorListPushBack()(items, part)
+    return lists
+
+
+def _total(last: Sequence[Tensor], operand: Tensor, term: Gradient) -> Tensor | IndexedSlices:
+    if not isinstance(term, IndexedSlices):
+        return last[0]
+    shape, no_lengths = operand.spec.shape, np.zeros(0, np.int64)
+    rows = encoded((None, *shape[1:]) if shape else None)
+    return IndexedSlices(
+        TensorListConcatV2(element_dtype=term.dtype)(last[0], rows, no_lengths),
+        TensorListConcatV2(element_dtype=dtypes.int64)(last[1], encoded((None,)), no_lengths),
+        sums.shape_of(operand),
+    )

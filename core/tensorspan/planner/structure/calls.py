@@ -1,0 +1,36 @@
+"""Replacing each call by the steps of its function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tensorspan.ops.control.functional import StatefulPartitionedCall
+from tensorspan.ops.identity import Identity, NoOp
+from tensorspan.planner.block import Block, Slot, Step
+
+
+def without_calls(block: Block) -> Block:
+    """The calls' own bodies must be free of calls already."""
+    steps: list[Step] = []
+    for step in block.steps:
+        steps += _inlined(step) if isinstance(step.op, StatefulPartitionedCall) else [step]
+    return replace(block, steps=tuple(steps))
+
+
+def _inlined(call: Step) -> Iterator[Step]:
+    """As in a call, the body starts after all the operands and ends before any result is used."""
+    (body,) = call.bodies
+    operands = dict(zip(body.inputs, call.inputs, strict=True))
+    start = Slot()
+    yield Step(NoOp(), (), (), call.origin, after=call.inputs + call.after, done=start)
+    for step in body.steps:
+        inputs = tuple(operands.get(slot, slot) for slot in step.inputs)
+        yield replace(
+            step, inputs=inputs, after=(*step.after, start), device=step.device or call.device
+        )
+    results = tuple(operands.get(slot, slot) for slot in body.outputs)
+    ends = (start, *results, *body.effects)
+    yield Step(NoOp(), (), (), call.origin, after=ends, done=call.done)
+    for result, output in zip(results, call.outputs, strict=True):
+        yield Step(Identity(), (result,), (output,), call.origin, after=(call.done,))
