@@ -78,7 +78,7 @@ def _went(host: Host, choices: Sequence[Held], ways: Sequence[int]) -> bool:
 
 
 class _Source(NamedTuple):
-    """What a slot stands for once the Switches are gone. A `done` stands only for `after`."""
+    """What a slot stands for once the Switches are gone."""
 
     slot: Slot
     guard: Guard = _ALWAYS
@@ -135,7 +135,7 @@ class _Rewriter:
 
     def _after(self, inputs: Iterable[Slot], after: Iterable[Slot]) -> tuple[Slot, ...]:
         waits = [x for slot in inputs for x in self.source(slot).after]
-        waits += [x for slot in after for x in self.source(slot).after or [slot]]
+        waits += [x for source in map(self.source, after) for x in (source.slot, *source.after)]
         return tuple(dict.fromkeys(waits))
 
     def _emit(self, step: Step, guard: Guard) -> None:
@@ -166,7 +166,7 @@ class _Rewriter:
         slot, after = self.source(data).slot, self._after([data], step.after)
         for way, output in enumerate(step.outputs):
             self._sources[output] = _Source(slot, guard | {(choice, way)}, after)
-        self._sources[step.done] = _Source(step.done, guard, (slot, choice, *after))
+        self._sources[step.done] = _Source(choice, guard, (slot, *after))
 
     def _merge(self, step: Step) -> None:
         guards = [self.source(slot).guard for slot in step.inputs]
