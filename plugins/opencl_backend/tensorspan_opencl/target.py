@@ -19,6 +19,8 @@ class Target:
     max_arguments: int
     tensor_cores: bool = False
     """Whether NVIDIA's float16 matrix instructions can be written inline."""
+    warp_groups: bool = False
+    """Whether it has the faster ones of compute capability 9.0. See `codegen.ptx`."""
 
     @property
     def max_buffers(self) -> int:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Container, Iterable
 
+import numpy as np
+
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen import c_types
 from tensorspan_opencl.codegen.c_types import DType, Term, literal, register, widen
@@ -75,7 +77,13 @@ class Body(Writer):
 
         def neighbours(first: str, width: int) -> str:
             address = f"{self.buffer(array)} + ({first})"
-            return c_types.load(array.dtype, address, width, self._is_aligned(position))
+            aligned = self._is_aligned(position)
+            if aligned and array.dtype == np.float16:
+                bits = self.declare(
+                    f"ushort{width}", f"*(__global const ushort{width} *)({address})"
+                )
+                address = f"(half *)&{bits}"
+            return c_types.load(array.dtype, address, width, aligned)
 
         return self._vector(array, position, neighbours)
 
@@ -85,8 +93,14 @@ class Body(Writer):
         assert first is not None
         self.written.add(array)
         address = f"{self.buffer(array)} + ({self.text(first)})"
-        text = widen(term, array.dtype, width)
-        self.line(c_types.store(array.dtype, address, text, width, self._is_aligned(position)))
+        text, aligned = widen(term, array.dtype, width), self._is_aligned(position)
+        if aligned and array.dtype == np.float16:
+            # A driver may split a vector of halves into elements, but it keeps one of bits whole.
+            bits = self.declare(f"ushort{width}", 0)
+            self.line(c_types.store(array.dtype, f"(half *)&{bits}", text, width, aligned))
+            self.line(f"*(__global ushort{width} *)({address}) = {bits};")
+        else:
+            self.line(c_types.store(array.dtype, address, text, width, aligned))
 
     def save(self, arrays: Iterable[Array], position: Index) -> None:
         for array in arrays:

@@ -87,7 +87,7 @@ def literal(name: str, value: float) -> str:
 def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
     """The registers for `width` neighbours in memory."""
     if dtype == np.float16:
-        return f"{vector('vloada_half' if aligned else 'vload_half', width)}(0, {address})"
+        return f"{vector('vload_half', width)}(0, {address})"
     if width == 1:
         text = f"*({address})"
     elif aligned:
@@ -101,9 +101,7 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
 
 def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> str:
     if dtype == np.float16:
-        return (
-            f"{vector('vstorea_half' if aligned else 'vstore_half', width)}({text}, 0, {address});"
-        )
+        return f"{vector('vstore_half', width)}({text}, 0, {address});"
     if dtype.itemsize < 4:
         text = convert(f"-{text}" if dtype.kind == "b" else text, stored(dtype), width)
     if width == 1:

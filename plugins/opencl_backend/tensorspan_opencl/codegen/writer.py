@@ -25,6 +25,9 @@ class Number(NamedTuple):
     value: float
 
 
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
 def constant(value: float, type: str = INDEX) -> str:
     return f"${type}:{value!r}$"
 

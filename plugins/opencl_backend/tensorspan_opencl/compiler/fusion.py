@@ -2,8 +2,8 @@
 
 A stage joins a kernel that it reads from, if it reads each of that kernel's values just where the
 work item has it in a register. It may also join one that reads the same data. Kernels are numbered
-so that each comes after those that it needs. A stage joins only a kernel that is after all else that
-the stage needs, or one that nothing needs yet, which can move to the end. So no cycle can form.
+so that each comes after those that it needs. A stage joins only a kernel that is after all else
+that the stage needs, or one that nothing needs yet, which can move to the end. So no cycle forms.
 """
 
 from __future__ import annotations

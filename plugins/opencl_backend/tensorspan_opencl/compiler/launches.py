@@ -19,9 +19,9 @@ from tensorspan_opencl.compiler.variants import Template
 from tensorspan_opencl.schedules import sequences
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
-from tensorspan_opencl.schedules.matmul import Problem, choose_tile
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
 from tensorspan_opencl.schedules.matmul_gpu import write_matmul_gpu
+from tensorspan_opencl.schedules.matmul_tensor import write_matmul_tensor
 from tensorspan_opencl.schedules.reductions import write_reduction
 from tensorspan_opencl.target import Target
 
@@ -46,9 +46,11 @@ class Launch:
 
 
 def _write_matmul(body: Body, kernel: Kernel) -> None:
-    tile = choose_tile(Problem.of(kernel.first), body.target)
+    tile = kernel.first.attrs["tile"]
     if tile is None:
         write_matmul_cpu(body, kernel)
+    elif tile.stages:
+        write_matmul_tensor(body, kernel, tile)
     else:
         write_matmul_gpu(body, kernel, tile)
 
@@ -68,7 +70,8 @@ _Piece = tuple[Kernel, Body]
 
 def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
     launches = []
-    for level in fuse(find_stages(lowered.outputs, target), lowered.outputs, target):
+    stages = find_stages(lowered.outputs, lowered.stored, target)
+    for level in fuse(stages, lowered.outputs, target):
         pieces = [(kernel, Body(target, kernel.reads)) for kernel in level]
         for kernel, body in pieces:
             _SCHEDULES[kernel.kind](body, kernel)
@@ -98,7 +101,9 @@ def _batches(pieces: Iterable[_Piece], target: Target) -> list[list[_Piece]]:
 def _side_by_side(bodies: Sequence[Body]) -> Writer:
     whole = Writer(bodies[0].target)
     whole.groups, whole.group_size = 0, bodies[0].group_size
-    whole.line(f"{INDEX} group = get_group_id(0), item = get_local_id(0);")
+    # The masks change nothing, but show the compiler that no division needs to mind a sign.
+    item = f"get_local_id(0) & {whole.group_size - 1}"
+    whole.line(f"{INDEX} group = get_group_id(0) & INT_MAX, item = {item};")
     for body in bodies:
         whole.groups += body.groups
         whole.arguments |= body.arguments

@@ -5,7 +5,7 @@ unfolded image, which fusion never stores. Some ops exist only from here on:
 
 - `reduce` has the attributes `combine`, `axes` and `parts`. It and `matmul` may split their long
   axis into `parts` that run in parallel; these lie along a new first axis of the result.
-- `scan`, `sort_runs`, `merge_runs`, `scatter_sorted` and `spread` are described where they are made.
+- `scan`, `sort_runs`, `merge_runs`, `scatter_sorted` and `spread` are described where made.
 """
 
 from __future__ import annotations
@@ -21,7 +21,8 @@ import numpy as np
 from tensorspan.backend import Array, Attributes, Node, Program, composites, decompose
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.codegen.views import VIEWS
-from tensorspan_opencl.schedules import matmul, reductions
+from tensorspan_opencl.schedules import chunks, matmul, reductions, tiles
+from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.schedules.sequences import RUN
 from tensorspan_opencl.target import Target, ceil_div
@@ -37,6 +38,7 @@ REWRITTEN = frozenset(
 )
 """The primitives that are not pointwise."""
 _SCAN_BLOCK = 256
+_MAX_VIEWS = 6
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Lowered:
     """The positions of the inputs that a scatter may write into."""
     marks: list[int]
     """For each node of the program, an id above those of all the arrays made for it."""
+    stored: set[Array]
+    """What must be in memory, although it could be computed where it is read."""
 
 
 def lower(program: Program, target: Target) -> Lowered:
@@ -59,9 +63,10 @@ def lower(program: Program, target: Target) -> Lowered:
     spare = {inputs[i] for i in overwritten}
     marks: list[int] = []
     outputs: dict[Array, None] = {}
-    for result in _Lowering(target, spare).replay(program, inputs, marks):
+    lowering = _Lowering(target, spare)
+    for result in lowering.replay(program, inputs, marks):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
-    return Lowered(inputs, list(outputs), overwritten, marks)
+    return Lowered(inputs, list(outputs), overwritten, marks, lowering.stored)
 
 
 def _node(op: str, dtype: Any, shape: Iterable[int], *operands: Array, **attrs: Any) -> Array:
@@ -82,6 +87,7 @@ class _Lowering:
 
     def __init__(self, target: Target, spare: set[Array]) -> None:
         self._target, self._spare = target, spare
+        self.stored: set[Array] = set()
         self._rules: dict[str, Callable[..., Array | None]] = {
             **{f"reduce_{name}": self._reducer(op) for name, op in COMBINERS.items()},
             "argmax": lambda x, axis: self._first_extreme("maximum", x, axis),
@@ -170,7 +176,7 @@ class _Lowering:
         return whole.reshape(padded.shape)[:, :length].reshape(x.shape)
 
     def _argsort(self, x: Array, descending: bool) -> Array:
-        """A merge sort: `sort_runs` orders short runs, and each `merge_runs` joins pairs of them."""
+        """A merge sort: `sort_runs` orders short runs, and `merge_runs` joins pairs of them."""
         order, run = _node("sort_runs", np.int32, x.shape, x, descending=descending), RUN
         while run < x.shape[-1]:
             order = _node("merge_runs", np.int32, x.shape, x, order, descending=descending, run=run)
@@ -212,10 +218,29 @@ class _Lowering:
             if b.op == "transpose":
                 return self._dot(a[..., None, :], _swapped(b)[..., None, :, :], [a.rank])
             return self._dot(a[..., None], b[..., None, :, :], [a.rank - 1])
-        parts = matmul.parts(problem, self._target)
+        plan = tiles.choose(problem, self._target)
+        tile, parts = plan or (None, matmul.parts(problem, self._target))
+        if tile and tile.stages:
+            deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
+            a, b = self._in_chunks(a, 0, deeper), self._in_chunks(b, deeper, wider)
         dtype = np.float32 if a.dtype == np.float16 else a.dtype
-        product = _node("matmul", dtype, (parts, *shape), a, b, parts=parts)
-        return self._reduce("add", product, [0], split=False).astype(a.dtype)
+        shape = (parts, *shape[:-1], b.shape[-1])
+        product = _node("matmul", dtype, shape, a, b, parts=parts, tile=tile)
+        total = self._reduce("add", product, [0], split=False)
+        return total.astype(a.dtype)[..., : problem.columns]
+
+    def _in_chunks(self, x: Array, rows: int, columns: int) -> Array:
+        """`x` with more rows and columns, as a view of a buffer that tensor cores can read."""
+        x = p.pad(x, [(0, 0)] * (x.rank - 2) + [(0, rows), (0, columns)])
+        views = list(chunks.views_in(x))
+        if len(views) > _MAX_VIEWS or not any(chunks.lies_in_chunks(x, i) for i in (-1, -2)):
+            x, views = p.copy(x), []
+        x = views[-1].operands[0] if views else x
+        self.stored.add(x)
+        # The views are made again, since one that others share might be stored.
+        for view in reversed(views):
+            x = Array(view.dtype, view.shape, view.op, [x], view.attrs)
+        return x
 
     def _conv2d(self, x: Array, filters: Array, groups: int, **geometry: Any) -> Array | None:
         height, width, depth, outputs = filters.shape

@@ -8,7 +8,7 @@ reach memory either.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -57,11 +57,11 @@ class _Use(NamedTuple):
     is_chosen: bool = False
 
 
-def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
+def find_stages(outputs: Sequence[Array], stored: Iterable[Array], target: Target) -> list[Stage]:
     """The stages that compute `outputs`, each after those that it reads."""
     stages: list[Stage] = []
     uses: defaultdict[Array, dict[_Use, None]] = defaultdict(dict)
-    needs_memory = set(outputs)
+    needs_memory = {*outputs, *stored}
     for node in _ancestors(outputs):
         own = list(uses.pop(node, ()))
         if node.op is None or node in needs_memory or not _can_inline(node, own, target):

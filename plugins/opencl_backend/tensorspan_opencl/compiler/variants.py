@@ -1,8 +1,9 @@
 """Which of a kernel's numbers are compiled in, and which are passed at launch.
 
-Loop bounds and float scalars are always passed. Strides, divisors and offsets are compiled in, since
-that makes kernels fast, and a batch size seldom shows in them. When a program comes again with other
-shapes, the numbers that changed are passed from then on. So new sizes soon stop needing builds.
+Loop bounds and float scalars are always passed. Strides, divisors and offsets are compiled in,
+since that makes kernels fast, and a batch size seldom shows in them. When a program comes again
+with other shapes, the numbers that changed are passed from then on. So new sizes soon stop needing
+builds.
 """
 
 from __future__ import annotations

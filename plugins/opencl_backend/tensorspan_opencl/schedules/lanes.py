@@ -36,7 +36,7 @@ def run_length(trial: Body, name: str) -> int:
 class Lanes:
     """`size` elements, in runs of `run`, covered by vectors that stay within a run.
 
-    Where the width does not divide a run, its last vector is moved back and overlaps the one before.
+    Where the width does not divide a run, its last vector is moved back over the one before.
     A few elements are then computed twice, but no kernel needs a second, scalar copy of its code.
     """
 

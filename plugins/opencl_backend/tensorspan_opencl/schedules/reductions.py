@@ -14,16 +14,16 @@ from tensorspan.backend import Array, primitives
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
-from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.codegen.writer import BARRIER, constant
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
 
+MODE = {"narrow": 1}
 _WARP = 32
 _ITEMS_PER_UNIT = 2048
-_STEPS_IN_REGISTERS = 8
-_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+_ELEMENTS_IN_REGISTERS = 64
 
 
 def parts(rows: Rows, target: Target) -> int:
@@ -45,7 +45,11 @@ def _team(rows: Rows, target: Target) -> int:
     """How many work items share a row."""
     if not target.gpu:
         return 1
+    if rows.is_contiguous and not rows.reduced[0] and rows.length > 16:
+        # Each member takes two to four vectors, unless that would leave gaps between their reads.
+        return min(max(floor_power_of_two(rows.length // 8), 8), target.group_size)
     if rows.is_contiguous:
+        # This length may follow the batch size, so it gets few kinds of kernel.
         wanted = 1 if rows.length <= 16 else _WARP if rows.length <= 1024 else target.group_size
         return min(wanted, target.group_size)
     if rows.length <= 64:
@@ -87,6 +91,9 @@ class _Reduction:
         stable = math.gcd(rows.sizes[-1], math.prod(shape[1:]))
         if rows.is_contiguous:
             along = Lanes.choose(self.body, rows.length, run_length(trial, "step"), stable)
+            if self.team > 1 and along.may_overlap and MODE["narrow"]:
+                # Members are side by side, so narrow vectors fill a transaction as well.
+                along = Lanes(along.size, along.run, math.gcd(along.run, along.width), False)
             return Lanes.scalar(rows.count), along
         across = Lanes.choose(self.body, rows.count, run_length(trial, "row"), stable)
         return across, Lanes.scalar(rows.length)
@@ -140,7 +147,8 @@ class _Reduction:
         """A member's steps written out in one scope, so that later passes reuse their values."""
         body, steps = self.body, self.along.steps
         turns = ceil_div(steps, self.team)
-        if self.team == 1 or self.is_batch or turns > _STEPS_IN_REGISTERS:
+        elements = turns * self.along.width * self.across.width
+        if self.team == 1 or self.is_batch or elements > _ELEMENTS_IN_REGISTERS:
             return None
         visits = []
         for turn in range(turns):
@@ -148,8 +156,8 @@ class _Reduction:
             if (turn + 1) * self.team > steps:
                 is_new = f"{step} < {constant(steps)}"
                 step = f"{is_new} ? {step} : 0"
-            elements, overlap = self.along.at(body, body.variable(step, steps))
-            visits.append((self.rows.position(row, elements), is_new, overlap))
+            at, overlap = self.along.at(body, body.variable(step, steps))
+            visits.append((self.rows.position(row, at), is_new, overlap))
         return visits
 
     def _loop(self, part: Index, row: Index) -> Iterator[tuple[Index, None, str | None]]:
@@ -215,13 +223,13 @@ class _Reduction:
         kind = register(root.dtype, total.width)
         shared, apart = f"shared_{kind}", 1 if self.rows.is_contiguous else self.abreast
         body.local_arrays[f"__local {kind} {shared}[{body.group_size}];"] = None
-        body.line(f"{shared}[item] = {total};", _BARRIER)
+        body.line(f"{shared}[item] = {total};", BARRIER)
         with body.block(f"for (int reach = {self.team // 2}; reach > 0; reach /= 2)", unroll=True):
             with body.block(f"if ({self.member} < reach)"):
                 other = body.declare(kind, f"{shared}[item + reach * {apart}]", total.width)
                 body.line(f"{shared}[item] = {total} = {self._combine(root, total, other)};")
-            body.line(_BARRIER)
-        body.line(f"{total} = {shared}[item - {self.member} * {apart}];", _BARRIER)
+            body.line(BARRIER)
+        body.line(f"{total} = {shared}[item - {self.member} * {apart}];", BARRIER)
         return total
 
 

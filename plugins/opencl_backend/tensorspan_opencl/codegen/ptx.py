@@ -1,0 +1,93 @@
+"""NVIDIA's matrix instructions, as macros of inline PTX.
+
+The best of them exist only for the target `sm_90a`, which the OpenCL compiler cannot be asked for.
+So they are written as comments, and `uncommented` makes a second binary from the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+_HIDDEN = "//sm_90a "
+
+
+def needs_second_build(source: str) -> bool:
+    return _HIDDEN in source
+
+
+def uncommented(binary: bytes) -> bytes:
+    return binary.replace(_HIDDEN.encode(), b"").replace(b".target sm_90,", b".target sm_90a,")
+
+
+def _macro(head: str, code: str, results: Sequence[str] = (), operands: Sequence[str] = ()) -> str:
+    lists = f"{', '.join(results)} : {', '.join(operands)}"
+    return f'#define {head} __asm__ volatile("{code}" : {lists} : "memory")'
+
+
+def _registers(first: int, count: int) -> str:
+    return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
+
+
+def _each(constraint: str, array: str, count: int) -> list[str]:
+    return [f'"{constraint}"({array}[{i}])' for i in range(count)]
+
+
+_LOCAL = '"r"((uint)(size_t)({}))'.format
+
+COPIES = (
+    _macro(
+        "COPY_CHUNK(to, from, exists)",
+        "cp.async.cg.shared.global [%0], [%1], 16, %2;",
+        operands=[_LOCAL("to"), '"l"((ulong)(from))', '"r"((exists) ? 16 : 0)'],
+    ),
+    _macro("END_COPIES()", "cp.async.commit_group;"),
+    _macro("AWAIT_COPIES(pending)", 'cp.async.wait_group " #pending ";'),
+    _macro("SWAP_WITH_NEIGHBOUR(x)", "shfl.sync.bfly.b32 %0, %0, 1, 31, -1;", ['"+f"(x)']),
+)
+"""Copies of 16 bytes to local memory, which run in the background."""
+
+WARP_PRODUCTS = (
+    _macro(
+        "LOAD_BLOCK(r, row, how)",
+        f'ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {_registers(0, 4)}, [%4];',
+        _each("=r", "r", 4),
+        [_LOCAL("row")],
+    ),
+    _macro(
+        "MULTIPLY(sums, a, b)",
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        f"{_registers(0, 4)}, {_registers(4, 4)}, {_registers(8, 2)}, {_registers(0, 4)};",
+        _each("+f", "(sums)", 4),
+        _each("r", "a", 4) + _each("r", "(b)", 2),
+    ),
+)
+"""32 items multiply matrices that are in their registers."""
+
+
+def warp_group_products(columns: int) -> tuple[str, ...]:
+    """128 items multiply a 64 by 16 and a 16 by `columns` matrix that are in local memory."""
+    count = columns // 2
+    sums = _each("+f", "sums", count)
+    return (
+        _macro(
+            "RESERVE_LOCAL(address, bytes)",
+            _HIDDEN + '{ .shared .align 1024 .b8 slices[" #bytes "]; mov.u32 %0, slices; }',
+            ['"=r"(address)'],
+        ),
+        _macro("PUBLISH_COPIES()", _HIDDEN + "fence.proxy.async.shared::cta;"),
+        _macro("BEGIN_PRODUCTS()", _HIDDEN + "wgmma.fence.sync.aligned;"),
+        _macro("END_PRODUCTS()", _HIDDEN + "wgmma.commit_group.sync.aligned;"),
+        _macro(
+            f"MULTIPLY_{columns}(sums, a, b, turn_a, turn_b)",
+            f"{_HIDDEN}wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 "
+            f'{_registers(0, count)}, %{count}, %{count + 1}, 1, 1, 1, " #turn_a ", " #turn_b ";',
+            sums,
+            ['"l"(a)', '"l"(b)'],
+        ),
+        # Naming the sums keeps the compiler from reading them any earlier.
+        _macro(
+            f"AWAIT_PRODUCTS_{columns}(sums, pending)",
+            _HIDDEN + 'wgmma.wait_group.sync.aligned " #pending ";',
+            sums,
+        ),
+    )

@@ -1,0 +1,35 @@
+"""The operands of tensor cores: views of a buffer, read in aligned chunks of eight elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, variable
+from tensorspan_opencl.codegen.views import VIEWS, operand_position
+
+CHUNK = 8
+
+
+def views_in(node: Array) -> Iterator[Array]:
+    """The views between `node` and its source. A copy is a source, with a layout of its own."""
+    while node.op in VIEWS and node.op != "copy":
+        yield node
+        node = node.operands[0]
+
+
+def source_of(node: Array, position: Index) -> tuple[Array, Index]:
+    for view in list(views_in(node)):
+        node, position = view.operands[0], operand_position(view, view.operands[0], position)
+    return node, position
+
+
+def lies_in_chunks(matrices: Array, axis: int) -> bool:
+    """Whether each eight elements along `axis` are aligned neighbours in their source."""
+    if matrices.shape[axis] % CHUNK:
+        return False
+    at = [variable(f"axis{i}", size) for i, size in enumerate(matrices.shape)]
+    at[axis] = variable("chunk", matrices.shape[axis] // CHUNK) * CHUNK + variable(LANE, CHUNK)
+    _, position = source_of(matrices, ravel(at, matrices.shape))
+    first = position.first_lane() if position.width == CHUNK else None
+    return first is not None and first.is_multiple_of(CHUNK)

@@ -1,0 +1,100 @@
+"""Choosing the block of a matmul's result that a group computes on a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorspan_opencl.schedules.matmul import Problem
+from tensorspan_opencl.target import Target, ceil_div
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A block of the result, the depth of its slices, and the share of each item."""
+
+    rows: int
+    columns: int
+    depth: int
+    item_rows: int
+    item_columns: int
+    stages: int = 0
+    """For tensor cores only: how many slices are in local memory, or on their way there."""
+
+    @property
+    def items(self) -> int:
+        return self.rows * self.columns // (self.item_rows * self.item_columns)
+
+    def count(self, problem: Problem) -> int:
+        across = ceil_div(problem.columns, self.columns)
+        return problem.batch * ceil_div(problem.rows, self.rows) * across
+
+    def local_bytes(self, problem: Problem) -> int:
+        """Two copies of each operand's slice, with padded rows."""
+        return 2 * self.depth * (self.rows + self.columns + 8) * max(problem.dtype.itemsize, 4)
+
+
+_LARGE = Tile(128, 128, 16, 8, 8)
+_TALL = Tile(128, 64, 8, 8, 8)
+_NARROW = Tile(128, 32, 16, 8, 4)
+_SQUARE = Tile(64, 64, 16, 4, 4)
+_SMALL = Tile(32, 64, 16, 4, 4)
+_SMALLEST = Tile(32, 32, 16, 4, 4)
+_IN_WARPS = Tile(64, 64, 32, 4, 8, 4), Tile(128, 128, 32, 8, 16, 3)
+_IN_WARP_GROUPS = Tile(64, 64, 64, 2, 16, 4), Tile(128, 128, 64, 2, 32, 3)
+
+# From this depth on, a second kernel that adds up parts can pay for itself.
+_DEEP = 512
+_LEAST_PART, _MOST_PARTS = 64, 256
+# Below this many products for each row, preparing the operands for tensor cores costs more.
+_TENSOR_WORK = 1024
+
+
+def choose(problem: Problem, target: Target) -> tuple[Tile, int] | None:
+    """A tile, and into how many parts to cut the depth. None for the CPU's schedule.
+
+    There are three candidates whatever the number of rows, so that a changing batch size soon stops
+    needing builds.
+    """
+    if not target.gpu or target.group_size < _SMALLEST.items:
+        return None
+    small, medium, large = (_fitted(x, problem, target) for x in _candidates(problem, target))
+    cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
+    splits = cuts if problem.depth >= _DEEP else [1]
+    plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
+    return min(plans, key=lambda plan: _cycles(problem, target, *plan))
+
+
+def _candidates(problem: Problem, target: Target) -> tuple[Tile, Tile, Tile]:
+    is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK
+    if target.tensor_cores and problem.dtype == np.float16 and is_worth_it:
+        small, large = _IN_WARP_GROUPS if target.warp_groups else _IN_WARPS
+        large = large if problem.columns > small.columns else small
+        return small, large, large
+    if problem.columns <= 32:
+        return _SMALLEST, _NARROW, _NARROW
+    if problem.dtype.itemsize == 8:
+        return _SMALL, _SQUARE, _SQUARE
+    return _SMALL, _TALL, _LARGE if problem.columns >= 1024 else _TALL
+
+
+def _fitted(tile: Tile, problem: Problem, target: Target) -> Tile:
+    if tile.items > target.group_size:
+        tile = _SMALLEST
+    while not tile.stages and tile.local_bytes(problem) > target.local_bytes:
+        tile = replace(tile, depth=tile.depth // 2)
+    return tile
+
+
+def _cycles(problem: Problem, target: Target, tile: Tile, parts: int) -> float:
+    """An estimate for the busiest compute unit, taken to issue for 128 items at a time."""
+    groups = ceil_div(tile.count(problem) * parts, target.units)
+    # A lone group cannot hide its waits, and each group spends a while starting and finishing.
+    turns = ceil_div(groups * tile.items, 128) + 0.6
+    steps = ceil_div(problem.depth, parts * tile.depth) * tile.depth + 32
+    arithmetic = 1 / 16 if tile.stages else 1
+    step = tile.item_rows * tile.item_columns * (arithmetic + 16 / tile.rows + 16 / tile.columns)
+    results = problem.batch * problem.rows * problem.columns / target.units
+    adding_up = 8000 + parts * (0.3 * results + 40) if parts > 1 else 0
+    return turns * steps * step * (0.4 if tile.stages else 1) + adding_up
