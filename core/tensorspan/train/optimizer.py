@@ -64,7 +64,7 @@ class Optimizer:
         aggregation_method: Any = None,
         colocate_gradients_with_ops: bool = False,
         grad_loss: Tensor | None = None,
-    ) -> list[tuple[Gradient, Variable]]:
+    ) -> list[tuple[Gradient, Any]]:
         """Pairs of a gradient and its variable; by default, for all the trainable variables."""
         require(gate_gradients in range(3), f"{gate_gradients!r} is none of the GATE_ constants")
         loss = convert_to_tensor(loss() if callable(loss) else loss)
@@ -168,8 +168,10 @@ class Optimizer:
         return group(*update_ops, name=name_scope)
 
 
-def _flattened(nest: Any) -> list[Variable]:
-    if isinstance(nest, Variable | Tensor | str) or not isinstance(nest, Iterable):
+def _flattened(nest: Any) -> list[Variable | Tensor]:
+    if isinstance(nest, Tensor):
+        return [nest]
+    if isinstance(nest, Variable | str) or not isinstance(nest, Iterable):
         return [_as_variable(nest)]
     items = [nest[key] for key in sorted(nest)] if isinstance(nest, dict) else nest
     return [variable for item in items for variable in _flattened(item)]

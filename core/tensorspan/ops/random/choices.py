@@ -27,7 +27,6 @@ __all__ = ["multinomial", "random_crop", "random_shuffle"]
 @register
 class RandomShuffle(RandomOp):
     signature = "value: T -> T"
-    differentiable = True  # So that asking for its gradient is an error, and not a silent None.
 
     def infer(self, value: Spec) -> Shape:
         return value.shape

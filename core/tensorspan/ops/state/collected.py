@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
+from tensorspan import dtypes
 from tensorspan.graph.operation import Operation
-from tensorspan.graph.scopes import GraphKeys, get_collection
+from tensorspan.graph.scopes import GraphKeys, get_collection, name_scope
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.debug.callbacks import PyFunc
 from tensorspan.ops.identity import group
-from tensorspan.ops.state.variable import Variable
+from tensorspan.ops.state.variable import Variable, is_variable_initialized
 
 __all__ = [
     "all_variables",
@@ -20,6 +25,8 @@ __all__ = [
     "local_variables_initializer",
     "model_variables",
     "moving_average_variables",
+    "report_uninitialized_variables",
+    "tables_initializer",
     "trainable_variables",
     "variables_initializer",
 ]
@@ -50,6 +57,23 @@ def global_variables_initializer() -> Operation:
 
 def local_variables_initializer() -> Operation:
     return variables_initializer(local_variables())
+
+
+def report_uninitialized_variables(
+    var_list: Iterable[Variable] | None = None, name: str = "report_uninitialized_variables"
+) -> Tensor:
+    """The names of the variables that have no value; by default, among the global and local."""
+    variables = list(global_variables() + local_variables() if var_list is None else var_list)
+    names = np.array([variable.op.name.encode() for variable in variables], object)
+    with name_scope(name, values=variables) as scope:
+        flags = [is_variable_initialized(variable) for variable in variables]
+        unset = PyFunc(func=lambda *is_set: names[~np.array(is_set, bool)], Tout=(dtypes.string,))
+        return unset(*flags, name=scope)
+
+
+def tables_initializer(name: str = "init_all_tables") -> Operation:
+    """Scripts run this by habit. There are no lookup tables, so it does nothing."""
+    return group([], name=name)
 
 
 all_variables = global_variables

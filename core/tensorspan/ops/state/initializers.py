@@ -11,7 +11,6 @@ import numpy as np
 from tensorspan import dtypes
 from tensorspan.dtypes import DType, as_dtype
 from tensorspan.errors import InvalidTypeError, require
-from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.tensor_shape import as_shape
 from tensorspan.ops import array, random
@@ -186,12 +185,10 @@ class Orthogonal(Initializer):
     def make(self, shape: Any, dtype: DType) -> Tensor:
         sizes = _known_sizes(shape)
         require(len(sizes) >= 2, f"an orthogonal value needs rank 2 or more, not shape {sizes}")
-        graph, seed = get_default_graph().root, None
-        if self.seed is not None or graph.seed is not None:
-            own = len(graph.get_operations()) if self.seed is None else self.seed
-            seed = [(graph.seed or 0) % 2**64, own % 2**64]
+        seeds = random.get_seed(self.seed)
         rows, columns = math.prod(sizes[:-1]), sizes[-1]
-        tall = np.random.default_rng(seed).normal(size=(max(rows, columns), min(rows, columns)))
+        rng = np.random.default_rng(None if seeds[0] is None else seeds)
+        tall = rng.normal(size=(max(rows, columns), min(rows, columns)))
         q, r = np.linalg.qr(tall)
         q = q * np.sign(np.diag(r))  # Without this, QR favours some rotations.
         return constant(self.gain * (q.T if rows < columns else q).reshape(sizes), dtype)

@@ -9,7 +9,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ParamSpec
 
 from tensorspan import dtypes, shapes
 from tensorspan.dtypes import DType, as_dtype
@@ -36,6 +36,8 @@ __all__ = [
     "no_regularizer",
     "variable_scope",
 ]
+
+_Arguments = ParamSpec("_Arguments")
 
 
 class _Reuse(enum.Enum):
@@ -107,7 +109,34 @@ def no_regularizer(_: Variable) -> None:
     """As `regularizer`: switch off that of the enclosing scope."""
 
 
-@contextlib.contextmanager
+class _Reopening:
+    """A context manager that starts afresh each time that it is entered."""
+
+    def __init__(
+        self, start: Callable[[], contextlib.AbstractContextManager[VariableScope]]
+    ) -> None:
+        self._start = start
+        self._open: list[contextlib.AbstractContextManager[VariableScope]] = []
+
+    def __enter__(self) -> VariableScope:
+        manager = self._start()
+        scope = manager.__enter__()
+        self._open.append(manager)
+        return scope
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.pop().__exit__(*error)
+
+
+def _reopening(
+    generator: Callable[_Arguments, Iterator[VariableScope]],
+) -> Callable[_Arguments, _Reopening]:
+    """`contextmanager`, for scripts that keep a scope to enter it again."""
+    start = contextlib.contextmanager(generator)
+    return functools.wraps(generator)(lambda *a, **k: _Reopening(lambda: start(*a, **k)))
+
+
+@_reopening
 def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
