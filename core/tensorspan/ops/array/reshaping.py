@@ -157,9 +157,7 @@ class BroadcastTo(Op):
         return x.broadcast_to(shape.ints())
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        source = array.shape(op.inputs[0], out_type=op.inputs[1].dtype)
-        _, axes = math.BroadcastGradientArgs().apply(op.inputs[1], source).outputs
-        return reshape(reduce.reduce_sum(grad, axes), source)
+        return math.unbroadcast(grad, op.inputs[0], op.outputs[0].spec.shape)
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:

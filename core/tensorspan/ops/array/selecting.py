@@ -57,14 +57,14 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
     A vector as the condition chooses whole rows.
     """
     if _is_choice(x, y):
-        return math.Select()(condition, x, y, name=name)
+        return math.select(condition, x, y, name)
     return Where()(condition, name=name)
 
 
 def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
     """`where`, with all three arguments broadcast as in numpy."""
     if _is_choice(x, y):
-        return math.SelectV2()(condition, x, y, name=name)
+        return math.select_v2(condition, x, y, name)
     return Where()(condition, name=name)
 
 
