@@ -54,12 +54,15 @@ def case(
     with name_scope(name, "case", [pred for pred, _ in pairs]) as scope:
         preds = [predicate(pred) for pred, _ in pairs]
         holds = math.cast(array.stack([*preds, True]), dtypes.int32)
-        count = reduce.reduce_sum(holds) - 1
         checks = []
         if exclusive:
-            checks.append(debug.Assert(count <= 1, ["more than one predicate holds:", holds[:-1]]))
+            # As in TensorFlow, a last branch that serves as the default may overlap the others.
+            rivals = holds[: len(preds) - (default is None)]
+            problem = ["more than one predicate holds:", rivals]
+            checks.append(debug.Assert(reduce.reduce_sum(rivals) <= 1, problem))
         if default is None:
-            checks.append(debug.Assert(count >= 1, ["no predicate holds, and there is no default"]))
+            problem = ["no predicate holds, and there is no default"]
+            checks.append(debug.Assert(reduce.reduce_sum(holds) > 1, problem))
         with control_dependencies(checks):
             index = reduce.argmax(holds, 0, output_type=dtypes.int32)
         functions = [function for _, function in pairs]
