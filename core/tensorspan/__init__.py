@@ -5,30 +5,21 @@ from __future__ import annotations
 import importlib as _importlib
 import typing as _typing
 
-from tensorspan import _lazy, dtypes, errors
-from tensorspan.backend.discovery import list_devices, list_local_devices
-from tensorspan.dtypes import (
-    DType,
-    as_dtype,
-    bool,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    string,
-    uint8,
-    uint16,
-    uint32,
-)
-from tensorspan.graph.graph import Graph
-from tensorspan.graph.op import Op
-from tensorspan.graph.operation import Operation
+from tensorspan import _lazy
+from tensorspan import dtypes as dtypes
+from tensorspan import errors as errors
+from tensorspan.backend.discovery import list_devices as list_devices
+from tensorspan.backend.discovery import list_local_devices as list_local_devices
+from tensorspan.dtypes import *
+from tensorspan.errors import OpError as OpError
+from tensorspan.graph.graph import Graph as Graph
+from tensorspan.graph.op import Op as Op
+from tensorspan.graph.operation import Operation as Operation
 from tensorspan.graph.scopes import *
-from tensorspan.graph.tensor import IndexedSlices, Tensor
-from tensorspan.graph.tensor_shape import Dimension, TensorShape
+from tensorspan.graph.tensor import IndexedSlices as IndexedSlices
+from tensorspan.graph.tensor import Tensor as Tensor
+from tensorspan.graph.tensor_shape import Dimension as Dimension
+from tensorspan.graph.tensor_shape import TensorShape as TensorShape
 from tensorspan.ops.array import *
 from tensorspan.ops.autodiff import *
 from tensorspan.ops.control import *
@@ -43,15 +34,12 @@ from tensorspan.ops.random import *
 from tensorspan.ops.reduce import *
 from tensorspan.ops.sources import *
 from tensorspan.ops.state import *
-from tensorspan.runtime.config import ConfigProto, GPUOptions
-from tensorspan.runtime.eager import (
-    disable_eager_execution,
-    enable_eager_execution,
-    executing_eagerly,
-)
-from tensorspan.runtime.resident import Resident
-from tensorspan.runtime.session import InteractiveSession, Session, get_default_session
+from tensorspan.runtime.config import *
+from tensorspan.runtime.eager import *
+from tensorspan.runtime.resident import Resident as Resident
+from tensorspan.runtime.session import *
 
+__version__ = "0.1.0"
 newaxis = None
 
 
@@ -61,3 +49,10 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _lazy.NAMES:
         return getattr(_importlib.import_module(f"tensorspan.{_lazy.NAMES[name]}"), name)
     raise _lazy.missing(name)
+
+
+if not _typing.TYPE_CHECKING:
+    __all__ = _lazy.public_names(globals())
+
+    def __dir__():
+        return __all__

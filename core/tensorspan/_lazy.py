@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from tensorspan.errors import LeftOutError
@@ -27,8 +29,21 @@ NAMES = {
 _LEFT_OUT = frozenset(
     "app complex64 complex128 contrib data estimator feature_column flags function keras "
     "python_io queue ragged sparse strings tpu FIFOQueue PaddingFIFOQueue RandomShuffleQueue "
-    "SparseTensor TFRecordReader".split()
+    "SparseTensor TFRecordReader FixedLenFeature GradientTape Module RaggedTensor RunMetadata "
+    "RunOptions SparseTensorValue TextLineReader WholeFileReader as_string decode_csv decode_raw "
+    "distribute distributions lookup parse_single_example sparse_placeholder string_join "
+    "string_split".split()
 )
+
+
+def public_names(loaded: Mapping[str, object]) -> list[str]:
+    """The package's `__all__`. A submodule that importing has left in it is not public."""
+    names = {
+        name
+        for name, value in loaded.items()
+        if not name.startswith("_") and name != "annotations" and not isinstance(value, ModuleType)
+    }
+    return sorted({*names, *NAMES, *NAMESPACES, "dtypes", "errors"})
 
 
 def missing(name: str) -> AttributeError:

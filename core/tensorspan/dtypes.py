@@ -13,6 +13,25 @@ from tensorspan.errors import InvalidTypeError
 NDArray: TypeAlias = npt.NDArray[Any]
 NumpyDType: TypeAlias = np.dtype[Any]
 
+__all__ = [
+    "DType",
+    "as_dtype",
+    "bool",
+    "double",
+    "float16",
+    "float32",
+    "float64",
+    "half",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "string",
+    "uint8",
+    "uint16",
+    "uint32",
+]
+
 
 class DType:
     """An element type. There is one instance of each, which equals its name and its numpy type."""
@@ -87,6 +106,7 @@ bool = DType("bool", 10, np.bool_)
 string = DType("string", 7)
 resource = DType("resource", 20)
 variant = DType("variant", 21)
+half, double = float16, float64
 
 FLOATS = (float16, float32, float64)
 SIGNED_INTEGERS = (int8, int16, int32, int64)

@@ -13,6 +13,7 @@ from tensorspan.cli.compare import compare
 from tensorspan.cli.conformance import conformance
 from tensorspan.cli.devices import devices
 from tensorspan.cli.explain import explain
+from tensorspan.cli.freeze import freeze
 from tensorspan.cli.inspect import inspect
 from tensorspan.cli.new_backend import new_backend
 from tensorspan.cli.op_support import ops
@@ -25,7 +26,8 @@ _app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (devices, inspect, run, compare, explain, bench, ops, conformance, new_backend):
+_ON_MODELS = (inspect, run, compare, explain, freeze)
+for _command in (devices, *_ON_MODELS, bench, ops, conformance, new_backend):
     _app.command()(_command)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelPath = Annotated[
-    Path, Argument(metavar="MODEL", help="A GraphDef, a SavedModel folder or a .tosa file.")
+    Path, Argument(metavar="MODEL", help="A GraphDef, a SavedModel, a checkpoint or a .tosa file.")
 ]
 Signature = Annotated[str | None, Option(help="The signature of a SavedModel.")]
 Feeds = Annotated[

@@ -68,7 +68,7 @@ def request(
             [*stored.inputs.items()],
             fetches or stored.outputs,
         )
-    model = open_model(path, signature, **({"keep_devices": True} if keep_devices else {}))
+    model = open_model(path, signature, keep_devices)
     named += [pair for option in feeds or () for pair in _feed(option)]
     wanted = {name: _tensor(model, name, model.outputs) for name in fetches or model.outputs}
     require(wanted, f"{path} has no outputs; name one with --fetch")

@@ -142,8 +142,16 @@ class Graph:
             )
         return outputs[int(index)]
 
-    def as_graph_element(self, element: Any) -> Tensor | Operation:
+    def as_graph_element(
+        self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
+    ) -> Tensor | Operation:
         """The tensor or operation of this graph that an object or a name means."""
+        element = self._element(obj)
+        if not (allow_tensor if isinstance(element, Tensor) else allow_operation):
+            raise InvalidTypeError(f"{element!r} is not allowed here")
+        return element
+
+    def _element(self, element: Any) -> Tensor | Operation:
         if isinstance(element, str):
             is_tensor = element not in self._operations and ":" in element
             return (self.get_tensor_by_name if is_tensor else self.get_operation_by_name)(element)
@@ -162,6 +170,9 @@ class Graph:
     @property
     def collections(self) -> list[Any]:
         return list(self.root._collections)
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [key for key in self.collections if isinstance(key, str)]
 
     def get_collection_ref(self, name: Any) -> list[Any]:
         return self.root._collections.setdefault(name, [])

@@ -186,9 +186,14 @@ def holds_tensors(value: Any) -> bool:
 
 
 def convert_to_tensor(
-    value: Any, dtype: Any = None, name: str | None = None, preferred_dtype: Any = None
+    value: Any,
+    dtype: Any = None,
+    name: str | None = None,
+    preferred_dtype: Any = None,
+    dtype_hint: Any = None,
 ) -> Tensor:
     """A tensor for a tensor, a variable, an array, a number, or nested lists of those."""
+    preferred_dtype = dtype_hint if preferred_dtype is None else preferred_dtype
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(value, TensorLike):
         tensor = value.as_tensor()

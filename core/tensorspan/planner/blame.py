@@ -22,10 +22,20 @@ def blamed(error: Error, step: Step, operands: Sequence[Spec] = ()) -> OpError:
     """`error` as a run raises it. One that already names a node stays as it is."""
     if not isinstance(error, OpError):
         seen = describe_operands(operands)
-        return InvalidArgumentError(f"{step.origin.label}: {error}{seen}", op=step.origin)
+        return InvalidArgumentError(
+            f"{step.origin.label}: {error}{seen}{formula(step)}", op=step.origin
+        )
     if error.op is not None:
         return error
     return type(error)(f"{step.origin.label}: {error.message}", op=step.origin)
+
+
+def formula(step: Step) -> str:
+    """The end of a message about a node: what it computes."""
+    origin = step.origin
+    return (
+        f". It computes {origin.outputs[0].to_math()}" if origin.inputs and origin.outputs else ""
+    )
 
 
 def backend_fault(device: Device, doing: str, error: Exception) -> NoReturn:

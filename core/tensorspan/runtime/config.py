@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+__all__ = ["ConfigProto", "GPUOptions"]
+
 
 @dataclass(kw_only=True)
 class GPUOptions:

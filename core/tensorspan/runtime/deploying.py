@@ -7,8 +7,9 @@ import warnings
 from tensorspan.errors import UnavailableError
 from tensorspan.planner.partition import Partition, Phase, partition
 from tensorspan.planner.placement import Placement
+from tensorspan.planner.specialise import PASSED
 from tensorspan.runtime.engine import ConstantResults, Engine
-from tensorspan.runtime.launching import launch, raise_failed_check
+from tensorspan.runtime.launching import launch
 from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.stage import Deployment, Stage
 from tensorspan.words import printable
@@ -61,4 +62,5 @@ def _compute_once(
         results = engine.constant_results[key] = ConstantResults(inputs, outputs)
     values.update(zip(part.outputs, results.outputs, strict=True))
     deployment.shared_results.append(results)
-    raise_failed_check(part.statuses, deployment.lowered, values)
+    # A check on constants that fails does so in every run, in its turn among the others.
+    deployment.statuses += [key for key in part.statuses if values[key].numpy() != PASSED]

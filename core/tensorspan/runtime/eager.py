@@ -13,6 +13,8 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import Placeholder
 from tensorspan.runtime.session import Session
 
+__all__ = ["disable_eager_execution", "enable_eager_execution", "executing_eagerly"]
+
 
 class _Evaluator:
     def __init__(self, graph: Graph) -> None:

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 
 from tensorspan.backend.device import Buffer, Executable, KernelTime
 from tensorspan.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
-from tensorspan.planner.blame import backend_fault
+from tensorspan.planner.blame import backend_fault, formula
 from tensorspan.planner.partition import Partition
 from tensorspan.planner.specialise import PASSED, Lowered
 from tensorspan.runtime.compiling import CompiledProgram
@@ -123,5 +123,5 @@ def raise_failed_check(statuses: Iterable[int], lowered: Lowered, values: Values
     if first != PASSED:
         step, check, _ = lowered.checks[first]
         witnesses = [x.value() if x.is_known else values[x.id].numpy() for x in check.witnesses]
-        message = f"{step.origin.label}: {check.describe(*witnesses)}"
+        message = f"{step.origin.label}: {check.describe(*witnesses)}{formula(step)}"
         raise InvalidArgumentError(message, op=step.origin)

@@ -44,6 +44,8 @@ from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.requests import Request, request
 from tensorspan.runtime.resident import Resident
 
+__all__ = ["InteractiveSession", "Session", "get_default_session"]
+
 DEVICES_VARIABLE = "TENSORSPAN_DEVICES"
 FALLBACK_VARIABLE = "TENSORSPAN_FALLBACK"
 _OFF = ("0", "false", "no", "off")
