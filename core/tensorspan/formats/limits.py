@@ -10,7 +10,8 @@ from tensorspan.errors import ResourceExhaustedError
 FILE_BYTES = 2**31 - 1
 """The size of a graph file, which is also the most that protobuf reads."""
 CONSTANT_BYTES = 2**31
-VARIABLE_BYTES = 2**40
+TENSOR_BYTES = 2**40
+"""The size of any other tensor: a variable, or a node's output as far as its shape is known."""
 RANK = 32
 FUNCTION_DEPTH = 32
 """How deep calls, branches and loop bodies may nest."""
@@ -25,11 +26,11 @@ def check(amount: int, limit: int, what: str) -> None:
         raise ResourceExhaustedError(f"{what} is {amount:,}, above the limit of {limit:,}")
 
 
-def check_shape(shape: Sequence[int], item_bytes: int, limit: int) -> None:
+def check_shape(shape: Sequence[int | None], item_bytes: int, limit: int) -> None:
     check(len(shape), RANK, "the rank of a tensor")
     # numpy refuses huge sizes even beside a zero.
-    nbytes = math.prod(max(size, 1) for size in shape) * item_bytes
-    check(nbytes, limit, f"the size in bytes of a tensor of shape {list(shape)}")
+    if (nbytes := math.prod(size or 1 for size in shape) * item_bytes) > limit:
+        check(nbytes, limit, f"the size in bytes of a tensor of shape {list(shape)}")
 
 
 class Allowance:

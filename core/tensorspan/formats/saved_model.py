@@ -15,6 +15,7 @@ from tensorspan.formats.graphdef.walking import ancestors
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.operation import Operation
 from tensorspan.ops.identity import NoOp
+from tensorspan.ops.sources import Placeholder
 from tensorspan.runtime.session import Session
 
 SERVING = "serve"
@@ -71,8 +72,7 @@ class Loaded:
         if _INIT_SIGNATURE in meta.signature_def:
             names += [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
         asked = [self.nodes.operation(name.partition(":")[0]) for name in names]
-        # What sets up a lookup table cannot run, and the signatures without one still can.
-        self._initializers = [x for x in _members(asked) if not missing_ops(ancestors([x]))]
+        self._initializers = list(filter(_can_run, _members(asked)))
 
     def restore(self, session: Session) -> None:
         if self._saver:
@@ -83,6 +83,14 @@ class Loaded:
 
 def _node_list(meta: Proto, key: str) -> list[str]:
     return list(meta.collection_def[key].node_list.value) if key in meta.collection_def else []
+
+
+def _can_run(initializer: Operation) -> bool:
+    """What sets up a lookup table or an asset's path cannot; a signature without those still can."""
+    needed = ancestors([initializer])
+    return not missing_ops(needed) and not any(
+        isinstance(x.definition, Placeholder) for x in needed
+    )
 
 
 def _members(operations: list[Operation]) -> Iterator[Operation]:

@@ -75,7 +75,7 @@ def write_shape(shape: Shape, into: Proto) -> None:
         into.dim.add(size=-1 if size is None else size)
 
 
-def from_bytes(data: bytes, dtype: DType, shape: tuple[int, ...]) -> NDArray:
+def from_bytes(data: bytes | NDArray, dtype: DType, shape: tuple[int, ...]) -> NDArray:
     """The array that is stored as these little-endian bytes."""
     wanted = math.prod(shape) * dtype.size
     require(

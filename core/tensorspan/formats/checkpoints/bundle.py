@@ -41,7 +41,7 @@ class BundleReader(CheckpointReader):
     def _read(self, name: str) -> NDArray:
         entry = self._entries[name.encode()]
         if not entry.slices:
-            return self._read_entry(entry).copy()
+            return self._read_entry(entry)
         dtype, shape = self.describe(name)
         parts = []
         for part in entry.slices:
@@ -68,11 +68,9 @@ class BundleReader(CheckpointReader):
         with disk.os_errors(path):
             is_inside = 0 <= entry.offset <= entry.offset + entry.size <= path.stat().st_size
             require(is_inside, f"{path.name} is cut short")
-            with path.open("rb") as file:
-                file.seek(entry.offset)
-                data = file.read(entry.size)
+            data: bytes | NDArray = np.fromfile(path, np.uint8, entry.size, offset=entry.offset)
         if dtype is dtypes.string:
-            array, data = _strings(data, shape)
+            array, data = _strings(bytes(data), shape)
         else:
             array = tensors.from_bytes(data, dtype, shape)
         require(masked_checksum(data) == entry.crc32c, f"its checksum is wrong in {path.name}")
@@ -81,7 +79,7 @@ class BundleReader(CheckpointReader):
 
 def _describe(entry: Proto) -> Stored:
     dtype, shape = tensors.read_dtype(entry.dtype), tensors.read_full_shape(entry.shape)
-    limits.check_shape(shape, dtype.size, limits.VARIABLE_BYTES)
+    limits.check_shape(shape, dtype.size, limits.TENSOR_BYTES)
     return Stored(dtype, shape)
 
 

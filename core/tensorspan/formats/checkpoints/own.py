@@ -30,8 +30,8 @@ _DTYPES = {re.sub(r"(?<=.)[a-z]+", "", d.name).upper(): d for d in dtypes.NUMBER
 
 
 def _checksum(array: NDArray) -> str:
-    stored = array.astype(array.dtype.newbyteorder("<"), copy=False)
-    return f"{google_crc32c.value(stored.tobytes()):08x}"
+    stored = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+    return f"{google_crc32c.value(stored):08x}"
 
 
 def write(path: Path, arrays: Mapping[str, NDArray]) -> None:
@@ -67,7 +67,7 @@ class SafetensorsReader(CheckpointReader):
         for name, (dtype, shape) in described.items():
             if dtype not in _DTYPES:
                 raise UnimplementedError(f"{path} stores '{name}' as {dtype}, an unsupported dtype")
-            limits.check_shape(shape, _DTYPES[dtype].size, limits.VARIABLE_BYTES)
+            limits.check_shape(shape, _DTYPES[dtype].size, limits.TENSOR_BYTES)
             stored[name] = Stored(_DTYPES[dtype], shape)
         super().__init__(prefix, stored)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import google_crc32c
 
+from tensorspan.dtypes import NDArray
 from tensorspan.errors import DataLossError
 from tensorspan.formats import limits
 
@@ -13,7 +14,7 @@ MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
 
 
-def masked_checksum(data: bytes) -> int:
+def masked_checksum(data: bytes | NDArray) -> int:
     """CRC-32C, rotated and offset as LevelDB stores it."""
     crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -33,9 +33,9 @@ def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
         from tensorspan.formats.tosa import read_tosa  # Only these files need flatbuffers.
 
         return read_tosa(data, str(path))
-    return _new_graph(
-        messages.parse_model(data, schema.GraphDef, str(path)), path.name, keep_devices
-    )
+    graph_def = messages.parse_model(data, schema.GraphDef, str(path))
+    del data  # The message has its own copy of the weights, and the graph will have another.
+    return _new_graph(graph_def, path.name, keep_devices)
 
 
 def parse_graph(text: str) -> Graph:

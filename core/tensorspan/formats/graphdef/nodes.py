@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -145,6 +146,8 @@ class NodeReader:
             output.spec.shape = output.spec.known = None
         if "_output_shapes" in node.attr:
             take_recorded_shapes(operation.outputs, node.attr["_output_shapes"])
+        for output in operation.outputs:  # A few nodes could double a rank or a size many times.
+            limits.check_shape(output.spec.shape or (), output.dtype.size, limits.TENSOR_BYTES)
 
     def _definition(self, node: Proto, inputs: list[Tensor]) -> Op:
         node, op = self._resolved(node)
@@ -155,6 +158,9 @@ class NodeReader:
             for name, annotation in op.fields.items()
             if name in node.attr
         }
+        for name in node.attr:
+            if (meant := _misspelling_of(name, op)) and meant not in node.attr:
+                raise InvalidValueError(f"it has no attribute '{name}'; did you mean '{meant}'?")
         is_old = self._library.producer <= _SCALAR_MEANS_UNKNOWN.get(node.op, -1)
         if is_old and attrs.get("shape") == ():
             attrs["shape"] = None
@@ -197,6 +203,16 @@ class NodeReader:
             for (name, key), promised in zip(data, expected, strict=True):
                 wanted[name][key] = wanted[name].get(key) or promised
         return wanted
+
+
+@functools.lru_cache(maxsize=4096)
+def _misspelling_of(name: str, op: type[Op]) -> str | None:
+    """Files hold many attributes that mean nothing here, but a misspelt one would change results."""
+    if name in op.fields or name.startswith("_"):
+        return None
+    spellings = {field.lower(): field for field in op.fields}
+    close = difflib.get_close_matches(name.lower()[:100], spellings, n=1, cutoff=0.85)
+    return spellings[close[0]] if close else None
 
 
 def _check_inputs(node: Proto, op: type[Op], inputs: list[Tensor]) -> None:
