@@ -17,7 +17,8 @@ from pathlib import Path
 import platformdirs
 
 CACHE_VARIABLE = "TENSORSPAN_CACHE_DIR"
-_MAX_BYTES = 512 * 2**20
+_MAX_BYTES = 256 * 2**20
+_BLOCK = 4096  # What the smallest file takes on a disk.
 
 
 def _digest(data: bytes) -> str:
@@ -45,10 +46,10 @@ class BinaryCache:
         program = _digest(binary)
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
-            self._trim()
             self._write(f"{program}.bin", binary)
             for kernel in kernels:
                 self._write(kernel, program.encode())
+            self._trim()
 
     def _read(self, name: str) -> bytes:
         try:
@@ -68,6 +69,6 @@ class BinaryCache:
         self._is_trimmed, total = True, 0
         files = [(path, path.stat()) for path in self._folder.iterdir()]
         for path, status in sorted(files, key=lambda file: -file[1].st_mtime):
-            total += status.st_size
+            total += max(status.st_size, _BLOCK)
             if total > _MAX_BYTES:
                 path.unlink(missing_ok=True)

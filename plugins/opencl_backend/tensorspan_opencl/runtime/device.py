@@ -34,6 +34,7 @@ class OpenCLDevice(Device):
         self.costs = drivers.costs_of(device)
         self.target = drivers.target_of(device, schedule)
         self._has_float64 = bool(device.double_fp_config)
+        self._largest = device.max_mem_alloc_size
         self._shares_memory = self.type == "CPU" and not self.target.gpu
         self._variants = Variants(self.target.max_arguments)
         # A build can take seconds, and must not hold up the threads that only run programs.
@@ -54,6 +55,13 @@ class OpenCLDevice(Device):
         return all(word.lower() in names.lower() for word in words)
 
     def supports(self, node: Node) -> bool | str:
+        # What is inside a composite, such as a convolution's windows, is never stored.
+        size = max(x.nbytes for x in (*node.inputs, node.output))
+        if size > self._largest:
+            return f"it allows {self._largest:,} bytes in one buffer, and a tensor has {size:,}"
+        return self._has_kernel(node)
+
+    def _has_kernel(self, node: Node) -> bool | str:
         if not self._has_float64 and any(
             x.dtype == np.float64 for x in (*node.inputs, node.output)
         ):
@@ -62,7 +70,7 @@ class OpenCLDevice(Device):
             return True
         if (definition := decompose(node)) is None:
             return f"it has no kernel for {node.op}"
-        answers = (self.supports(part) for part in definition.nodes)
+        answers = (self._has_kernel(part) for part in definition.nodes)
         return next((answer for answer in answers if answer is not True), True)
 
     def compile(self, program: Program) -> Executable:
@@ -106,7 +114,7 @@ class OpenCLDevice(Device):
         return array
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
-        fits = _SHARED_FROM <= array.nbytes <= self._device.max_mem_alloc_size
+        fits = _SHARED_FROM <= array.nbytes <= self._largest
         if not (self._shares_memory and fits and array.flags.c_contiguous and array.flags.aligned):
             return self.upload(array)
         with self._guard:

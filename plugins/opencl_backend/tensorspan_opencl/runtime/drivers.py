@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import pyopencl as cl
 
 from tensorspan.backend import Costs
 from tensorspan.errors import InvalidValueError, UnavailableError
+from tensorspan_opencl.runtime import pocl
 from tensorspan_opencl.target import Target, floor_power_of_two
 
 SCHEDULE_VARIABLE = "TENSORSPAN_OPENCL_SCHEDULE"
 
+_Item = TypeVar("_Item")
 _opened_by: int | None = None
 
 
@@ -20,19 +25,30 @@ def find_devices() -> list[cl.Device]:
     global _opened_by
     require_same_process()
     _opened_by = os.getpid()
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # Having no driver is reported as an error.
-        return []
-    distinct: dict[tuple[str, ...], list[cl.Device]] = {}
-    for platform in platforms:
-        try:
-            devices = platform.get_devices()
-        except cl.Error:  # So is having no device.
-            continue
-        distinct.setdefault((platform.name, *(device.name for device in devices)), devices)
-    usable = [d for key in sorted(distinct) for d in distinct[key] if _is_usable(d)]
+    with pocl.starting():
+        listed = [_or_none(platform.get_devices) for platform in _or_none(cl.get_platforms)]
+    offers = filter(None, ([*filter(_is_usable, devices)] for devices in listed))
+    # Of two drivers for the same hardware the newer stays, whatever order they are listed in.
+    distinct = {_hardware(devices): devices for devices in sorted(offers, key=_driver_version)}
+    usable = [device for key in sorted(distinct) for device in distinct[key]]
     return sorted(usable, key=lambda device: kind_of(device) != "GPU")
+
+
+def _or_none(listing: Callable[[], Sequence[_Item]]) -> Sequence[_Item]:
+    try:
+        return listing()
+    except cl.Error:  # Having no driver, or no device, is reported as an error.
+        return []
+
+
+def _hardware(devices: Sequence[cl.Device]) -> tuple[str, ...]:
+    # Each version of a driver has its own name for the host's processor.
+    names = ("" if kind_of(device) == "CPU" else device.name for device in devices)
+    return (devices[0].platform.name, *sorted(set(names)))
+
+
+def _driver_version(devices: Sequence[cl.Device]) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", devices[0].driver_version)]
 
 
 def _is_usable(device: cl.Device) -> bool:
@@ -88,11 +104,11 @@ def costs_of(device: cl.Device) -> Costs:
         return Costs(
             flops=2.5 * lanes * cycles,
             elements=0.5 * lanes * cycles,
-            memory_bandwidth=min(8e9 * device.max_compute_units, 60e9),
-            transfer_bandwidth=8e9,
-            latency=40e-6,
-            launch=15e-6,
-            build=0.4,
+            memory_bandwidth=min(11e9 * device.max_compute_units, 60e9),
+            transfer_bandwidth=100e9,  # Large arrays are shared with the host.
+            latency=20e-6,
+            launch=10e-6,
+            build=0.2,
             fuses=True,
         )
     # An integrated GPU has narrow units, and the host's memory.

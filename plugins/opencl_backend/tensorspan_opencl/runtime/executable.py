@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyopencl as cl
 
@@ -19,7 +18,7 @@ from tensorspan_opencl.runtime.memory import Buffer
 
 class KernelSequence(Executable):
     """Each launch has a kernel object of its own, which keeps its arguments between calls. A call
-    sets only those that are its inputs and outputs."""
+    sets only its outputs, and the inputs that are not those of the last call."""
 
     def __init__(
         self,
@@ -40,18 +39,20 @@ class KernelSequence(Executable):
         ]
         self._donated = lowered.overwritten
         self._in_slots: list[tuple[cl.Kernel, int, int]] = []
-        self._steps: list[tuple[cl.Kernel, list[tuple[int, int]], tuple[int], tuple[int]]] = []
+        own = range(len(lowered.inputs) + len(lowered.outputs))
+        self._users: list[list[tuple[cl.Kernel, int]]] = [[] for _ in own]
+        self._bound = [-1 for _ in own]
+        self._steps: list[tuple[cl.Kernel, tuple[int], tuple[int]]] = []
         for launch, kernel, extra in zip(launches, kernels, extras, strict=True):
-            own = []
             for number, argument in enumerate([*launch.arguments, *extra]):
                 if isinstance(argument, Number):
                     kernel.set_arg(number, SCALARS[argument.type](argument.value))
                 elif argument in plan.own:
-                    own.append((number, plan.own[argument]))
+                    self._users[plan.own[argument]].append((kernel, number))
                 else:
                     self._in_slots.append((kernel, number, plan.slots[argument]))
             size = launch.group_size
-            self._steps.append((kernel, own, (launch.groups * size,), (size,)))
+            self._steps.append((kernel, (launch.groups * size,), (size,)))
 
     def __call__(self, *inputs: Buffer) -> Sequence[Buffer]:
         with self._engine.guard:
@@ -90,16 +91,19 @@ class KernelSequence(Executable):
         if queue is not self._engine.queue:
             self._engine.queue.finish()  # New memory is touched through the main queue.
 
-        memories: list[Any] = [buffer.memory for buffer in (*inputs, *outputs)]
-        events = []
+        bound, borrows = self._bound, False
+        for place, buffer in enumerate((*inputs, *outputs)):
+            borrows |= buffer.is_borrowed
+            if bound[place] != buffer.serial:
+                bound[place] = -1  # In case the call is interrupted.
+                for kernel, number in self._users[place]:
+                    kernel.set_arg(number, buffer.memory)
+                bound[place] = buffer.serial
         try:
-            for kernel, own, items, group in self._steps:
-                for number, place in own:
-                    kernel.set_arg(number, memories[place])
-                events.append(cl.enqueue_nd_range_kernel(queue, kernel, items, group))
+            events = [cl.enqueue_nd_range_kernel(queue, *step) for step in self._steps]
         finally:
             # The owner of borrowed memory may change it, or free it, as soon as the call returns.
-            if any(buffer.is_borrowed for buffer in inputs):
+            if borrows:
                 queue.finish()
         queue.flush()
         return outputs, events

@@ -15,7 +15,7 @@ from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
 # Rises when the same kernel comes to be built or saved differently.
-_FORMAT = 1
+_FORMAT = 2
 
 
 class Library:
@@ -23,8 +23,6 @@ class Library:
         pocl.name_processor(device)
         self._context, self._device = context, device
         self._options = drivers.build_options(device)
-        # PoCL keeps its own binaries, by source. Asking for one compiles each kernel a second time.
-        self._saves_source = pocl.is_pocl(device)
         facts = [device.platform.version, device.name, device.version, device.driver_version]
         self._disk = BinaryCache(repr([*facts, self._options, _FORMAT]))
         self._programs: OrderedDict[str, cl.Program] = OrderedDict()
@@ -57,8 +55,6 @@ class Library:
         if (binary := self._disk.load(name)) is None:
             return None
         try:
-            if self._saves_source:
-                return self._built(cl.Program(self._context, binary.decode()))
             return self._built(cl.Program(self._context, [self._device], [binary]))
         except cl.Error:
             return None
@@ -74,9 +70,8 @@ class Library:
                 f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
                 f"driver, or use another device. It said: {str(error)[:2000]}"
             ) from error
-        place = program.devices.index(self._device)
-        saved = text.encode() if self._saves_source else bytes(program.binaries[place])
-        self._disk.save(saved, (source.name for source in sources))
+        binary = program.binaries[program.devices.index(self._device)]
+        self._disk.save(bytes(binary), (source.name for source in sources))
         return program
 
     def _built(self, program: cl.Program) -> cl.Program:

@@ -6,6 +6,7 @@ it, even though kernels that use it may not have run yet.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,16 +16,19 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from tensorspan.errors import ResourceExhaustedError
 from tensorspan_opencl.codegen.c_types import DType
 
+_serials = itertools.count()
+
 
 class Buffer:
-    """An array on a device. `memory` is None if it is empty."""
+    """An array on a device. `memory` is None if it is empty. No other buffer has its `serial`."""
 
-    __slots__ = ("__weakref__", "dtype", "is_borrowed", "memory", "shape")
+    __slots__ = ("__weakref__", "dtype", "is_borrowed", "memory", "serial", "shape")
 
     def __init__(
         self, memory: Any, dtype: DType, shape: tuple[int, ...], is_borrowed: bool = False
     ) -> None:
         self.memory, self.dtype, self.shape, self.is_borrowed = memory, dtype, shape, is_borrowed
+        self.serial = next(_serials)
 
 
 class Memory:

@@ -1,10 +1,15 @@
-"""The faults of PoCL, the usual driver for CPUs, that would stop it from working at all."""
+"""Getting PoCL, the usual driver for CPUs, to build kernels reliably."""
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import os
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyopencl as cl
 
@@ -16,6 +21,32 @@ _UNKNOWN_PROCESSOR = "pthread-x86_64-unknown-linux-gnu-generic"
 _NAME_OFFSET = 0x280
 # By the int32 lanes of a vector: the processors that the wheel's maths libraries were built for.
 _STAND_INS = {16: b"skylake-avx512", 8: b"haswell"}
+_FOLDER_VARIABLE = "POCL_CACHE_DIR"
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """List the devices inside this block, since PoCL reads its settings then.
+
+    Its own cache has no size limit, a damaged file there ends the process, and if it is read-only
+    there are no devices. We keep binaries ourselves, so PoCL gets a folder for this process alone.
+    """
+    # Or else each kernel is compiled again at its first launch, and is no faster for it.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    if (
+        sys.platform != "linux"
+        or _FOLDER_VARIABLE in os.environ
+        or os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
+    ):
+        yield
+        return
+    folder, owner = tempfile.mkdtemp(prefix="tensorspan-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    os.environ[_FOLDER_VARIABLE] = folder
+    try:
+        yield
+    finally:
+        del os.environ[_FOLDER_VARIABLE]
 
 
 def is_pocl(device: cl.Device) -> bool:
