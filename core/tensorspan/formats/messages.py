@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from typing import Any
 
@@ -55,7 +56,7 @@ def _explain(error: Exception) -> str:
 
 def decode_text(data: bytes, source: str) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise DataLossError(f"{source}:{line}: this is not UTF-8; save the file as UTF-8") from None

@@ -19,7 +19,7 @@ from tensorspan.graph.graph import Graph
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
-from tensorspan.ops.control.functional import Loop
+from tensorspan.ops.control.functional import While
 from tensorspan.ops.identity import Identity
 from tensorspan.ops.state import handles
 from tensorspan.ops.state.update import Update
@@ -72,7 +72,7 @@ def _passed_on(
     for from_end in range(-_captured_count(consumer), 0):
         if consumer.inputs[from_end] is alias:
             yield from ((body.inputs[from_end],) * 2 for body in op.bodies)
-            if isinstance(op, Loop):
+            if isinstance(op, While):
                 yield (consumer.outputs[from_end],) * 2
 
 
@@ -169,7 +169,7 @@ class ResourceWriter(Writer):
     def result(self, function: Function, position: int, caller: Op) -> Written:
         if (tensor := function.outputs[position]) not in self._handles:
             return self.tensor(tensor)
-        is_loop_body = isinstance(caller, Loop) and function is caller.bodies[1]
+        is_loop_body = isinstance(caller, While) and function is caller.bodies[1]
         if is_loop_body and function.inputs[position] in self._handles:
             return self._handle(tensor)
         return self._read(tensor, "result", [])
