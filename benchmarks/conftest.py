@@ -12,7 +12,7 @@ _WARM_UP_SECONDS = 0.1
 _MEDIANS = pytest.StashKey[dict]()
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def gpu():
     """The first GPU that OpenCL offers."""
     found = [d for d in ts.list_devices() if d.type == "GPU" and d.backend == "opencl"]
