@@ -50,7 +50,7 @@ _ATTRIBUTES = {
 }
 _SLOTS = {name: slots.split() for names, slots in _ATTRIBUTES.items() for name in names.split()}
 # The most that TOSA's level 8K allows. Padding takes memory that no tensor of the file declares.
-_PADDING_LIMIT = 8192
+_RANK_LIMIT, _PADDING_LIMIT = 6, 8192
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,7 @@ def _tensor(fields: Fields) -> Declaration:
     dtype, shape = _dtype(fields, 2, f"'{name}'"), _sizes(fields, 1)
     if fields.number(5, BOOL) or fields.number(11, UINT32):
         raise UnimplementedError(f"'{name}' is unranked or block-scaled, which is not supported")
+    limits.check(len(shape), _RANK_LIMIT, f"the rank of '{name}'")
     limits.check_shape(shape, dtype.size, limits.CONSTANT_BYTES)
     stored_outside = fields.number(8, UINT64)
     if stored_outside:
@@ -140,7 +141,7 @@ def _tensor(fields: Fields) -> Declaration:
 
 def _shape(fields: Fields) -> Declaration:
     length = fields.number(1, UINT32)
-    limits.check(length, 2 * limits.RANK, "the length of a shape")
+    limits.check(length, 2 * _RANK_LIMIT, "the length of a shape")
     return Declaration(fields.text(0), dtypes.int64, (length,), fields.numbers(2, BYTE))
 
 

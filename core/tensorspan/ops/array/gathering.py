@@ -57,7 +57,7 @@ class Gather(Op):
         positions = np.array(integers(indices), np.int64).reshape(indices.shape)
         if self.attrs.get("batch_dims") or (positions < 0).any():
             return None
-        return np.take(params, positions, *integers(np.asarray(axis)))
+        return np.asarray(np.take(params, positions, integers(np.asarray(axis))[0]))
 
     def lower(self, params: Array, indices: Array, *given: Array) -> Array:
         shape = concrete(self.infer(params, indices, *given))

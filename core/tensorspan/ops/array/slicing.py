@@ -103,7 +103,8 @@ class StridedSlice(Strided):
         if x.known is None:
             return None
         region = self.region(x.dims, *bounds)
-        return None if region.picks else x.known[*region.key, ...].reshape(concrete(region.shape))
+        key: Any = (*region.key, ...)
+        return None if region.picks else x.known[key].reshape(concrete(region.shape))
 
     def lower(self, x: Array, *bounds: Array) -> Array:
         return self.region(x.shape, *bounds).read(x, bounds[0])

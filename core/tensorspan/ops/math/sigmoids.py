@@ -19,7 +19,7 @@ from tensorspan.ops.math.base import Unary, UnaryGrad
 
 __all__ = ["erf", "erfc", "sigmoid", "tanh"]
 
-_ERF_SLOPE_AT_0 = 2 / np.pi**0.5
+_ERF_SLOPE_AT_0: float = 2 / np.pi**0.5
 
 
 @register

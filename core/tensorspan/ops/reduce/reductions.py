@@ -79,7 +79,8 @@ class Sum(Reduction):
 class Mean(Sum):
     """An integer mean is summed in 64 bits, and truncated toward 0."""
 
-    on_values = None
+    def fold(self, x: NDArray, axes: NDArray) -> None:
+        return None
 
     def lower(self, x: Array, axes: Array) -> Array:
         total = super().lower(widened(x) if x.dtype.kind == "f" else x.astype(np.int64), axes)

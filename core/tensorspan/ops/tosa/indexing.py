@@ -30,7 +30,7 @@ def _as_rows(values: Array, indices: Array) -> tuple[Array, Array]:
 @register
 class TOSA_GATHER(base.Operator):
     signature = "values: T, indices: int32 -> T"
-    types = base.NUMBERS
+    types = base.ALL
 
     def infer(self, values: Spec, indices: Spec) -> Shape:
         batch, _, channels = values.with_rank(3, "values")
@@ -49,7 +49,7 @@ def gather(values: Any, indices: Any, name: str | None = None) -> Tensor:
 @register
 class TOSA_SCATTER(base.Operator):
     signature = "values_in: T, indices: int32, input: T -> T"
-    types = base.NUMBERS
+    types = base.ALL
 
     def infer(self, values: Spec, indices: Spec, updates: Spec) -> Shape:
         batch, _, channels = values.with_rank(3, "values_in")

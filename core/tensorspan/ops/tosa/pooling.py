@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,14 +84,15 @@ class TOSA_AVG_POOL2D(Pool):
         base.check_type(self.acc_type, acc_types(dtype), f"acc_type for {dtype.name}")
 
     def lower(self, x: Array, input_zp: Array, output_zp: Array) -> Array:
-        add_up = functools.partial(composites.sum_pool, **self.geometry)
+        add_up: Callable[..., Array] = functools.partial(composites.sum_pool, **self.geometry)
         counts = self._counts(x.shape[1:3])
         if x.dtype.kind == "f":
             total = add_up(composites.widened(x))
             return (total / p.constant(counts.astype(np.float32))).astype(x.dtype)
         bound = int(counts.max(initial=0)) << 8 * x.dtype.itemsize
         total = accumulated(add_up, [centered(x, input_zp)], bound)
-        mean = scaled(total, *map(p.constant, _reciprocal(counts)))
+        multiplier, shift = map(p.constant, _reciprocal(counts))
+        mean = scaled(total, multiplier, shift)
         return saturated(mean + wide(output_zp[0]), x.dtype)
 
     def _counts(self, size: Sequence[int]) -> NDArray:
@@ -102,7 +103,7 @@ class TOSA_AVG_POOL2D(Pool):
         ):
             starts = np.arange(-before, length + after - kernel + 1, stride)
             counts.append(np.minimum(starts + kernel, length) - np.maximum(starts, 0))
-        table = np.outer(*counts)[..., None]
+        table: NDArray = np.outer(*counts)[..., None]
         return table if any(self.pad) else table[:1, :1]
 
 

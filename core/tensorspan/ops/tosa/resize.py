@@ -28,7 +28,7 @@ class _Axis(NamedTuple):
     offset: int
     border: int
 
-    def count(self, size: Dim) -> Dim:
+    def samples(self, size: Dim) -> Dim:
         """How many samples an axis of this size gives."""
         n, d, offset, border = self
         require(n <= 2048, f"the scale's numerator must not be above 2048, but is {n}")
@@ -50,10 +50,10 @@ class _Axis(NamedTuple):
 
     def positions(self, size: int) -> NDArray:
         """In units of 1/n of a pixel."""
-        return np.arange(self.count(size) or 0) * self.d + self.offset
+        return np.arange(self.samples(size) or 0) * self.d + self.offset
 
     def nearest(self, size: int) -> NDArray:
-        return (2 * self.positions(size) + self.n) // (2 * self.n)
+        return (self.positions(size) + self.n // 2) // self.n
 
     def neighbours(self, size: int, whole_weights: bool) -> tuple[list[NDArray], list[NDArray]]:
         """The pixel before and the pixel after each position, and their weights."""
@@ -89,7 +89,7 @@ class TOSA_RESIZE(base.Converting):
 
     def infer(self, x: Spec, *geometry: Spec) -> Shape:
         batch, *size, channels = x.with_rank(4, "the input")
-        return (batch, *map(_Axis.count, _axes(*geometry), size), channels)
+        return (batch, *map(_Axis.samples, _axes(*geometry), size), channels)
 
     def lower(self, x: Array, *geometry: Array) -> Array:
         (down, across), (_, height, width, _) = _axes(*geometry), x.shape
