@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tensorspan import dtypes, shapes
 from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, require
+from tensorspan.graph.function import Function
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import GraphKeys, graph_for, name_scope
@@ -274,9 +275,17 @@ class _Slice(Tensor):
     def assign(self, value: Any, name: str | None = None) -> Tensor:
         """Set the slice, and return the whole variable's new value."""
         whole, *bounds = self.op.inputs
+        read = _outside(whole).op
         return assignments.StridedSliceAssign(**self.op.definition.attrs).written(
-            whole.op.inputs[0], *bounds, value, name=name or f"{self.op.name}/_assign"
+            _outside(read.inputs[0]), *bounds, value, name=name or f"{self.op.name}/_assign"
         )
+
+
+def _outside(tensor: Tensor) -> Tensor:
+    """The tensor that a body's placeholder stands for, or else the tensor itself."""
+    while isinstance(tensor.graph, Function) and tensor in tensor.graph.originals:
+        tensor = tensor.graph.originals[tensor]
+    return tensor
 
 
 def is_variable_initialized(variable: Any) -> Tensor:
