@@ -88,6 +88,7 @@ def target_of(device: cl.Device, schedule: str | None = None) -> Target:
         local_bytes=device.local_mem_size,
         max_arguments=min(device.max_parameter_size // 8, 128),
         tensor_cores=gpu and is_nvidia and device.compute_capability_major_nv >= 8,
+        warp_groups=gpu and is_nvidia and device.compute_capability_major_nv == 9,
     )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from tensorspan.errors import UnavailableError
+from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.variants import Source, program_text
 from tensorspan_opencl.runtime import drivers, pocl, pocl_maths
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
@@ -65,6 +66,9 @@ class Library:
             text = pocl_maths.corrected(text)
         try:
             program = self._built(cl.Program(self._context, text))
+            if ptx.needs_second_build(text):
+                binary = ptx.uncommented(program.binaries[program.devices.index(self._device)])
+                program = self._built(cl.Program(self._context, [self._device], [binary]))
         except cl.Error as error:
             raise UnavailableError(
                 f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
