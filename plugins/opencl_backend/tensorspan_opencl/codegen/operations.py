@@ -83,14 +83,6 @@ _ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
   vstore_half{lanes}(a, 0, (half *)bits);
   return vload_half{lanes}(0, (half *)bits);
 }}"""
-# In some drivers, one huge lane spoils the sines of the others.
-_PERIODIC = """{T} {op}_{T}({T} a) {{
-  if (all(fabs(a) < ({T})(0x1p20f))) return {op}(a);
-  {scalar} lanes[{width}];
-  vstore{width}(a, 0, lanes);
-  for (int i = 0; i < {width}; i++) lanes[i] = {op}(lanes[i]);
-  return vload{width}(0, lanes);
-}}"""
 _HELPERS = {"div": _DIVIDE, "rem": _DIVIDE, "pow": _POWER}
 
 OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
@@ -119,9 +111,6 @@ class Operations:
         if dtype.kind != "f" and op in _HELPERS:
             self.helpers[_HELPERS[op].format_map(names)] = None
         text = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op].format_map(names)
-        if op in ("sin", "cos", "tan") and width > 1:
-            self.helpers[_PERIODIC.format(op=op, **names)] = None
-            text = f"{op}_{names['T']}({operands[0]})"
         return text if op in _EXACT else self._fit(text, dtype, dtype, width)
 
     def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
