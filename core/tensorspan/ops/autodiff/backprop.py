@@ -14,6 +14,7 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops.autodiff import paths, sums
+from tensorspan.ops.identity import identity
 
 # Whether gradient nodes go on their forward op's device. It holds inside bodies too.
 colocating: ContextVar[bool] = ContextVar("colocating", default=False)
@@ -24,6 +25,7 @@ def backpropagate(
     seeds: Sequence[Gradient],
     xs: Sequence[Tensor],
     stops: Collection[Tensor] = (),
+    gates: bool = False,
 ) -> list[Gradient]:
     """The gradient of each of `xs`, given that of each of `ys`, built in the default graph."""
     seeded = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if seed is not None]
@@ -46,9 +48,15 @@ def backpropagate(
         with _scope_for(operation):
             grads = [None if x in stops else summed(x) for x in operation.outputs]
             results = _differentiate(operation, grads, wanted) if operation.inputs else grads
-        for tensor, grad, is_wanted in zip(inputs, results, wanted, strict=False):
-            if is_wanted and grad is not None:
-                terms[tensor].append(_fitted(grad, tensor, operation))
+            triples = zip(inputs, results, wanted, strict=False)
+            given = [
+                (x, _fitted(grad, x, operation))
+                for x, grad, ok in triples
+                if ok and grad is not None
+            ]
+            for tensor, grad in given:
+                waits = gates and len(given) > 1 and _is_ref_variable(tensor)
+                terms[tensor].append(_after(grad, [other for _, other in given]) if waits else grad)
 
     def result(x: Tensor) -> Gradient:
         with _device_of(x.op):
@@ -75,6 +83,19 @@ def _differentiate(
             "To treat its result as a constant, wrap that in stop_gradient"
         ) from None
     return results if isinstance(results, Sequence) else [results]
+
+
+def _is_ref_variable(tensor: Tensor) -> bool:
+    source = tensor.op.inputs[0] if tensor.op.definition.forwards_variable else tensor
+    return source.op.definition.is_variable and source.dtype is not dtypes.resource
+
+
+def _after(grad: Tensor | IndexedSlices, others: Sequence[Gradient]) -> Tensor | IndexedSlices:
+    """In TensorFlow, updating a ref variable would otherwise race with gradients that read it."""
+    with get_default_graph().control_dependencies(others):
+        if isinstance(grad, IndexedSlices):
+            return IndexedSlices(identity(grad.values), grad.indices, grad.dense_shape)
+        return identity(grad)
 
 
 def _dense(grad: Gradient, output: Tensor) -> Tensor | None:

@@ -59,7 +59,7 @@ def gradients(
                 is_here = tensor.graph.root is get_default_graph().root
                 require(is_here, f"{tensor.op.label} belongs to another graph")
             seeds = [_seed(y, grad) for y, grad in zip(results, grad_ys, strict=True)]
-            grads = backprop.backpropagate(results, seeds, sources, stops)
+            grads = backprop.backpropagate(results, seeds, sources, stops, gate_gradients)
             if unconnected_gradients == UnconnectedGradients.ZERO:
                 pairs = zip(sources, grads, strict=True)
                 grads = [sums.zeros_for(x) if grad is None else grad for x, grad in pairs]

@@ -181,9 +181,6 @@ class While(HostOp):
         return loop_gradient(op, self, grads, wanted)
 
 
-Loop = While
-
-
 @register
 class StatelessWhile(While):
     pass
