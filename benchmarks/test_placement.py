@@ -1,4 +1,4 @@
-"""Default placement against each single device, and two branches side by side against each alone."""
+"""Default placement against each single device, and two branches together against each alone."""
 
 import time
 

@@ -25,19 +25,19 @@ from tensorspan.ops.autodiff import *
 from tensorspan.ops.control import *
 from tensorspan.ops.debug import *
 from tensorspan.ops.identity import *
-from tensorspan.ops.image import *
 from tensorspan.ops.linalg import *
 from tensorspan.ops.lists import *
 from tensorspan.ops.math import *
-from tensorspan.ops.nn import *
 from tensorspan.ops.random import *
 from tensorspan.ops.reduce import *
 from tensorspan.ops.sources import *
 from tensorspan.ops.state import *
-from tensorspan.runtime.config import *
-from tensorspan.runtime.eager import *
-from tensorspan.runtime.resident import Resident as Resident
-from tensorspan.runtime.session import *
+
+if _typing.TYPE_CHECKING:
+    from tensorspan.runtime.config import *
+    from tensorspan.runtime.eager import *
+    from tensorspan.runtime.resident import Resident as Resident
+    from tensorspan.runtime.session import *
 
 __version__ = "0.1.0"
 newaxis = None
@@ -47,7 +47,8 @@ def __getattr__(name: str) -> _typing.Any:
     if name in _lazy.NAMESPACES:
         return _importlib.import_module(f"tensorspan.{name}")
     if name in _lazy.NAMES:
-        return getattr(_importlib.import_module(f"tensorspan.{_lazy.NAMES[name]}"), name)
+        module = _importlib.import_module(f"tensorspan.{_lazy.NAMES[name]}")
+        return globals().setdefault(name, getattr(module, name))
     raise _lazy.missing(name)
 
 

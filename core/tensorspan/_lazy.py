@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -14,18 +14,17 @@ NAMESPACES = frozenset(
     "bitwise compat debugging gfile graph_util image initializers io layers linalg logging losses "
     "math metrics nn random saved_model summary testing tosa train".split()
 )
-# For each name, the module that defines it.
-NAMES = {
-    "GraphDef": "formats",
-    "MetaGraphDef": "formats",
-    "NodeDef": "formats",
-    "Summary": "summary",
-    "compare": "tools",
-    "disable_v2_behavior": "compat",
-    "import_graph_def": "formats",
-    "load_graph": "formats",
-    "to_graphml": "formats",
+_DEFINED_IN = {
+    "compat": "disable_v2_behavior",
+    "formats": "GraphDef MetaGraphDef NodeDef import_graph_def load_graph to_graphml",
+    "runtime.config": "ConfigProto GPUOptions",
+    "runtime.eager": "disable_eager_execution enable_eager_execution executing_eagerly",
+    "runtime.resident": "Resident",
+    "runtime.session": "InteractiveSession Session get_default_session",
+    "summary": "Summary",
+    "tools": "compare",
 }
+NAMES = {name: module for module, names in _DEFINED_IN.items() for name in names.split()}
 _LEFT_OUT = frozenset(
     "app complex64 complex128 contrib data estimator feature_column flags function keras "
     "python_io queue ragged sparse strings tpu FIFOQueue PaddingFIFOQueue RandomShuffleQueue "
@@ -52,9 +51,16 @@ def missing(name: str) -> AttributeError:
     return AttributeError(f"module 'tensorspan' has no attribute {name!r}")
 
 
-def _formats() -> Any:
-    return importlib.import_module("tensorspan.formats")
+def _on_first_call(module: str, name: str) -> Callable[..., Any]:
+    return lambda *args: getattr(importlib.import_module(f"tensorspan.{module}"), name)(*args)
 
 
-upward.as_graph_def = lambda graph, add_shapes: _formats().export_graph(graph, add_shapes)
-upward.parse_from_string = lambda text: _formats().parse_graph(text)
+def _load_ops() -> None:
+    for family in ("image", "nn", "tosa"):
+        importlib.import_module(f"tensorspan.ops.{family}")
+
+
+upward.load_ops = _load_ops
+upward.as_graph_def = _on_first_call("formats", "export_graph")
+upward.evaluate = _on_first_call("runtime.session", "evaluate")
+upward.parse_from_string = _on_first_call("formats", "parse_graph")

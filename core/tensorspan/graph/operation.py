@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +101,8 @@ class Operation:
 def describe_node(name: str, type_name: str, source: tuple[str, int]) -> str:
     """`'loss/exp' (Exp, train.py:41)`. A node from a file has line 0, which is left out."""
     file, line = source
-    return f"'{name}' ({type_name}, {Path(file).name}{f':{line}' if line else ''})"
+    file = os.path.basename(file)  # noqa: PTH119 (pathlib is slow to import)
+    return f"'{name}' ({type_name}, {file}{f':{line}' if line else ''})"
 
 
 def describe_operands(operands: Sequence[Spec]) -> str:

@@ -8,6 +8,7 @@ from typing import TypeVar
 from tensorspan.backend import discovery
 from tensorspan.errors import InvalidValueError
 from tensorspan.graph.op import Op
+from tensorspan.graph.upward import upward
 
 _OpClass = TypeVar("_OpClass", bound=type[Op])
 _ops: dict[str, type[Op]] = {}
@@ -26,6 +27,7 @@ def lookup(type_name: str) -> type[Op] | None:
 
 def registered() -> dict[str, type[Op]]:
     """Our own ops, and those of plugins."""
+    upward.load_ops()
     for plugin in discovery.plugins():
         while plugin.ops and not plugin.problem:
             op = plugin.ops.pop()

@@ -26,6 +26,8 @@ class Upward:
     operators: dict[str, Callable[..., Tensor]]
     """By the special method's name without its underscores: "add", "neg", "getitem"."""
     to_math: Callable[[Tensor], str]
+    load_ops: Callable[[], None]
+    """Registers the families of ops that are not imported with the package."""
     # From runtime/.
     evaluate: Callable[[Tensor | Operation, Any, Any], Any]
     """Takes what to run, the feeds, and a session or None."""

@@ -8,6 +8,7 @@ from tensorspan.errors import UnavailableError
 from tensorspan.planner.partition import Partition, Phase, partition
 from tensorspan.planner.placement import Placement
 from tensorspan.planner.specialise import PASSED
+from tensorspan.runtime.collection import collector_paused
 from tensorspan.runtime.engine import ConstantResults, Engine
 from tensorspan.runtime.launching import launch
 from tensorspan.runtime.report import RunReport
@@ -15,6 +16,7 @@ from tensorspan.runtime.stage import Deployment, Stage
 from tensorspan.words import printable
 
 
+@collector_paused()
 def deploy(
     engine: Engine, report: RunReport, stage: Stage, placement: Placement | None = None
 ) -> Deployment:

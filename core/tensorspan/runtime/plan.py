@@ -16,6 +16,7 @@ from tensorspan.planner.policy import Policy
 from tensorspan.planner.purify import Routine
 from tensorspan.planner.specialise import Frontier, NeedsValues, specialise
 from tensorspan.planner.workload import workload
+from tensorspan.runtime.collection import collector_paused
 from tensorspan.runtime.lru import LruCache
 from tensorspan.runtime.resident import Resident
 from tensorspan.runtime.stage import Junction, Stage
@@ -69,6 +70,7 @@ class Plan:
                 except NeedsValues as needs:
                     junction.guards = tuple(sorted(needs.positions.union(junction.guards)))
 
+    @collector_paused()
     def _new(
         self, junction: Junction, values: Sequence[Resident], guarded: dict[int, NDArray]
     ) -> Stage:

@@ -14,6 +14,7 @@ from tensorspan.planner.observe import Observer, observe
 from tensorspan.planner.prune import prune
 from tensorspan.planner.purify import Routine, make_pure
 from tensorspan.planner.structure import structure
+from tensorspan.runtime.collection import collector_paused
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Request:
     routine: Routine
 
 
+@collector_paused()
 def request(
     graph: Graph,
     fetches: Sequence[Any],

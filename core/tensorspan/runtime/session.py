@@ -27,7 +27,6 @@ from tensorspan.graph.op import UNSET
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.upward import upward
 from tensorspan.ops.sources import as_array
 from tensorspan.planner.blame import backend_fault
 from tensorspan.planner.policy import DeviceList, Policy, named_devices
@@ -260,7 +259,7 @@ def pure_form(
     return asked.routine, [Resident.on_host(x.numpy()) if x.home else x for x in feeds] + copies
 
 
-def _evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None) -> Any:
+def evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None) -> Any:
     if fetch.graph.eager and not feed_dict:
         return fetch.graph.eager.value(fetch)
     session = session or get_default_session()
@@ -270,6 +269,3 @@ def _evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None
             "or use `with Session() as sess`"
         )
     return session.run(fetch, feed_dict)
-
-
-upward.evaluate = _evaluate
