@@ -13,6 +13,7 @@ from tensorspan.ops.linalg import matrix_set_diag as set_diag
 from tensorspan.ops.linalg import matrix_solve as solve
 from tensorspan.ops.linalg import matrix_transpose as transpose
 from tensorspan.ops.math import global_norm
+from tensorspan.ops.nn.normalization import l2_normalize
 
 __all__ = [
     "band_part",
@@ -23,6 +24,7 @@ __all__ = [
     "eye",
     "global_norm",
     "inv",
+    "l2_normalize",
     "matmul",
     "matrix_transpose",
     "matvec",

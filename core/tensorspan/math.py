@@ -34,6 +34,7 @@ from tensorspan.ops.math import (
     less_equal,
     log,
     log1p,
+    log_sigmoid,
     logical_and,
     logical_not,
     logical_or,
@@ -66,6 +67,9 @@ from tensorspan.ops.math import (
     xlogy,
 )
 from tensorspan.ops.math import div_no_nan as divide_no_nan
+from tensorspan.ops.nn.activations import softplus, softsign
+from tensorspan.ops.nn.normalization import l2_normalize, zero_fraction
+from tensorspan.ops.nn.softmax import in_top_k, log_softmax, softmax
 from tensorspan.ops.reduce import (
     argmax,
     argmin,
@@ -131,14 +135,18 @@ __all__ = [
     "floormod",
     "greater",
     "greater_equal",
+    "in_top_k",
     "invert_permutation",
     "is_finite",
     "is_inf",
     "is_nan",
+    "l2_normalize",
     "less",
     "less_equal",
     "log",
     "log1p",
+    "log_sigmoid",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -175,6 +183,9 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "softmax",
+    "softplus",
+    "softsign",
     "sqrt",
     "square",
     "squared_difference",
@@ -190,4 +201,5 @@ __all__ = [
     "unsorted_segment_sum",
     "xdivy",
     "xlogy",
+    "zero_fraction",
 ]

@@ -13,7 +13,8 @@ from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
-from tensorspan.ops.array.operands import concrete, either, pairs, vector
+from tensorspan.ops.aliases import either
+from tensorspan.ops.array.operands import concrete, pairs, vector
 from tensorspan.shapes import Dim, Dims, Shape
 from tensorspan.spec import Spec
 
@@ -139,7 +140,7 @@ def space_to_batch(
     name: str | None = None,
     block_shape: int | None = None,
 ) -> Tensor:
-    size = either("block_shape", block_shape, "block_size", block_size)
+    size = either(block_shape=block_shape, block_size=block_size)
     return space_to_batch_nd(input, [size, size], paddings, name)
 
 
@@ -150,7 +151,7 @@ def batch_to_space(
     name: str | None = None,
     block_shape: int | None = None,
 ) -> Tensor:
-    size = either("block_shape", block_shape, "block_size", block_size)
+    size = either(block_shape=block_shape, block_size=block_size)
     return batch_to_space_nd(input, [size, size], crops, name)
 
 

@@ -18,7 +18,7 @@ from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, reduce
 from tensorspan.ops.array.operands import check_value, counts, integers, scalar
-from tensorspan.ops.sources import as_array, constant, convert_to_tensor, holds_tensors
+from tensorspan.ops.sources import Const, as_array, convert_to_tensor, holds_tensors
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -65,7 +65,9 @@ def _filled(shape: Any, number: int, dtype: Any, scope: str) -> Tensor:
     if holds_tensors(shape):
         shape = convert_to_tensor(shape)
         return fill(array.reshape(shape, [1]) if shape.spec.shape == () else shape, element, scope)
-    return constant(element, shape=as_array(shape, dtypes.int64).ravel(), name=scope)
+    sizes = as_array(shape, dtypes.int64).ravel()
+    require((sizes >= 0).all(), f"the shape {sizes.tolist()} has a negative size")
+    return Const(value=np.broadcast_to(element, sizes), dtype=as_dtype(dtype))(name=scope)
 
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:

@@ -21,14 +21,18 @@ __all__: list[str] = []
 
 
 def parse_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
-    """What stands in square brackets, as the begin, end and strides, and the masks, of `Strided`."""
+    """What stands in square brackets, as the begin, end, strides and masks of `Strided`."""
     entries: list[tuple[Any, Any, Any]] = []
     masks: Counter[str] = Counter()
     for i, part in enumerate(key if isinstance(key, tuple | list) else [key]):
         if isinstance(part, slice):
-            masks["begin_mask"] |= (part.start is None) << i
-            masks["end_mask"] |= (part.stop is None) << i
-            entries.append((_index(part.start, 0), _index(part.stop, 0), _index(part.step, 1)))
+            # As in TensorFlow, a bound that is an unknown `Dimension` is left open.
+            start, stop = (
+                x.value if isinstance(x, Dimension) else x for x in (part.start, part.stop)
+            )
+            masks["begin_mask"] |= (start is None) << i
+            masks["end_mask"] |= (stop is None) << i
+            entries.append((_index(start, 0), _index(stop, 0), _index(part.step, 1)))
         elif part is None or part is ...:
             masks["new_axis_mask" if part is None else "ellipsis_mask"] |= 1 << i
             entries.append((0, 0, 1))

@@ -259,4 +259,6 @@ def split(
         sizes = convert_to_tensor(num_or_size_splits, name="size_splits")
         (count,) = sizes.spec.with_rank(1, "the sizes (a count must be a Python integer)")
         require(num or count is not None, "the number of sizes is not known; give `num`")
-        return list(SplitV(num_split=num or count or 0).apply(value, sizes, axis, name=scope).outputs)
+        return list(
+            SplitV(num_split=num or count or 0).apply(value, sizes, axis, name=scope).outputs
+        )

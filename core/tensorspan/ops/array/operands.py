@@ -95,9 +95,3 @@ def check_value(operand: Array, holds: Callable[[Any], Any], describe: Callable[
         check(holds(operand), describe, operand)
     elif not holds(operand.value()).all():
         raise InvalidValueError(describe(operand.value()))
-
-
-def either(name: str, value: Any, old_name: str, old_value: Any) -> Any:
-    """An argument that also has an older name."""
-    require(value is None or old_value is None, f"give '{name}' or '{old_name}', not both")
-    return old_value if value is None else value

@@ -17,7 +17,8 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
-from tensorspan.ops.array.operands import either, integers, rank_if_known, vector
+from tensorspan.ops.aliases import either
+from tensorspan.ops.array.operands import integers, rank_if_known, vector, with_size
 from tensorspan.ops.checks import check, check_indices
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Dims, Shape
@@ -136,8 +137,9 @@ class ReverseSequence(Op):
         (count,) = lengths.with_rank(1, "seq_lengths")
         require(min(self.batch_dim, self.seq_dim) >= 0, "the axes must not be negative")
         _distinct_axes((self.batch_dim, self.seq_dim), x.rank)
-        shapes.merge_dims(x.dims[self.batch_dim], count, "the batch size and the count of lengths")
-        return x.shape
+        what = "the batch size and the count of lengths"
+        batch = shapes.merge_dims(x.dims[self.batch_dim], count, what)
+        return with_size(x.dims, self.batch_dim, batch)
 
     def lower(self, x: Array, lengths: Array) -> Array:
         order = [self.batch_dim, self.seq_dim]
@@ -164,9 +166,9 @@ def reverse_sequence(
     batch_dim: int | None = None,
 ) -> Tensor:
     """`input` with the first `seq_lengths[i]` steps of each sequence i reversed."""
-    seq_axis = either("seq_axis", seq_axis, "seq_dim", seq_dim)
+    seq_axis = either(seq_axis=seq_axis, seq_dim=seq_dim)
     require(seq_axis is not None, "reverse_sequence needs seq_axis")
-    batch_axis = either("batch_axis", batch_axis, "batch_dim", batch_dim) or 0
+    batch_axis = either(batch_axis=batch_axis, batch_dim=batch_dim) or 0
     return ReverseSequence(seq_dim=seq_axis, batch_dim=batch_axis)(input, seq_lengths, name=name)
 
 

@@ -17,11 +17,11 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.tensor_shape import as_shape
 from tensorspan.ops import array, math, reduce
+from tensorspan.ops.aliases import either
 from tensorspan.ops.array.operands import (
     axis_of,
     concrete,
     counts,
-    either,
     integers,
     rank_if_known,
     vector,
@@ -92,7 +92,7 @@ class ExpandDims(_Reshaping):
 
 def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
     """`input` with a new axis of size 1."""
-    axis = either("axis", axis, "dim", dim)
+    axis = either(axis=axis, dim=dim)
     require(axis is not None, "expand_dims needs an axis")
     return ExpandDims()(input, axis, name=name)
 
@@ -116,7 +116,7 @@ def squeeze(
     input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
 ) -> Tensor:
     """`input` without the given axes of size 1, or without all of them."""
-    axis = either("axis", axis, "squeeze_dims", squeeze_dims)
+    axis = either(axis=axis, squeeze_dims=squeeze_dims)
     axes = () if axis is None else tuple(integers(np.asarray(axis)))
     return Squeeze(squeeze_dims=axes)(input, name=name)
 

@@ -23,9 +23,12 @@ from tensorspan.spec import Spec
 
 __all__ = [
     "scatter_nd",
+    "tensor_scatter_add",
     "tensor_scatter_nd_add",
     "tensor_scatter_nd_sub",
     "tensor_scatter_nd_update",
+    "tensor_scatter_sub",
+    "tensor_scatter_update",
 ]
 
 
@@ -137,5 +140,9 @@ def tensor_scatter_nd_sub(
 ) -> Tensor:
     return TensorScatterSub()(tensor, indices, updates, name=name)
 
+
+tensor_scatter_add = tensor_scatter_nd_add
+tensor_scatter_sub = tensor_scatter_nd_sub
+tensor_scatter_update = tensor_scatter_nd_update
 
 upward.densify = _densify

@@ -73,7 +73,10 @@ def boolean_mask(
 ) -> Tensor:
     """The slices of `tensor` where `mask`, which covers its axes from `axis` on, is true."""
     with name_scope(name, "boolean_mask", [tensor, mask]):
-        tensor, mask = convert_to_tensor(tensor, name="tensor"), convert_to_tensor(mask, name="mask")
+        tensor, mask = (
+            convert_to_tensor(tensor, name="tensor"),
+            convert_to_tensor(mask, name="mask"),
+        )
         require(mask.spec.shape, "the mask must have a known rank of 1 or more")
         start = axis or 0
         stop = start + mask.spec.rank
@@ -247,7 +250,18 @@ class DynamicStitch(HostOp):
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
         indices, _ = _halves(op.inputs)
-        return [*[None] * len(indices), *(array.gather(grad, places) for places in indices)]
+        # A slice that a later one overwrites has no gradient. Numbering them all finds those.
+        numbers, start = [], convert_to_tensor(0)
+        for places in indices:
+            stop = start + array.size(places)
+            numbers.append(array.reshape(array.range(start, stop), array.shape(places)))
+            start = stop
+        kept, grads = dynamic_stitch(indices, numbers), []
+        for places, number in zip(indices, numbers, strict=True):
+            stays = math.equal(array.gather(kept, places), number)
+            spread = array.concat([array.shape(places), array.ones_like(array.shape(grad)[1:])], 0)
+            grads.append(where_v2(array.reshape(stays, spread), array.gather(grad, places), 0))
+        return [*[None] * len(indices), *grads]
 
 
 @register

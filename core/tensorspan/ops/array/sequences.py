@@ -28,7 +28,9 @@ __all__ = ["lin_space", "linspace", "meshgrid", "range", "sequence_mask"]
 
 def _range_length(start: NDArray, limit: NDArray, delta: NDArray) -> int:
     described = f"the range from {start} to {limit} in steps of {delta}"
-    require(start <= limit if delta > 0 else delta < 0 and start >= limit, f"{described} never ends")
+    require(
+        start <= limit if delta > 0 else delta < 0 and start >= limit, f"{described} never ends"
+    )
     if start.dtype.kind != "f":
         return -((int(start) - int(limit)) // int(delta))
     with np.errstate(all="ignore"):
@@ -108,16 +110,18 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
         start = convert_to_tensor(start, name="start")
         stop = convert_to_tensor(stop, start.dtype, name="stop")
         if not start.dtype.is_floating:
-            start, stop = math.cast(start, dtypes.float64), math.cast(stop, dtypes.float64)
+            start, stop = math.truediv(start, 1), math.truediv(stop, 1)
         count = math.cast(num, dtypes.int32)
-        first, span = (array.expand_dims(x, axis) for x in (start + 0 * stop, stop - start))
+        shape = array.shape(stop - start)
+        first, last = (array.expand_dims(array.broadcast_to(x, shape), axis) for x in (start, stop))
+        span = last - first
         on_axis = array.one_hot(axis % array.rank(span), array.rank(span), count, 1)
         steps = array.reshape(range(count), on_axis)
         if span.spec.shape is not None:
             steps.set_shape(_along(axis, span.spec.rank, scalar(count.spec, "num")))
         gaps = math.maximum(count - 1, 1)
         spaced = first + span / math.cast(gaps, span.dtype) * math.cast(steps, span.dtype)
-        last = array.expand_dims(stop + 0 * start, axis)
+        spaced = array.where_v2(math.equal(steps, 0), first, spaced)
         return array.where_v2(math.equal(steps, gaps), last, spaced, name=scope)
 
 

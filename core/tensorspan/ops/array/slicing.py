@@ -31,9 +31,12 @@ class Slice(Op):
 
     def _box(self, x: Spec, begin: Spec, size: Spec) -> tuple[Dims, Dims]:
         """The start and length along each axis. Only a length of -1 needs its start known."""
-        (rank,) = shapes.merge(
-            (rank_if_known(x),), begin.with_rank(1, "begin"), size.with_rank(1, "size")
-        ) or ()
+        (rank,) = (
+            shapes.merge(
+                (rank_if_known(x),), begin.with_rank(1, "begin"), size.with_rank(1, "size")
+            )
+            or ()
+        )
         asked = vector(size, "size", rank)
         starts: Dims = (None,) * len(asked) if begin.known is None else begin.peek()
         if any(n == -1 and start is None for n, start in zip(asked, starts, strict=True)):

@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 import re
-import string
 from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.errors import (
-    InvalidValueError,
-    require,
-)
+from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -24,11 +18,10 @@ from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
 from tensorspan.ops.linalg.products import multiply_matrices
-from tensorspan.ops.sources import static_value
 from tensorspan.shapes import Dim, Shape
 from tensorspan.spec import Spec
 
-__all__ = ["einsum", "tensordot"]
+__all__ = ["einsum"]
 
 # An axis is labelled by a letter or, within an ellipsis, by its place counted from the end.
 Label: TypeAlias = str | int
@@ -80,7 +73,10 @@ class Einsum(Op):
     def labelled(self, operands: Sequence[Spec]) -> tuple[list[list[Label]], list[Label]]:
         require(len(operands) <= 2, "it takes one or two operands")
         terms, output = _terms(self.equation, len(operands))
-        inputs = [_labels(term, x.rank) for term, x in zip(terms, operands, strict=True)]
+        inputs = [
+            _labels(term, len(term) if x.shape is None and "." not in term else x.rank)
+            for term, x in zip(terms, operands, strict=True)
+        ]
         spare = max(sum(isinstance(label, int) for label in labels) for labels in inputs)
         require("." in output or not spare, f"the output of {self.equation!r} needs an ellipsis")
         return inputs, _labels(output, len(output.replace(".", "")) + spare)
@@ -89,7 +85,7 @@ class Einsum(Op):
         inputs, output = self.labelled(operands)
         sizes: dict[Label, Dim] = {}
         for labels, x in zip(inputs, operands, strict=True):
-            for label, size in zip(labels, x.dims, strict=True):
+            for label, size in zip(labels, x.with_rank(len(labels), "an operand"), strict=True):
                 if isinstance(label, int):
                     (sizes[label],) = shapes.broadcast((sizes.get(label, 1),), (size,))
                 else:
@@ -212,33 +208,3 @@ def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any =
         if len(inputs) == 1:
             return _contract(terms, output, result)
         return _contract([term, terms[-1]], output, result, inputs[-1])
-
-
-def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
-    """The sum of products over pairs of axes: a list for each operand, or a count of inner axes."""
-    with name_scope(name, "Tensordot", [a, b]) as scope:
-        a, b = math.as_operands(a, b, "ab")
-        require(a.shape and b.shape, "tensordot must know the ranks of its operands; use set_shape")
-        left = list(string.ascii_letters[: a.spec.rank])
-        right = list(string.ascii_letters[a.spec.rank :][: b.spec.rank])
-        for axis_a, axis_b in _paired_axes(axes):
-            right[shapes.normalize_axis(axis_b, len(right))] = left[
-                shapes.normalize_axis(axis_a, len(left))
-            ]
-        free = [label for label in left + right if (label in left) != (label in right)]
-        return _contract(["".join(left), "".join(right)], "".join(free), a, b, name=scope)
-
-
-def _paired_axes(axes: Any) -> list[tuple[int, int]]:
-    parts = axes if isinstance(axes, list | tuple) else static_value(axes)
-    if parts is None:
-        raise InvalidValueError("the axes of tensordot must be constants")
-    if isinstance(parts, np.ndarray) and not parts.shape:
-        require(parts >= 0, f"the number of axes must not be negative, but is {parts}")
-        return [(i - int(parts), i) for i in range(int(parts))]
-    sides = [np.ravel(side).astype(int).tolist() for side in parts]
-    require(
-        len(sides) == 2 and len(sides[0]) == len(sides[1]),
-        f"the axes must be two equally long lists, not {axes}",
-    )
-    return list(zip(*sides, strict=True))

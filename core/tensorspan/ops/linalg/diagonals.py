@@ -10,10 +10,7 @@ import numpy as np
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.errors import (
-    UnimplementedError,
-    require,
-)
+from tensorspan.errors import UnimplementedError, require
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorspan.errors import (
-    UnimplementedError,
-    require,
-)
+from tensorspan.errors import require
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import math, reduce
+from tensorspan.ops import array, math, reduce
+from tensorspan.ops.aliases import either
+from tensorspan.ops.linalg.solvers import Svd
 from tensorspan.ops.sources import convert_to_tensor
 
 __all__ = ["norm"]
@@ -27,12 +27,10 @@ def norm(
     keep_dims: bool | None = None,
 ) -> Tensor:
     """A vector norm over one axis or over all elements, or a matrix norm over a pair of axes."""
-    keep = bool(reduce.renamed("keepdims", keepdims, "keep_dims", keep_dims))
+    keep = bool(either(keepdims=keepdims, keep_dims=keep_dims))
     of_matrices = isinstance(axis, list | tuple) and len(axis) == 2
     if of_matrices:
-        if ord == 2:
-            raise UnimplementedError("the 2-norm of a matrix needs an SVD, which is not offered")
-        require(ord in ("euclidean", "fro", 1, np.inf), f"{ord!r} is not a matrix norm")
+        require(ord in ("euclidean", "fro", 1, 2, np.inf), f"{ord!r} is not a matrix norm")
     else:
         require(
             axis is None or isinstance(axis, int),
@@ -45,8 +43,10 @@ def norm(
 
     with name_scope(name, "norm", [tensor]):
         x = convert_to_tensor(tensor)
+        if of_matrices and ord == 2:
+            return _largest_singular_value(x, axis, keep)
         if ord in ("euclidean", "fro", 2):
-            return math.sqrt(reduce.reduce_sum(x * x, axis, keep))
+            return math.root_of_squares(reduce.reduce_sum(x * x, axis, keep))
         magnitudes = math.abs(x)
         if of_matrices:
             sums = reduce.reduce_sum(magnitudes, axis[0 if ord == 1 else 1], keepdims=True)
@@ -54,3 +54,12 @@ def norm(
         if ord in (1, np.inf):
             return (reduce.reduce_sum if ord == 1 else reduce.reduce_max)(magnitudes, axis, keep)
         return math.pow(reduce.reduce_sum(math.pow(magnitudes, ord), axis, keep), 1 / ord)
+
+
+def _largest_singular_value(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+    pair = convert_to_tensor(axes) % array.rank(x)
+    order = array.concat([array.setdiff1d(array.range(array.rank(x)), pair).out, pair], 0)
+    largest = Svd(compute_uv=False)(array.transpose(x, order))[..., 0]
+    if not keep:
+        return largest
+    return array.transpose(largest[..., None, None], array.invert_permutation(order))

@@ -7,24 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype
-from tensorspan.errors import (
-    require,
-)
+from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import array, math
+from tensorspan.ops import array, math, reduce
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
-__all__ = ["matmul", "matrix_transpose"]
+__all__ = ["matmul", "matrix_transpose", "tensordot"]
 
 
 def multiply_matrices(a: Array, b: Array) -> Array:
@@ -142,7 +140,13 @@ def matmul(
 
 
 def matvec(
-    a: Any, b: Any, transpose_a: bool = False, adjoint_a: bool = False, name: str | None = None
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    adjoint_a: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The product of matrices and vectors."""
     with name_scope(name, "MatVec", [a, b]):
@@ -161,3 +165,46 @@ def matrix_transpose(
         a.shape.with_rank_at_least(2)
         rank = array.rank(a)
         return array.transpose(a, array.concat([array.range(rank - 2), [rank - 1, rank - 2]], 0))
+
+
+def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
+    """The sum of products over pairs of axes: a list for each operand, or a count of inner axes."""
+    with name_scope(name, "Tensordot", [a, b]) as scope:
+        a, b = math.as_operands(a, b, "ab")
+        axes_a, axes_b = _paired_axes(axes)
+        (free_a, inner_a), (free_b, inner_b) = (
+            _free_and_inner(a, axes_a),
+            _free_and_inner(b, axes_b),
+        )
+        rows, inner = (array.gather(array.shape(a), each) for each in (free_a, inner_a))
+        columns, other_inner = (array.gather(array.shape(b), each) for each in (free_b, inner_b))
+        if inner.spec.known is not None and other_inner.spec.known is not None:
+            shapes.merge(inner.spec.peek(), other_inner.spec.peek())
+        left = array.reshape(
+            array.transpose(a, array.concat([free_a, inner_a], 0)),
+            [reduce.reduce_prod(rows), reduce.reduce_prod(inner)],
+        )
+        right = array.reshape(
+            array.transpose(b, array.concat([inner_b, free_b], 0)),
+            [reduce.reduce_prod(other_inner), reduce.reduce_prod(columns)],
+        )
+        return array.reshape(matmul(left, right), array.concat([rows, columns], 0), scope)
+
+
+def _paired_axes(axes: Any) -> list[Tensor]:
+    if not isinstance(axes, list | tuple):
+        axes = math.cast(axes, dtypes.int32)
+        if axes.spec.shape == ():
+            return [array.range(-axes, 0), array.range(axes)]
+        axes = array.unstack(axes)
+    require(len(axes) == 2, f"the axes must be a count or two lists, not {axes}")
+    sides = [array.reshape(math.cast(side, dtypes.int32), [-1]) for side in axes]
+    shapes.merge(*(side.spec.shape for side in sides))
+    return sides
+
+
+def _free_and_inner(x: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:
+    """The axes of `x` that are not named, and those that are, counted from the front."""
+    rank = array.rank(x)
+    inner = math.select_v2(axes < 0, axes + rank, axes)
+    return array.setdiff1d(array.range(rank), inner).out, inner

@@ -9,10 +9,7 @@ import numpy as np
 
 from tensorspan import shapes
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import (
-    InvalidArgumentError,
-    require,
-)
+from tensorspan.errors import InvalidArgumentError, NoGradientError, require
 from tensorspan.graph.op import Gradient, HostOp
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -102,3 +99,34 @@ class MatrixDeterminant(HostOp):
 
 def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
     return MatrixDeterminant()(input, name=name)
+
+
+@register
+class Svd(HostOp):
+    """Without `compute_uv`, `u` and `v` are empty. Only then is there a gradient."""
+
+    signature = "input: T=float -> s: T, u: T, v: T"
+    compute_uv: bool = True
+    full_matrices: bool = False
+
+    def infer(self, matrices: Spec) -> list[Shape]:
+        require(matrices.rank >= 2, "matrices must have rank 2 or more")
+        *batch, rows, columns = matrices.dims
+        count = None if rows is None or columns is None else min(rows, columns)
+        bases: list[Shape] = [
+            (*batch, size, size if self.full_matrices else count) if self.compute_uv else (0,)
+            for size in (rows, columns)
+        ]
+        return [(*batch, count), *bases]
+
+    def run(self, matrices: NDArray) -> list[NDArray]:
+        require(np.isfinite(matrices).all(), "the matrices must be finite")
+        u, s, transposed_v = np.linalg.svd(matrices.astype(float), self.full_matrices)
+        bases = [u, transposed_v.mT] if self.compute_uv else [np.zeros(0)] * 2
+        return [x.astype(matrices.dtype) for x in (s, *bases)]
+
+    def gradient(self, op: Operation, grad: Tensor, *_: Gradient) -> Tensor:
+        if self.compute_uv:
+            raise NoGradientError("an Svd with compute_uv has no gradient")
+        _s, u, v = Svd().apply(op.inputs[0]).outputs
+        return linalg.matmul(u * grad[..., None, :], v, transpose_b=True)

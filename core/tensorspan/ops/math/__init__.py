@@ -26,6 +26,7 @@ from tensorspan.ops.math.conversion import as_operands as as_operands
 from tensorspan.ops.math.division import *
 from tensorspan.ops.math.logic import *
 from tensorspan.ops.math.powers import *
+from tensorspan.ops.math.powers import root_of_squares as root_of_squares
 from tensorspan.ops.math.powers import xdivy as xdivy
 from tensorspan.ops.math.powers import xlogy as xlogy
 from tensorspan.ops.math.selection import route as route

@@ -13,9 +13,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import (
-    require,
-)
+from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register

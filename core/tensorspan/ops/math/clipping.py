@@ -8,9 +8,7 @@ from typing import Any
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.errors import (
-    InvalidTypeError,
-)
+from tensorspan.errors import InvalidTypeError
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -71,10 +69,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t`, scaled down if need be so that its L2 norm over `axes` is at most `clip_norm`."""
     with name_scope(name, "clip_by_norm", [t, clip_norm]) as scope:
         values = _values(t)
-        squares = reduce.reduce_sum(values * values, axes, keepdims=True)
-        # The root of 0 has no finite gradient, so it is never taken.
-        positive = squares > 0
-        norm = math.select_v2(positive, math.sqrt(math.select_v2(positive, squares, 1)), squares)
+        norm = math.root_of_squares(reduce.reduce_sum(values * values, axes, keepdims=True))
         limit = math.maximum(math.cast(_tensor_like(clip_norm, values), values.dtype), 0)
         clipped = identity(values * limit / math.maximum(norm, limit), scope)
         clipped.set_shape(values.shape)

@@ -11,9 +11,7 @@ from tensorspan import dtypes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype
-from tensorspan.errors import (
-    UnimplementedError,
-)
+from tensorspan.errors import UnimplementedError
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -85,10 +83,10 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """`cast`, after clamping to the range of `dtype`."""
     with name_scope(name, "saturate_cast", [value]) as scope:
         x, dtype = convert_to_tensor(value, name="value"), as_dtype(dtype)
-        if float(x.dtype.min) < float(dtype.min):
-            x = math.maximum(x, _toward_zero(dtype.min, x.dtype))
-        if float(x.dtype.max) > float(dtype.max):
-            x = math.minimum(x, _toward_zero(dtype.max, x.dtype))
+        lowest = max(x.dtype.min, dtype.min, key=float)
+        highest = min(x.dtype.max, dtype.max, key=float)
+        x = math.maximum(x, _toward_zero(lowest, x.dtype))
+        x = math.minimum(x, _toward_zero(highest, x.dtype))
         return cast(x, dtype, scope)
 
 

@@ -68,11 +68,15 @@ def realdiv(x: Any, y: Any, name: str | None = None) -> Tensor:
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
     """`x / y`. Integers of up to 16 bits give float32, and wider ones float64."""
     with name_scope(name, "truediv", [x, y]) as scope:
-        x, y = math.as_operands(x, y)
-        if x.dtype.is_integer and x.dtype is y.dtype:
-            dtype = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
-            x, y = math.cast(x, dtype), math.cast(y, dtype)
-        return realdiv(x, y, scope)
+        return realdiv(*_as_floats(x, y), scope)
+
+
+def _as_floats(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    first, second = math.as_operands(x, y)
+    if first.dtype.is_integer and first.dtype is second.dtype:
+        dtype = dtypes.float32 if first.dtype.size <= 2 else dtypes.float64
+        return math.cast(first, dtype), math.cast(second, dtype)
+    return first, second
 
 
 divide = truediv
@@ -95,7 +99,8 @@ class DivNoNan(RealDiv):
 
 def div_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
     """`x / y`, and 0 wherever `y` is 0."""
-    return DivNoNan()(x, y, name=name or "div_no_nan")
+    with name_scope(name, "div_no_nan", [x, y]) as scope:
+        return DivNoNan()(*_as_floats(x, y), name=scope)
 
 
 @register

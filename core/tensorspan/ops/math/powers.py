@@ -56,6 +56,12 @@ def sqrt(x: Any, name: str | None = None) -> Tensor:
     return Sqrt()(x, name=name)
 
 
+def root_of_squares(squares: Tensor) -> Tensor:
+    """A square root whose gradient at 0 is not infinite, so that a norm's there is 0."""
+    is_zero = math.equal(squares, 0)
+    return math.select_v2(is_zero, 0, sqrt(math.select_v2(is_zero, 1, squares)))
+
+
 @register
 class SqrtGrad(UnaryGrad):
     def lower(self, y: Array, dy: Array) -> Array:
@@ -149,7 +155,7 @@ class Xlogy(Binary):
         return p.select(p.equal(x, 0), 0, x * p.log(y))
 
     def partials(self, x: Tensor, y: Tensor, z: Tensor, grad: Tensor) -> tuple[Tensor, Tensor]:
-        return grad * self(math.cast(math.not_equal(x, 0), x.dtype), y), grad * xdivy(x, y)
+        return grad * log(y), grad * xdivy(x, y)
 
 
 def xlogy(x: Any, y: Any, name: str | None = None) -> Tensor:

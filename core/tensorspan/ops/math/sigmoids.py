@@ -13,11 +13,13 @@ from tensorspan.backend.tracing import Array
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
+from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import math
 from tensorspan.ops.math.base import Unary, UnaryGrad
+from tensorspan.ops.sources import convert_to_tensor
 
-__all__ = ["erf", "erfc", "sigmoid", "tanh"]
+__all__ = ["erf", "erfc", "log_sigmoid", "sigmoid", "tanh"]
 
 _ERF_SLOPE_AT_0: float = 2 / np.pi**0.5
 
@@ -33,6 +35,15 @@ class Sigmoid(Unary):
 
 def sigmoid(x: Any, name: str | None = None) -> Tensor:
     return Sigmoid()(x, name=name)
+
+
+def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
+    """The logarithm of `sigmoid`, accurate where that would underflow."""
+    with name_scope(name, "LogSigmoid", [x]) as scope:
+        x = convert_to_tensor(x, name="x")
+        # With minimum() and abs() the gradient at 0 would be wrong.
+        negative, rest = math.route(x < 0, x)
+        return math.subtract(negative, math.log1p(math.exp(negative - rest)), scope)
 
 
 @register

@@ -6,7 +6,6 @@ from tensorspan.ops.reduce.functions import *
 from tensorspan.ops.reduce.functions import reduce_euclidean_norm as reduce_euclidean_norm
 from tensorspan.ops.reduce.functions import reduce_std as reduce_std
 from tensorspan.ops.reduce.functions import reduce_variance as reduce_variance
-from tensorspan.ops.reduce.functions import renamed as renamed
 from tensorspan.ops.reduce.ordering import *
 from tensorspan.ops.reduce.ordering import top_k as top_k
 from tensorspan.ops.reduce.scans import *

@@ -8,9 +8,7 @@ from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
-from tensorspan.errors import (
-    require,
-)
+from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope

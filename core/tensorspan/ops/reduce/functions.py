@@ -7,13 +7,11 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from tensorspan import dtypes
-from tensorspan.errors import (
-    InvalidTypeError,
-    require,
-)
+from tensorspan.errors import InvalidTypeError
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
+from tensorspan.ops.aliases import either
 from tensorspan.ops.identity import stop_gradient
 from tensorspan.ops.reduce import reductions
 from tensorspan.ops.sources import convert_to_tensor
@@ -29,12 +27,6 @@ __all__ = [
     "reduce_prod",
     "reduce_sum",
 ]
-
-
-def renamed(new_name: str, new: Any, old_name: str, old: Any) -> Any:
-    """The value of an argument that TensorFlow also takes under an older name."""
-    require(new is None or old is None, f"give '{new_name}' or '{old_name}', but not both")
-    return new if old is None else old
 
 
 class _Reducer(Protocol):
@@ -60,8 +52,8 @@ def _reducer(public_name: str, build: Callable[[Any, Any, bool, str | None], Ten
         reduction_indices: Any = None,
         keep_dims: bool | None = None,
     ) -> Tensor:
-        axis = renamed("axis", axis, "reduction_indices", reduction_indices)
-        keep = bool(renamed("keepdims", keepdims, "keep_dims", keep_dims))
+        axis = either(axis=axis, reduction_indices=reduction_indices)
+        keep = bool(either(keepdims=keepdims, keep_dims=keep_dims))
         return build(input_tensor, axis, keep, name)
 
     reducer.__name__ = reducer.__qualname__ = public_name
@@ -131,7 +123,7 @@ def count_nonzero(
     keep_dims: bool | None = None,
     input: Any = None,
 ) -> Tensor:
-    x = renamed("input", input, "input_tensor", input_tensor)
+    x = either(input=input, input_tensor=input_tensor)
     with name_scope(name, "count_nonzero", [x]):
         ones = math.cast(math.cast(x, dtypes.bool), dtypes.int64)
         count = reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims)

@@ -11,17 +11,14 @@ from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype
-from tensorspan.errors import (
-    InvalidValueError,
-    require,
-)
+from tensorspan.errors import InvalidValueError, require
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
-from tensorspan.ops.reduce.functions import renamed
+from tensorspan.ops.aliases import either
 from tensorspan.ops.sources import convert_to_tensor, static_value
 from tensorspan.shapes import Dim, Shape
 from tensorspan.spec import Spec
@@ -85,7 +82,7 @@ def argmax(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    axis = renamed("axis", axis, "dimension", dimension)
+    axis = either(axis=axis, dimension=dimension)
     return arg_max(input, 0 if axis is None else axis, output_type, name)
 
 
@@ -96,7 +93,7 @@ def argmin(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    axis = renamed("axis", axis, "dimension", dimension)
+    axis = either(axis=axis, dimension=dimension)
     return arg_min(input, 0 if axis is None else axis, output_type, name)
 
 
@@ -218,7 +215,7 @@ def _sorted(x: Tensor, axis: Any, direction: str) -> TopKResult:
         return TopKResult(*(array.transpose(part, swap) for part in result))
     if direction == "DESCENDING":
         return top_k(x, array.shape(x)[-1])
-    # Unlike negation, inverting the bits reverses the order of all integers.
-    flip = math.invert if x.dtype.is_integer else math.negative
-    flipped, indices = top_k(flip(x), array.shape(x)[-1])
-    return TopKResult(flip(flipped), indices)
+    # Reversing before and after keeps equal elements in order, and puts NaN last.
+    length = array.shape(x)[-1]
+    values, indices = top_k(array.reverse(x, [-1]), length)
+    return TopKResult(array.reverse(values, [-1]), length - 1 - array.reverse(indices, [-1]))

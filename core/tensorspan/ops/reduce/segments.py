@@ -12,10 +12,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray, as_dtype
-from tensorspan.errors import (
-    InvalidArgumentError,
-    require,
-)
+from tensorspan.errors import InvalidArgumentError, require
 from tensorspan.graph.op import Held, Host, HostOp, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
