@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorspan import shapes
 from tensorspan.dtypes import DType
@@ -19,6 +19,15 @@ from tensorspan.spec import NotKnown, Spec
 
 if TYPE_CHECKING:
     from tensorspan.graph.graph import Graph
+
+
+class NodeFields(NamedTuple):
+    """The fields of a NodeDef that a device function looks at. `Graph.as_graph_def` has all."""
+
+    name: str
+    op: str
+    device: str
+    input: list[str]
 
 
 class Operation:
@@ -65,6 +74,12 @@ class Operation:
     def label(self) -> str:
         """How a message names it."""
         return describe_node(self.name, self.type, self.source)
+
+    @property
+    def node_def(self) -> NodeFields:
+        inputs = [x.name.removesuffix(":0") for x in self.inputs]
+        waits = [f"^{x.name}" for x in self.control_inputs]
+        return NodeFields(self.name, self.type, self.device, inputs + waits)
 
     def values(self) -> tuple[Tensor, ...]:
         return tuple(self.outputs)

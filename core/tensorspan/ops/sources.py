@@ -112,7 +112,10 @@ def constant(
 
 def _filled_to(array: NDArray, shape: tuple[int, ...]) -> NDArray:
     missing = math.prod(shape) - array.size
-    require(missing >= 0, f"{array.size} values are too many for the shape {list(shape)}")
+    require(
+        missing >= 0 or array.size == 1,
+        f"{array.size} values are too many for the shape {list(shape)}",
+    )
     if missing and array.size <= 1:
         element = array.reshape(()) if array.size else np.zeros((), array.dtype)
         return np.broadcast_to(element, shape)

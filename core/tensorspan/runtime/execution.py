@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import time
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -33,12 +34,13 @@ _NO_LOCK = contextlib.nullcontext()
 class Run:
     """Every run passes through these methods, so they spend nothing on what is rare."""
 
-    __slots__ = ("_busy", "engine", "report")
+    __slots__ = ("_busy", "_read", "engine", "report")
 
     def __init__(self, engine: Engine, report: RunReport) -> None:
         self.engine = engine
         self.report = report
         self._busy: set[Device] = set()
+        self._read: weakref.WeakKeyDictionary[Resident, NDArray] | None = None
 
     def whole(self, plan: Plan, feeds: list[Resident], download: bool) -> list[Any]:
         """The plan's outputs, as numpy values or as residents. Its writes are committed."""
@@ -134,7 +136,14 @@ class Run:
     def read(self, value: Resident, name: str) -> NDArray:
         if value.dtype == UNSET:
             raise uninitialised(name)
-        return self.engine.transfers.array(value, name, self.report, shared=True)
+        if value.host is not None:
+            return value.host
+        # A loop reads its bound, or a shape, in every iteration.
+        if self._read is None:
+            self._read = weakref.WeakKeyDictionary()
+        if value not in self._read:
+            self._read[value] = self.engine.transfers.array(value, name, self.report, shared=True)
+        return self._read[value]
 
     def _stages(self, plan: Plan, inputs: list[Resident]) -> tuple[Stage, Deployment, Values]:
         junction = plan.start

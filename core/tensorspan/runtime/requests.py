@@ -10,6 +10,7 @@ from tensorspan.errors import InvalidTypeError, InvalidValueError, UnknownNameEr
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
+from tensorspan.planner.counters import count_on_host
 from tensorspan.planner.observe import Observer, observe
 from tensorspan.planner.prune import prune
 from tensorspan.planner.purify import Routine, make_pure
@@ -49,7 +50,7 @@ def request(
     tensors = dict.fromkeys(x for x in wanted if isinstance(x, Tensor))
     places: dict[Any, int] = {tensor: i for i, tensor in enumerate(tensors)}
     block = structure(prune(fed, [*tensors], [x for x in wanted if isinstance(x, Operation)]))
-    routine = make_pure(observe(block, observers) if observers else block)
+    routine = make_pure(count_on_host(observe(block, observers) if observers else block))
     return Request(fed, [places.get(element, -1) for element in wanted], routine)
 
 
