@@ -149,7 +149,7 @@ class OpenCLDevice(Device):
                 self._engine.queue.finish()
 
     def release_memory(self) -> None:
-        if self._engine is not None:
+        if self._engine is not None and not drivers.is_forked():
             with self._guard:
                 self._engine.memory.release()
                 self._engine.transfers.release()

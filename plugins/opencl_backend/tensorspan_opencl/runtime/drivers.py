@@ -57,8 +57,12 @@ def _is_usable(device: cl.Device) -> bool:
     return bool(device.available and device.compiler_available and has_long and not is_old)
 
 
+def is_forked() -> bool:
+    return _opened_by not in (None, os.getpid())
+
+
 def require_same_process() -> None:
-    if _opened_by not in (None, os.getpid()):
+    if is_forked():
         raise UnavailableError(
             "OpenCL cannot be used in a process that was forked after its parent had used it. "
             "Start workers with multiprocessing.get_context('spawn'), or use the numpy device."

@@ -1,0 +1,108 @@
+"""Where OpenCL C, or a driver, does not do what numpy does."""
+
+import numpy as np
+import pytest
+
+import tensorspan as ts
+from tensorspan.backend import primitives as p
+from tensorspan.backend import trace
+from tensorspan_opencl.runtime import library
+
+NAN, INF, LOW, HIGH = np.nan, np.inf, -(2**31), 2**31 - 1
+NEAR_ONE, LARGEST = 1 + 2**-12, np.finfo(np.float64).max
+WHOLE = [3, 7, 21, 41, 47, 55, 61, 97]
+
+# A function, its operands' dtype, the operands, and the result.
+TRAPS = {
+    "float to int": (lambda x: x.astype("i4"), "f4", [[NAN, 3e9, -INF, -1.9]], [0, HIGH, LOW, -1]),
+    "true is 1": (lambda x: (x < 1).astype("i4"), "f4", [[0, 2]], [1, 0]),
+    "int division": (p.div, "i4", [[7, LOW, -7], [0, -1, 2]], [0, LOW, -3]),
+    "int remainder": (p.rem, "i4", [[7, LOW, -7], [0, -1, 2]], [0, 0, -1]),
+    "overflow wraps": (lambda x: (x + 1 > x).astype("i4"), "i4", [[HIGH, 0]], [0, 1]),
+    "wide shifts": (p.shift_left, "i4", [[1, 1], [32, -1]], [LOW, 1]),
+    "narrow shifts": (p.shift_right, "i1", [[-128, 64], [8, 33]], [-1, 0]),
+    "NaN in maximum": (p.maximum, "f4", [[NAN, 1, -INF], [1, NAN, INF]], [NAN, NAN, INF]),
+    "NaN in minimum": (p.minimum, "f4", [[NAN, 1, -INF], [1, NAN, INF]], [NAN, NAN, -INF]),
+    "halves to even": (p.rint, "f4", [[0.5, 1.5, 2.5, -2.5]], [0, 2, 2, -2]),
+    "no contraction": (lambda x, y: x * x - y, "f4", [[NEAR_ONE], [1 + 2**-11]], [0]),
+    "exact quotients": (lambda x, y: p.floor(x / y), "f4", [WHOLE, WHOLE], [1] * len(WHOLE)),
+    "half rounds": (lambda x: x + 1 - x, "f2", [[2048, 1]], [0, 1]),
+    "sine beside a huge lane": (p.sin, "f4", [[2**-20, INF]], [2**-20, NAN]),
+    "cosine beside a huge lane": (p.cos, "f4", [[2**-20, INF]], [1, NAN]),
+    "tangent beside a huge lane": (p.tan, "f4", [[2**-20, INF]], [2**-20, NAN]),
+    "huge fmod": (p.rem, "f8", [[LARGEST, LARGEST], [-1000, 2**-1000]], [368, 0]),
+    "huge pow": (p.power, "f8", [[LARGEST, 2], [-1000, 3]], [0, 8]),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4"])
+def test_arithmetic(opencl, dtype):
+    if dtype == "f8" and not opencl._has_float64:
+        pytest.skip("the device has no float64")
+    # One element is computed as a scalar, and 48 in vectors. All share one build.
+    cases = [
+        (name, function, [np.resize(np.array(x, dtype), size) for x in operands], want, size)
+        for name, (function, kind, operands, want) in TRAPS.items()
+        for size in (1, 48)
+        if kind == dtype
+    ]
+
+    def all_of_them(*inputs):
+        rest = iter(inputs)
+        return [function(*(next(rest) for _ in arrays)) for _, function, arrays, *_ in cases]
+
+    arrays = [array for case in cases for array in case[2]]
+    results = opencl.compile(trace(all_of_them, *arrays))(*map(opencl.upload, arrays))
+    for (name, *_, want, size), result in zip(cases, results, strict=True):
+        np.testing.assert_array_equal(opencl.download(result), np.resize(want, size), name)
+
+
+def test_empty_tensors_need_no_buffer_and_no_work_item(on_opencl):
+    x = ts.placeholder(ts.float32, [None, 3])
+    doubled, sums = on_opencl.run([x + x, ts.reduce_sum(x, 0)], {x: np.zeros((0, 3))})
+    assert (doubled.shape, sums.tolist()) == ((0, 3), [0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("ours", "numpys"),
+    [(ts.add_n, sum), (lambda parts: ts.concat(parts, 0), np.concatenate)],
+    ids=["add_n", "concat"],
+)
+def test_more_inputs_than_a_kernel_may_have_arguments(on_opencl, ours, numpys):
+    feeds = {ts.placeholder(ts.int32, [2]): np.array([i, -2 * i]) for i in range(300)}
+    result = on_opencl.run(ours(list(feeds)), feeds)
+    np.testing.assert_array_equal(result, numpys(list(feeds.values())))
+
+
+def test_a_kernel_that_fits_only_a_small_group_is_written_again(reopen, monkeypatch):
+    device, rows = reopen("gpu"), np.arange(3 * 1500, dtype=np.int32).reshape(3, 1500)
+    monkeypatch.setattr(device, "_largest_group", lambda kernel: 200)
+    compiled = device.compile(trace(lambda x: [p.reduce_sum(x, [1])], rows))
+    assert device.download(*compiled(device.upload(rows))).tolist() == rows.sum(1).tolist()
+    assert all(group <= 200 for *_, (group,) in compiled._steps)
+
+
+def test_names_never_reach_the_source(cache, reopen, monkeypatch):
+    texts, program_text = [], library.program_text
+
+    def recorded(sources):
+        texts.append(program_text(sources))
+        return texts[-1]
+
+    monkeypatch.setattr(library, "program_text", recorded)
+    x = ts.placeholder(ts.float32, [2], name="marker/in")
+    with ts.Session(devices=[reopen()], fallback=False) as session:
+        assert session.run(ts.add(x, x, name="marker.-/out"), {x: [1, 2]}).tolist() == [2, 4]
+    assert texts
+    assert "marker" not in "".join(texts)
+
+
+def test_profiling_times_each_kernel_and_names_its_ops(opencl):
+    x = ts.placeholder(ts.float32, [64, 64])
+    y = ts.subtract(x, ts.reduce_max(ts.transpose(x)[::2], name="peak"), name="shifted")
+    with ts.Session(devices=[opencl], fallback=False, profile_enabled=True) as session:
+        session.run(y, {x: np.ones((64, 64))})
+    kernels = session.last_run.kernels
+    assert len(kernels) == session.last_run.launches > 1
+    assert "peak" in kernels[0].ops
+    assert "shifted" in kernels[-1].ops
