@@ -1,6 +1,8 @@
 """The cases that take more than one expression. The tables call these without `tf`."""
 
-__all__ = ["again", "custom_cell", "custom_layer", "l2", "scoped", "shared", "thrice"]
+from pathlib import Path
+
+__all__ = ["again", "custom_cell", "custom_layer", "jpeg", "l2", "op", "scoped", "shared", "thrice"]
 
 
 def l2(tf, weight):
@@ -49,3 +51,17 @@ def custom_cell(tf, overrides_dunder_call=False):
 def thrice(tf, metric):
     value, update = metric
     return value, update, update, value
+
+
+def op(tf, type_name, *inputs, **attrs):
+    """An op that only imported graphs hold."""
+    if hasattr(tf, "raw_ops"):
+        function = getattr(tf.raw_ops, type_name).__wrapped__
+        return function(*inputs, **attrs)
+    from tensorspan.graph.registry import lookup
+
+    return lookup(type_name)(**attrs).apply(*inputs).outputs
+
+
+def jpeg(tf):
+    return Path(__file__).with_name("ramp.jpg").read_bytes()

@@ -1,0 +1,110 @@
+"""Bilinear sampling on a CPU, for images with too few channels to fill a vector.
+
+Fused with its gathers, it would convert each pixel four times, in vectors that are mostly empty.
+Here a work item makes a row in three passes through its own memory. The first blends two rows of
+the image and the last finishes the results, both in full vectors. Only the second goes by pixels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
+from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.schedules.lanes import Lanes, widest
+from tensorspan_opencl.schedules.maps import write_roots
+from tensorspan_opencl.target import Target, ceil_div
+
+_PIXEL_LANES = 4
+_BAND = 16  # The rows of a work item, which share its tables of columns.
+_STACK_FLOATS = 2**16
+
+
+def _room(count: int) -> int:
+    """The length of a private array. It is compiled in, so sizes that are near share one."""
+    return ceil_div(count + _PIXEL_LANES, 2048) * 2048
+
+
+def suits(image: Array, columns: Array, target: Target) -> bool:
+    (*_, width, channels), count = image.shape, columns.shape[1]
+    floats = _room(width * channels) + _room(count * channels) + 3 * _room(count)
+    is_narrow = channels <= _PIXEL_LANES and image.dtype == np.float32
+    return not target.gpu and is_narrow and floats <= _STACK_FLOATS
+
+
+def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
+    node = kernel.first
+    (image, rows, columns), (batch, down, across, channels) = node.operands, node.shape
+    _, height, width, _ = image.shape
+    body.groups, body.group_size = ceil_div(batch * down, _BAND), 1
+    body.line(
+        f"float blended[{_room(width * channels)}], sampled[{_room(across * channels)}];",
+        f"float shares[{_room(across)}];",
+        f"int lefts[{_room(across)}], rights[{_room(across)}];",
+    )
+    with body.loop(0, body.argument(across)) as x:
+        left, right, share = _neighbours(body, columns, variable(x, across), width)
+        body.line(
+            f"lefts[{x}] = ({body.text(left)}) * {channels};",
+            f"rights[{x}] = ({body.text(right)}) * {channels};",
+            f"shares[{x}] = {share};",
+        )
+
+    stop = body.integer(f"min(group * {_BAND} + {_BAND}, ({INDEX}){body.argument(batch * down)})")
+    with body.loop(f"group * {_BAND}", stop) as counter:
+        row = variable(counter, batch * down)
+        *sources, share = _neighbours(body, rows, row % down, height)
+        starts = [(row // down * height + source) * (width * channels) for source in sources]
+        with _vectors(body, width * channels) as (at, offset):
+            top, bottom = (widen(body.value(image, s + at), image.dtype, at.width) for s in starts)
+            body.line(_put(f"{top} + ({bottom} - {top}) * {share}", "blended", offset, at.width))
+        _blend_columns(body, across, channels)
+        with _vectors(body, across * channels) as (at, offset):
+            body.held[node] = _get(body, "sampled", offset, at.width)
+            write_roots(body, kernel, row * (across * channels) + at)
+
+
+def _neighbours(body: Body, table: Array, sample: Index, size: int) -> tuple[Index, Index, Term]:
+    """The two pixels that a sample lies between, and the second one's share."""
+    first, second, share = (body.value(table, sample + i * table.shape[1]) for i in range(3))
+    last = body.argument(size - 1, "int")
+    low, high = (
+        body.variable(f"clamp(convert_int_sat({x}), 0, {last})", size) for x in (first, second)
+    )
+    return low, high, share
+
+
+def _blend_columns(body: Body, across: int, channels: int) -> None:
+    # Spare lanes hold parts of the next pixel, whose own results then overwrite them.
+    lanes = 1 if channels == 1 else _PIXEL_LANES
+    with body.loop(0, body.argument(across)) as x:
+        left, right = (_get(body, "blended", f"{t}[{x}]", lanes) for t in ("lefts", "rights"))
+        blend = f"{left} + ({right} - {left}) * shares[{x}]"
+        body.line(_put(blend, "sampled", f"{x} * {channels}", lanes))
+
+
+@contextmanager
+def _vectors(body: Body, size: int) -> Iterator[tuple[Index, str]]:
+    """A loop along a row: the elements of each step, and the offset of the first."""
+    width = widest(min(body.target.width, size))
+    lanes = Lanes(size, size, width, may_overlap=size % width > 0)
+    with body.loop(0, body.argument(lanes.steps)) as step:
+        at = lanes.at(body, variable(step, lanes.steps))[0]
+        yield at, body.text(at.first_lane() or Index())
+
+
+def _get(body: Body, array: str, offset: str, width: int) -> Term:
+    text = f"{array}[{offset}]" if width == 1 else f"vload{width}(0, {array} + ({offset}))"
+    return body.declare(register(np.dtype(np.float32), width), text, width)
+
+
+def _put(text: str, array: str, offset: str, width: int) -> str:
+    if width == 1:
+        return f"{array}[{offset}] = {text};"
+    return f"vstore{width}({text}, 0, {array} + ({offset}));"
