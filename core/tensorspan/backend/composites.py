@@ -221,6 +221,20 @@ def max_pool_grad(x: Array, grad: Array, *, window: Pair, strides: Pair, padding
     return _overlap(routed, (x.shape[1], x.shape[2]), strides, (1, 1), padding)
 
 
+@_composite("other", (np.dtype(np.float32), np.dtype(np.float64)))
+def bilinear(x: Array, rows: Array, columns: Array) -> Array:
+    """the image x sampled between its pixels. y is [3, height] and z is [3, width]: for each
+    sample, two rows or columns, which are clamped, and the second one's share. With a share s,
+    a and b blend to a + (b - a) * s; rows are blended first"""
+    lines = [p.gather(x, rows[i].astype(np.int32), 1) for i in (0, 1)]
+    sides = []
+    for i in 0, 1:
+        top, bottom = (p.gather(line, columns[i].astype(np.int32), 2) for line in lines)
+        sides.append(top + (bottom - top) * rows[2, :, None, None])
+    left, right = sides
+    return left + (right - left) * columns[2, :, None]
+
+
 _PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 

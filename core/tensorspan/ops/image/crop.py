@@ -95,7 +95,8 @@ class CropAndResize(_Cropping):
             crops = grid.read(images, grid.nearest())
         else:
             pixels = [[grid.read(images, at) for at in line] for line in grid.corners()]
-            crops = sampling.blend(pixels, grid.down, grid.across)
+            top, bottom = (left + (right - left) * grid.across for left, right in pixels)
+            crops = top + (bottom - top) * grid.down
         return p.select(grid.inside, crops, self.extrapolation_value)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
@@ -52,29 +53,13 @@ def corners(
     return [[take(line, indices, WIDTH) for indices in columns] for line in lines]
 
 
-def blend(pixels: Sequence[Sequence[Array]], down: Array, across: Array) -> Array:
-    """The point at these fractions of the way between four corners. Equal ones stay exact."""
-    top, bottom = (left + (right - left) * across for left, right in pixels)
-    return top + (bottom - top) * down
-
-
 def bilinear(
-    images: Array,
-    rows: NDArray,
-    columns: NDArray,
-    dtype: npt.DTypeLike = np.float32,
-    border: float | None = None,
+    images: Array, rows: NDArray, columns: NDArray, dtype: npt.DTypeLike = np.float32
 ) -> Array:
-    """The image at fractional positions, blended in `dtype`. Around it lies `border`, if given."""
-    ys, xs = ((np.floor(positions), np.ceil(positions)) for positions in (rows, columns))
-    pixels = [[pixel.astype(dtype) for pixel in line] for line in corners(images, ys, xs)]
-    if border is not None:
-        for i, j in np.ndindex(2, 2):
-            for axis, indices in (HEIGHT, ys[i]), (WIDTH, xs[j]):
-                inside = (indices >= 0) & (indices < images.shape[axis])
-                if not inside.all():
-                    pixels[i][j] = p.select(table(inside, axis, bool), pixels[i][j], border)
-    return blend(pixels, table(rows - ys[0], HEIGHT, dtype), table(columns - xs[0], WIDTH, dtype))
+    """The image at fractional positions, blended in `dtype`. Equal neighbours stay exact."""
+    # Kept apart from its whole part, a fraction is as exact in a large image as in a small one.
+    tables = (np.stack([np.floor(at), np.ceil(at), at % 1]).astype(dtype) for at in (rows, columns))
+    return composites.bilinear(images.astype(dtype), *map(p.constant, tables))
 
 
 class Taps(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
@@ -15,7 +16,7 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
 from tensorspan.ops.image.resize import original_shape, resized_shape
-from tensorspan.ops.image.sampling import Taps, adjoint, bilinear, pick, ratio
+from tensorspan.ops.image.sampling import HEIGHT, Taps, adjoint, bilinear, pick, ratio, table
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -69,9 +70,22 @@ class ImageScale(_Scaling):
         rows, columns = map(self.positions, images.shape[1:3], size.ints())
         if self.interpolation == "nearest":
             return pick(images, rows, columns)
-        border = self.constant_value if self.border == "constant" else None
-        wide = np.promote_types(images.dtype, np.float32)
-        return bilinear(images, rows, columns, wide, border).astype(images.dtype)
+        scaled = bilinear(images, rows, columns, np.promote_types(images.dtype, np.float32))
+        if self.border == "constant":
+            scaled = self._bordered(scaled, images.shape, rows, columns)
+        return scaled.astype(images.dtype)
+
+    def _bordered(self, scaled: Array, image: tuple[int, ...], *positions: NDArray) -> Array:
+        """The edge stood in for what lies outside. This gives that share to the constant."""
+        down, across = (
+            1 - abs(at - at.clip(0, size - 1))
+            for at, size in zip(positions, image[1:3], strict=True)
+        )
+        # With a share for each channel, a device can read the shares of a row in whole vectors.
+        across = np.repeat(across[:, None], image[3], 1).astype(scaled.dtype)
+        inside = table(down, HEIGHT, scaled.dtype) * p.constant(across)
+        mixed = (scaled - self.constant_value) * inside + self.constant_value
+        return p.select(inside < 1, mixed, scaled)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         attrs = {name: getattr(self, name) for name in ImageScaleGrad.fields}

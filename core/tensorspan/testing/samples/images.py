@@ -131,3 +131,17 @@ def _convolution(op: str, draw: Draw) -> Iterator[Sample]:
         else:
             terms = math.prod(case.positions)
             yield sample(image, grad, window=case.window, tolerance=sum_of(terms))
+
+
+# An image, and the height and the width at which it is sampled.
+_SAMPLINGS = [((2, 3, 7, 3), 9, 6), ((1, 4, 20, 1), 2, 17), ((1, 1, 1, 5), 2, 1)]
+
+
+@samples_for("bilinear")
+def _bilinear(op: str, draw: Draw) -> Iterator[Sample]:
+    for dtype, (image, *counts) in spread(op, _SAMPLINGS, everywhere=1):
+        tables = [draw.whole(dtype, (3, count), -1, max(image[1:3]) + 1) for count in counts]
+        for table in tables:
+            table[2] = table[2] / 8 % 1
+        pixels = draw.plain(dtype, image)
+        yield one_node(op, composites.bilinear, pixels, *tables, tolerance=sum_of(4))

@@ -58,7 +58,7 @@ class _Group:
             rows = Rows.of_node(stage.root)
             if self.kind not in ("map", "reduce") or self.rows not in (None, rows):
                 return False
-        elif kind != "map" or self.kind not in ("map", "reduce", "matmul"):
+        elif kind != "map" or self.kind not in ("map", "reduce", "matmul", "bilinear"):
             return False
 
         if rows is None:

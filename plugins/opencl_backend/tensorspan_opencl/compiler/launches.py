@@ -17,6 +17,7 @@ from tensorspan_opencl.compiler.lowering import Lowered
 from tensorspan_opencl.compiler.stages import find_stages
 from tensorspan_opencl.compiler.variants import Template
 from tensorspan_opencl.schedules import sequences
+from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
@@ -59,6 +60,7 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "map": write_map,
     "reduce": write_reduction,
     "matmul": _write_matmul,
+    "bilinear": write_bilinear_cpu,
     "scan": sequences.write_scan,
     "sort_runs": sequences.write_sort_runs,
     "merge_runs": sequences.write_merge_runs,
@@ -85,7 +87,7 @@ def _batches(pieces: Iterable[_Piece], target: Target) -> list[list[_Piece]]:
     shared: list[list[_Piece]] = []
     for piece in pieces:
         kernel, body = piece
-        if body.local_arrays or kernel.kind == "matmul":
+        if body.local_arrays or kernel.kind in ("matmul", "bilinear"):
             alone.append([piece])
             continue
         bodies = [body, *(other for _, other in shared[-1])] if shared else []

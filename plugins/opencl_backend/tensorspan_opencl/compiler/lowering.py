@@ -21,7 +21,7 @@ import numpy as np
 from tensorspan.backend import Array, Attributes, Node, Program, composites, decompose
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.codegen.views import VIEWS
-from tensorspan_opencl.schedules import chunks, matmul, reductions, tiles
+from tensorspan_opencl.schedules import bilinear_cpu, chunks, matmul, reductions, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.schedules.sequences import RUN
@@ -95,6 +95,7 @@ class _Lowering:
             "cumsum": lambda x, axis: self._scan("add", widened(x), axis).astype(x.dtype),
             "cumprod": lambda x, axis: self._scan("mul", widened(x), axis).astype(x.dtype),
             "argsort": self._argsort,
+            "bilinear": self._bilinear,
             "concat": self._concat,
             "conv2d": self._conv2d,
             "conv2d_filter_grad": self._conv2d_filter_grad,
@@ -123,6 +124,11 @@ class _Lowering:
         if (definition := decompose(node)) is not None:
             return self.replay(definition, operands, [])[0]
         return Array(dtype, shape, node.op, operands, node.attrs)
+
+    def _bilinear(self, x: Array, rows: Array, columns: Array) -> Array | None:
+        shape = (x.shape[0], rows.shape[1], columns.shape[1], x.shape[3])
+        suits = bilinear_cpu.suits(x, columns, self._target)
+        return _node("bilinear", x.dtype, shape, x, rows, columns) if suits else None
 
     def _power(self, x: Array, exponent: Array) -> Array | None:
         if exponent.op != "full" or exponent.size > 1 or x.dtype.kind != "f":
