@@ -43,7 +43,10 @@ def replacing(path: Path) -> Iterator[Path]:
     with os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            draft.touch()
+            usual = draft.stat().st_mode
             yield draft
+            draft.chmod(usual)  # safetensors leaves a file that only its owner can read.
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
             draft.replace(path)

@@ -6,7 +6,7 @@ import re
 
 from tensorspan import dtypes
 from tensorspan.formats.checkpoints.nodes import FileOp
-from tensorspan.formats.graphdef.walking import ancestors, sources_of
+from tensorspan.formats.graphdef.walking import ancestors, descendants, sources_of
 from tensorspan.formats.summaries import SummaryOp
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
@@ -37,30 +37,30 @@ def _placeholders_for(outputs: list[Tensor]) -> list[Tensor]:
 def _outputs_of(graph: Graph) -> list[Tensor]:
     """The results that nothing consumes but training, saving and summaries."""
     operations = graph.get_operations()
-    upkeep = {operation for operation in operations if _is_upkeep(operation)}
-    consumed = {
-        x for operation in operations if operation not in upkeep for x in sources_of(operation)
-    }
-    fed, depths = set(), dict[Operation, int]()
-    for operation in operations:
-        sources = sources_of(operation)
-        depths[operation] = max((depths.get(x, 0) for x in sources), default=0) + _descent(
-            operation
-        )
-        if isinstance(operation.definition, Placeholder) or not fed.isdisjoint(sources):
-            fed.add(operation)
+    upkeep = set(filter(_is_upkeep, operations))
+    hidden = upkeep | _inside_control_flow(operations)
+    hidden.update(source for x in operations if x not in upkeep for source in sources_of(x))
+    last = [x for x in operations if x not in hidden and _results(x)]
 
-    last = [x for x in operations if not (x in upkeep or x in consumed or depths[x] > 0)]
-    last = [operation for operation in last if _results(operation)]
-    for_upkeep = ancestors(upkeep)
-    last = (
-        [x for x in last if x in fed and x.inputs]
-        or [x for x in last if x not in for_upkeep]
-        or last
-    )
-    # A loop has an exit for each of its variables, wanted or not.
-    last = [x for x in last if not isinstance(x.definition, dataflow.Exit)] or last
+    placeholders = {x for x in operations if isinstance(x.definition, Placeholder)}
+    less_likely = [
+        descendants(x for x in operations if x.definition.updates),
+        set(operations) - (descendants(placeholders) - placeholders),
+        # A loop has an exit for each of its variables, wanted or not.
+        {x for x in last if isinstance(x.definition, dataflow.Exit)},
+        set() if placeholders else ancestors(upkeep),
+    ]
+    for doubtful in less_likely:
+        last = [x for x in last if x not in doubtful] or last
     return [tensor for operation in last for tensor in _results(operation)]
+
+
+def _inside_control_flow(operations: list[Operation]) -> set[Operation]:
+    depths: dict[Operation, int] = {}
+    for operation in operations:
+        outer = max((depths.get(source, 0) for source in sources_of(operation)), default=0)
+        depths[operation] = outer + _descent(operation)
+    return {operation for operation, depth in depths.items() if depth > 0}
 
 
 def _is_upkeep(operation: Operation) -> bool:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import tensorspan.ops.tosa  # noqa: F401 (a GraphDef may hold these ops, which load lazily)
 from tensorspan import dtypes, errors, shapes
 from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require

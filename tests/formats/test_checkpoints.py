@@ -1,0 +1,244 @@
+"""The Saver, with our checkpoints and with TensorFlow's."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensorspan as ts
+from tensorspan.formats import open_model
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_checkpoint_from_one_backend_restores_on_another(session, device, tmp_path):
+    kinds = (np.float16, np.float32, np.int8, np.int64, np.uint32, bool)
+    values = [np.arange(6).reshape(2, 3).T.astype(kind) for kind in kinds]
+    values += [np.float32(2.5), np.zeros((0, 2), np.float32)]
+    variables = [ts.Variable(x, use_resource=bool(i % 2)) for i, x in enumerate(values)]
+    saver, initializer = ts.train.Saver(), ts.global_variables_initializer()
+    session.graph.finalize()
+    with ts.Session(devices=[device]) as other:
+        other.run(initializer)
+        saver.restore(session, saver.save(other, tmp_path / "größe" / "model"))
+    for got, value in zip(session.run(variables), values, strict=True):
+        assert_array_equal(got, value, strict=True)
+
+
+def test_only_the_latest_checkpoints_are_kept(session, tmp_path):
+    step = ts.train.get_or_create_global_step()
+    saver, folder = ts.train.Saver(max_to_keep=2), tmp_path / "first"
+    assert ts.train.latest_checkpoint(folder) is None
+    for number in (1, 2, 3, 2, 4):
+        step.load(number)
+        prefix = saver.save(session, folder / "model", step, write_meta_graph=number != 4)
+    assert ts.train.latest_checkpoint(folder) == prefix == str(folder / "model-4")
+    kept = ["checkpoint", "model-2.meta", "model-2.safetensors", "model-4.safetensors"]
+    assert names_in(folder) == kept
+    assert len({path.stat().st_mode for path in folder.iterdir()}) == 1
+
+    moved = folder.rename(tmp_path / "moved")
+    listed = ts.train.get_checkpoint_state(moved).all_model_checkpoint_paths
+    assert listed == [str(moved / "model-2"), str(moved / "model-4")]
+    assert ts.train.load_variable(moved, "global_step") == 4
+
+
+@pytest.mark.parametrize("options", [{"max_to_keep": None}, {"keep_checkpoint_every_n_hours": -1}])
+def test_checkpoints_can_all_be_kept(session, tmp_path, options):
+    ts.Variable(1).load(1)
+    saver = ts.train.Saver(**{"max_to_keep": 1} | options)
+    assert all(
+        map(ts.train.checkpoint_exists, [saver.save(session, tmp_path / "m", i) for i in range(3)])
+    )
+
+
+def test_a_dict_names_the_variables_and_a_meta_graph_remembers_that(graph, session, tmp_path):
+    weights, _ = ts.Variable([1.0, 2.0], name="w"), ts.Variable(0, trainable=False, name="n")
+    ts.add_to_collection("doubled", weights * 2), ts.add_to_collection("sizes", 3)
+    session.run(weights.initializer)
+    prefix = ts.train.Saver({"other": weights}).save(session, tmp_path / "model")
+    assert ts.train.list_variables(prefix) == [("other", [2])]
+    with ts.Graph().as_default(), ts.Session(devices=["numpy"]) as new:
+        ts.train.import_meta_graph(prefix + ".meta", import_scope="old").restore(new, prefix)
+        assert [(v.name, v.trainable) for v in ts.global_variables()] == [
+            ("old/w:0", True),
+            ("old/n:0", False),
+        ]
+        assert_array_equal(new.run(ts.get_collection("doubled")), [[2, 4]])
+        assert ts.get_collection("sizes") == [3]
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-1])
+
+
+def flip(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+def rewrite(metadata=None, **arrays):
+    good = {"a": np.float32([9]), "b": np.float32([9, 9])}
+    stored = {key: x for key, x in (good | arrays).items() if x is not None}
+    return lambda path: safetensors.numpy.save_file(stored, path, metadata)
+
+
+@pytest.mark.parametrize(
+    ("damage", "error", "message"),
+    [
+        (cut, ts.errors.DataLossError, "cut short"),
+        (flip, ts.errors.DataLossError, "'b' .* checksum"),
+        (Path.unlink, ValueError, "there is no checkpoint"),
+        (rewrite(b=None), ts.errors.NotFoundError, "has no 'b'"),
+        (rewrite(b=np.float32([9])), ts.errors.InvalidArgumentError, r"'b' .*\[2\], .*\[1\]"),
+        (rewrite(b=np.float64([9, 9])), ts.errors.InvalidArgumentError, "'b' .*float64"),
+        (rewrite({"tensorspan.format_version": "2"}), ts.errors.UnimplementedError, "upgrade"),
+    ],
+)
+def test_a_failed_restore_changes_no_variable(session, tmp_path, damage, error, message):
+    a, b = ts.Variable([1.0], name="a"), ts.Variable([2.0, 3.0], name="b")
+    saver = ts.train.Saver()
+    session.run(ts.global_variables_initializer())
+    prefix = saver.save(session, tmp_path / "model")
+    a.load([4]), b.load([5, 6])
+    damage(tmp_path / "model.safetensors")
+    with pytest.raises(error, match=message):
+        saver.restore(session, prefix)
+    assert [x.tolist() for x in session.run([a, b])] == [[4], [5, 6]]
+
+
+def test_a_failed_save_writes_nothing(session, tmp_path):
+    with pytest.raises(ValueError, match="no variables"):
+        ts.train.Saver()
+    ts.Variable(1.0, name="unset")
+    with pytest.raises(ts.errors.FailedPreconditionError, match="unset"):
+        ts.train.Saver().save(session, tmp_path / "model")
+    assert names_in(tmp_path) == []
+
+
+def test_reshape_takes_other_shapes_of_the_same_size(files, session):
+    flat = ts.Variable(np.zeros(4, np.float32))
+    ts.train.Saver({"layer/w": flat}, reshape=True).restore(session, files / "model-7")
+    assert_array_equal(session.run(flat), [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("second_step", [1, 2])
+def test_the_latest_checkpoint_is_whole_at_every_step_of_a_save(
+    session, tmp_path, monkeypatch, second_step
+):
+    variable, folder, copies = ts.Variable(0, name="v"), tmp_path / "live", []
+    saver = ts.train.Saver(max_to_keep=1)
+    variable.load(1)
+    saver.save(session, folder / "model", 1)
+
+    def copying_first(call):
+        def step(*arguments, **options):
+            copies.append(shutil.copytree(folder, tmp_path / str(len(copies))))
+            return call(*arguments, **options)
+
+        return step
+
+    variable.load(2)
+    with monkeypatch.context() as patch:
+        for name in ("fsync", "replace", "unlink"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        saver.save(session, folder / "model", second_step)
+    seen = []
+    for copy in copies:
+        model = open_model(copy)
+        with ts.Session(graph=model.graph, devices=["numpy"]) as new:
+            model.restore(new)
+            seen.append(new.run("v:0"))
+    assert seen == sorted(seen)
+    assert set(seen) == {1, 2}
+
+
+SAVES_FOR_EVER = """
+import itertools, sys
+import tensorspan as ts
+variable, session = ts.Variable(ts.zeros([2**22]), name="v"), ts.Session(devices=["numpy"])
+saver, step = ts.train.Saver(), variable.assign_add(ts.ones([2**22]))
+session.run(variable.initializer)
+for _ in itertools.count():
+    session.run(step.op)
+    print(saver.save(session, sys.argv[1]), flush=True)
+"""
+
+
+def test_a_kill_during_a_save_leaves_the_last_checkpoint(tmp_path):
+    command = [sys.executable, "-c", SAVES_FOR_EVER, str(tmp_path / "model")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+        try:
+            assert child.stdout.readline()
+            while child.poll() is None and not list(tmp_path.glob("*.partial")):
+                pass
+        finally:
+            child.kill()
+    values = ts.train.load_variable(tmp_path, "v")
+    assert values.min() == values.max() >= 1
+
+
+def test_a_list_of_checkpoints_leads_nowhere_but_its_folder(files):
+    folder = files / "training"
+    (folder / "checkpoint").write_text('model_checkpoint_path: "/elsewhere/model-1"\n')
+    assert ts.train.latest_checkpoint(folder) == str(folder / "model-1")
+    (folder / "checkpoint").write_text('model_checkpoint_path: "../model-7"\n')
+    assert ts.train.latest_checkpoint(folder) is None
+
+
+def test_a_checkpoint_of_format_version_1_still_opens(files, run_model):
+    stored = {
+        "flags": np.array([True, False]),
+        "half": np.float16([0.5, -2]),
+        "layer/w": np.float32([[1, 2], [3, 4]]),
+        "step": np.array(7, np.int64),
+    }
+    assert [name for name, _ in ts.train.list_variables(files)] == list(stored)
+    for name, value in stored.items():
+        assert_array_equal(ts.train.load_variable(files, name), value, strict=True)
+    assert_array_equal(run_model(open_model(files), x=[[1, 1]])["y"], [[22, 32]])
+
+
+def test_training_goes_on_from_tensorflows_checkpoint(files, answers, session, tmp_path):
+    saver = ts.train.import_meta_graph(files / "training/model-1.meta")
+    saver.restore(session, ts.train.latest_checkpoint(files / "training"))
+    saver.restore(session, saver.save(session, tmp_path / "ours"))
+    session.run(ts.get_collection(ts.GraphKeys.TRAIN_OP), {"x:0": answers["x"]})
+    (got,) = session.run(ts.get_collection("predictions"), {"x:0": answers["x"]})
+    assert_allclose(got, answers["training"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage", "message"),
+    [
+        ("data-00000-of-00001", flip, "'w/Momentum' .* checksum"),
+        ("data-00000-of-00001", cut, "'w/Momentum' .* cut short"),
+        ("data-00000-of-00001", Path.unlink, "data-00000-of-00001: no such file"),
+        ("index", cut, "index: it is cut short"),
+    ],
+)
+def test_damage_to_tensorflows_checkpoint_is_named(files, session, suffix, damage, message):
+    saver = ts.train.import_meta_graph(files / "training/model-1.meta")
+    damage(files / f"training/model-1.{suffix}")
+    with pytest.raises(ts.errors.OpError, match=message):
+        saver.restore(session, files / "training/model-1")
+    assert not session.run(ts.is_variable_initialized(ts.global_variables()[0]))
+
+
+@pytest.mark.parametrize("mapping", [{"layer/": "new/"}, {"layer/w": "new/w"}])
+def test_init_from_checkpoint_changes_only_the_mapped_initialisers(files, session, mapping):
+    weights, other = ts.Variable(ts.zeros([2, 2]), name="new/w"), ts.Variable(5, name="step")
+    ts.train.init_from_checkpoint(files, mapping)
+    for wrong in ({"half": weights}, {"absent": weights}, {"step": "absent"}):
+        with pytest.raises(ValueError, match=r"half|absent"):
+            ts.train.init_from_checkpoint(files, wrong)
+    session.run(ts.global_variables_initializer())
+    assert [x.tolist() for x in session.run([weights, other])] == [[[1, 2], [3, 4]], 5]

@@ -1,0 +1,168 @@
+"""Writing and freezing graphs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tensorspan as ts
+from tensorspan.formats import open_model
+from tensorspan.graph_util import convert_variables_to_constants, extract_sub_graph
+
+X = np.float32([[1, -2], [0.5, 3]])
+
+
+def imported(graph_def):
+    """A session on what a file with this GraphDef loads as."""
+    with ts.Graph().as_default() as graph:
+        ts.import_graph_def(ts.GraphDef.FromString(graph_def.SerializeToString()), name="")
+    return ts.Session(graph=graph, devices=["numpy"])
+
+
+def nodes_in(graph_def):
+    return [*graph_def.node, *(node for f in graph_def.library.function for node in f.node_def)]
+
+
+def loop(x, body):
+    return ts.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, body(i, y)), (0, x))[1]
+
+
+def after(first, make):
+    with ts.control_dependencies([first]):
+        return make()
+
+
+READERS = {
+    "plain": lambda x, w: ts.nn.softmax(x @ w),
+    "gather": lambda x, w: x + ts.gather(w, [1, 1]),
+    "several outputs": lambda x, w: loop(x, lambda i, y: ts.nn.top_k(y @ w, 2)[0]),
+    "branch": lambda x, w: ts.cond(x[0, 0] > 0, lambda: w, lambda: x),
+    "nested": lambda x, w: loop(x, lambda i, y: ts.cond(i > 0, lambda: y @ w, lambda: y + w)),
+    "gather in a loop": lambda x, w: loop(x, lambda i, y: y * ts.gather(w, i)),
+    "list": lambda x, w: ts.map_fn(lambda row: row * w[0], x),
+    "loop's gradient": lambda x, w: ts.gradients(loop(x, lambda i, y: ts.tanh(y @ w)), x)[0],
+    "initialized_value": lambda x, w: x * ts.Variable(w.initialized_value() * 2),
+}
+
+
+def trained(x, w):
+    loss = ts.reduce_sum(ts.square(loop(x, lambda i, y: y @ w)))
+    return after(ts.train.AdamOptimizer(0.1).minimize(loss), lambda: x @ w)
+
+
+WRITERS = {
+    "write in a loop": lambda x, w: loop(x, lambda i, y: y + w.assign_add(x)),
+    "write in a branch": lambda x, w: ts.cond(x[0, 0] > 0, lambda: w.assign_sub(x), lambda: x),
+    "read after a loop": lambda x, w: loop(x, lambda i, y: w.assign_add(y)) + w.read_value() * 0,
+    "loop after a write": lambda x, w: after(w.assign_add(x), lambda: loop(x, lambda i, y: y * w)),
+    "training": trained,
+}
+
+
+def build(model, use_resource):
+    x = ts.placeholder(ts.float32, [2, 2], "x")
+    w = ts.Variable([[0.1, 0.2], [-0.3, 0.4]], name="w", use_resource=use_resource)
+    ts.identity(model(x, w), "y")
+    ts.global_variables_initializer()
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize("name", READERS | WRITERS)
+def test_an_exported_graph_gives_the_same_results(graph, session, name, use_resource):
+    build((READERS | WRITERS)[name], use_resource)
+    graph_def = graph.as_graph_def(add_shapes=use_resource)
+    with imported(graph_def) as copy:
+        session.run("init"), copy.run("init")
+        for _ in range(2):
+            assert_allclose(copy.run("y:0", {"x:0": X}), session.run("y:0", {"x:0": X}), 1e-6)
+            assert_allclose(copy.run("w:0"), session.run("w:0"), 1e-6)
+
+
+def test_only_the_variables_that_control_flow_needs_become_resources(graph):
+    build(trained, use_resource=False)
+    kinds = {node.name: node.op for node in graph.as_graph_def().node}
+    assert [kinds[name] for name in ("w", "w/Adam", "beta1_power")] == [
+        "VarHandleOp",
+        "VarHandleOp",
+        "VariableV2",
+    ]
+
+
+@pytest.mark.parametrize("use_resource", [False, True])
+@pytest.mark.parametrize("name", READERS)
+def test_a_frozen_graph_has_the_values_and_no_variable(graph, session, name, use_resource):
+    build(READERS[name], use_resource)
+    session.run("init")
+    ts.global_variables()[0].load(X / 7)
+    frozen = convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+    assert not [node.op for node in nodes_in(frozen) if "Var" in node.op or "Resource" in node.op]
+    with imported(frozen) as copy:
+        assert_allclose(copy.run("y:0", {"x:0": X}), session.run("y:0", {"x:0": X}), 1e-6)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_variable_that_the_outputs_change_is_not_frozen(graph, session, name):
+    build(WRITERS[name], use_resource=False)
+    session.run("init")
+    with pytest.raises(ValueError, match="variable_names_blacklist"):
+        convert_variables_to_constants(session, graph.as_graph_def(), ["y"])
+
+
+def test_freezing_and_extracting_take_lists_of_names(graph, session):
+    ts.add(ts.Variable(1.0, name="a"), ts.Variable(2.0, name="b"), "sum")
+    session.run(ts.global_variables_initializer())
+    for lists in ({"variable_names_whitelist": ["a"]}, {"variable_names_blacklist": ["b"]}):
+        frozen = convert_variables_to_constants(session, graph.as_graph_def(), ["sum"], **lists)
+        kinds = {node.name: node.op for node in frozen.node}
+        assert (kinds["a"], kinds["b"]) == ("Const", "VariableV2")
+    assert [x.name for x in extract_sub_graph(frozen, ["b/read"]).node] == ["b", "b/read"]
+    with pytest.raises(ValueError, match="no node named 'total'"):
+        extract_sub_graph(frozen, ["total"])
+
+
+VALUES = [
+    np.float16([0.1, -np.inf]),
+    np.float16(65504),
+    np.float32(np.nan),
+    np.float32(1 / 3),
+    np.float64(1e-300),
+    np.uint32(2**32 - 1),
+    np.int64(-(2**63)),
+    np.int8([[-128, 127]]),
+    np.bool_(True),
+    np.zeros((2, 0), np.uint8),
+    np.array([b"\xff\0", "größe".encode()], object),
+]
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_constants_are_written_exactly(graph, tmp_path, as_text):
+    names = [ts.constant(value).name for value in VALUES]
+    large = ts.constant(7.0, shape=[1000, 1000])
+    path = Path(ts.train.write_graph(graph, tmp_path / "new", "graph", as_text))
+    assert path.stat().st_size < 10_000
+    with ts.Session(graph=ts.load_graph(path), devices=["numpy"]) as session:
+        for got, value in zip(session.run(names), VALUES, strict=True):
+            assert_array_equal(got, value, strict=True)
+        assert session.run(large.name).sum() == 7e6
+
+
+def test_a_pin_to_a_backend_is_kept_out_of_the_device_field(graph):
+    for device in ("numpy:0", "/cpu:0"):
+        with ts.device(device):
+            ts.constant(1)
+    graph_def = graph.as_graph_def()
+    assert [node.device for node in graph_def.node] == ["", "/device:CPU:0"]
+    with imported(graph_def) as copy:
+        assert [x.device for x in copy.graph.get_operations()] == ["numpy:0", "/device:CPU:0"]
+
+
+def test_python_code_is_not_exported(graph):
+    ts.negative(ts.py_func(lambda: np.int32(1), [], ts.int32, name="call"), "y")
+    with pytest.warns(UserWarning, match="PyFunc"), imported(graph.as_graph_def()) as copy:
+        assert copy.run("y:0", {"call:0": 2}) == -2
+
+
+def test_a_graph_that_version_0_1_wrote_still_loads(files, run_model):
+    assert_array_equal(run_model(open_model(files / "frozen.pb"), x=[[1, 1]])["y"], [[22, 32]])
