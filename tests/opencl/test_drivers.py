@@ -26,7 +26,9 @@ def platform(name, *devices, driver="1.0", **facts):
         "compiler_available": True,
     }
     listed = [
-        SimpleNamespace(name=label, type=kind, platform=made, driver_version=driver, **usual | facts)
+        SimpleNamespace(
+            name=label, type=kind, platform=made, driver_version=driver, **usual | facts
+        )
         for label, kind in devices
     ]
     return made

@@ -27,6 +27,7 @@ TRAPS = {
     "no contraction": (lambda x, y: x * x - y, "f4", [[NEAR_ONE], [1 + 2**-11]], [0]),
     "exact quotients": (lambda x, y: p.floor(x / y), "f4", [WHOLE, WHOLE], [1] * len(WHOLE)),
     "half rounds": (lambda x: x + 1 - x, "f2", [[2048, 1]], [0, 1]),
+    "unaligned halves": (lambda x: p.full([201], NAN, x.dtype), "f2", [[0]], [NAN]),
     "sine beside a huge lane": (p.sin, "f4", [[2**-20, INF]], [2**-20, NAN]),
     "cosine beside a huge lane": (p.cos, "f4", [[2**-20, INF]], [1, NAN]),
     "tangent beside a huge lane": (p.tan, "f4", [[2**-20, INF]], [2**-20, NAN]),
@@ -41,7 +42,7 @@ def test_arithmetic(opencl, dtype):
         pytest.skip("the device has no float64")
     # One element is computed as a scalar, and 48 in vectors. All share one build.
     cases = [
-        (name, function, [np.resize(np.array(x, dtype), size) for x in operands], want, size)
+        (name, function, [np.resize(np.array(x, dtype), size) for x in operands], want)
         for name, (function, kind, operands, want) in TRAPS.items()
         for size in (1, 48)
         if kind == dtype
@@ -53,8 +54,8 @@ def test_arithmetic(opencl, dtype):
 
     arrays = [array for case in cases for array in case[2]]
     results = opencl.compile(trace(all_of_them, *arrays))(*map(opencl.upload, arrays))
-    for (name, *_, want, size), result in zip(cases, results, strict=True):
-        np.testing.assert_array_equal(opencl.download(result), np.resize(want, size), name)
+    for (name, *_, want), result in zip(cases, results, strict=True):
+        np.testing.assert_array_equal(opencl.download(result), np.resize(want, result.shape), name)
 
 
 def test_empty_tensors_need_no_buffer_and_no_work_item(on_opencl):

@@ -11,12 +11,12 @@ import pyopencl as cl
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.variants import Source, program_text
-from tensorspan_opencl.runtime import drivers, pocl, pocl_maths
+from tensorspan_opencl.runtime import drivers, pocl, pocl_builtins
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
 # Rises when the same kernel comes to be built or saved differently.
-_FORMAT = 2
+_FORMAT = 3
 
 
 class Library:
@@ -63,7 +63,7 @@ class Library:
     def _build(self, sources: Sequence[Source]) -> cl.Program:
         text = program_text(sources)
         if pocl.is_pocl(self._device):
-            text = pocl_maths.corrected(text)
+            text = pocl_builtins.corrected(text)
         try:
             program = self._built(cl.Program(self._context, text))
             if ptx.needs_second_build(text):

@@ -1,0 +1,40 @@
+"""The CPU's matmul schedule, at sizes on both sides of each of its blocks."""
+
+import numpy as np
+import pytest
+
+from tensorspan.backend import composites, trace
+from tensorspan.backend import primitives as p
+from tensorspan.testing.programs import run_on_reference
+
+
+def turned(x):
+    return x.transpose([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def convolution(strides, padding):
+    geometry = {"strides": strides, "dilations": (1, 1), "padding": padding, "groups": 1}
+    return lambda x, filters: composites.conv2d(x, filters, **geometry)
+
+
+CASES = {
+    "ragged": (p.matmul, (13, 131), (131, 67), "f4"),
+    "tall": (p.matmul, (259, 5), (5, 10), "f4"),
+    "deep": (p.matmul, (2, 1100), (1100, 16), "f4"),
+    "batches": (p.matmul, (2, 1, 7, 20), (1, 3, 20, 40), "i4"),
+    "left turned": (lambda a, b: p.matmul(turned(a), b), (37, 23), (37, 33), "f4"),
+    "right turned": (lambda a, b: p.matmul(a, turned(b)), (9, 150), (35, 150), "f4"),
+    "halves": (lambda a, b: p.matmul(turned(a), turned(b)), (20, 8), (17, 20), "f2"),
+    "padded": (convolution((1, 1), ((1, 1), (1, 1))), (2, 4, 5, 32), (3, 3, 32, 8), "f4"),
+    "few channels": (convolution((2, 2), ((2, 3), (2, 3))), (1, 9, 8, 3), (7, 7, 3, 16), "f4"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_product(reopen, name):
+    (function, *shapes, dtype), device = CASES[name], reopen("cpu")
+    # Small whole numbers make every order of summation exact.
+    arrays = [np.random.default_rng(0).integers(-3, 4, shape).astype(dtype) for shape in shapes]
+    program = trace(lambda a, b: [function(a, b)], *arrays)
+    (result,) = device.compile(program)(*map(device.upload, arrays))
+    np.testing.assert_array_equal(device.download(result), *run_on_reference(program, arrays))
