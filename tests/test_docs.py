@@ -38,4 +38,6 @@ def test_the_links_lead_to_files(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text(encoding="utf-8")
-    assert [x.name for x in ROOT.joinpath("docs").glob("*.md") if f"docs/{x.name}" not in readme] == []
+    assert [
+        x.name for x in ROOT.joinpath("docs").glob("*.md") if f"docs/{x.name}" not in readme
+    ] == []

@@ -15,6 +15,22 @@ from tensorspan import cli
 
 PINNED = Path(__file__).with_name("public_names.txt")
 BESIDE_THE_NAMESPACES = ["backend", "tools"]
+# Members that the package's own layers share, and that neither the docs nor TensorFlow name.
+INTERNAL = {
+    "Array": "as_node as_value attrs id known op operands peek",
+    "Graph": "add capture control_input root",
+    "Layer": "add_bias add_kernels convolved declared_weight finished kind known_size "
+    "may_be_causal require_floats require_rank sizes",
+    "Op": "accepts_unset bodies fields fold_specs forwards_variable has_state initial_state "
+    "is_back_edge is_variable parsed_signature takes_raw_gradients updates",
+    "Operation": "add_output inferred label set_inputs",
+    "Resident": "copies home host kept on_host owned taken_from",
+    "TensorArray": "with_flow",
+    "TensorLike": "as_graph_element as_tensor spec",
+    "TensorShape": "sizes",
+    "Variable": "from_nodes is_resource",
+    "VariableScope": "full_name",
+}
 
 
 def parameters(function):
@@ -35,20 +51,32 @@ def is_plain(default):
     return default is inspect.Parameter.empty or isinstance(default, plain)
 
 
+def members(module):
+    """The two modules of program ops have no `__all__`: they offer every function."""
+    if hasattr(module, "__all__"):
+        return module.__all__
+    functions = inspect.getmembers(module, inspect.isfunction)
+    return [name for name, x in functions if name[0] != "_" and x.__module__ == module.__name__]
+
+
+def own_members(kind):
+    ours = [base for base in kind.__mro__ if str(base.__module__).startswith("tensorspan")]
+    internal = " ".join(INTERNAL.get(base.__name__, "") for base in ours).split()
+    return {name for base in ours for name in vars(base) if name[0] != "_"} - set(internal)
+
+
 def described(name, value, seen):
     if inspect.ismodule(value):
         yield name
         if value not in seen:
             seen.add(value)
-            for member in value.__all__:
+            for member in members(value):
                 yield from described(f"{name}.{member}", getattr(value, member), seen)
-    elif inspect.isclass(value) and value.__module__.startswith("tensorspan"):
+    elif inspect.isclass(value) and str(value.__module__).startswith("tensorspan"):
         yield name + parameters(value)
-        for member in dir(value) if value not in seen else ():
-            found = inspect.getattr_static(value, member, None)
-            if not member.startswith("_") and not hasattr(Exception, member):
-                is_method = inspect.isfunction(found) or isinstance(found, staticmethod | classmethod)
-                yield f"{name}.{member}{parameters(getattr(value, member)) if is_method else ''}"
+        for member in own_members(value) if value not in seen else ():
+            found = getattr(value, member)
+            yield f"{name}.{member}{parameters(found) if inspect.isroutine(found) else ''}"
         seen.add(value)
     else:
         yield name + (parameters(value) if inspect.isfunction(value) else "")

@@ -33,6 +33,16 @@ def test_a_fed_shape_and_axis_may_change_between_runs(session):
         assert_array_equal(result, x.reshape(sizes).sum(along), strict=True)
 
 
+def test_a_constant_can_be_fed_unless_it_is_built_into_the_graph():
+    sizes, scale, session = ts.constant([2, 3]), ts.constant(1), ts.Session()
+    table = ts.reshape(ts.range(6), sizes * 1) * scale
+    assert session.run(table, {sizes: [3, 2]}).shape == (3, 2)
+    measured = ts.shape(table)
+    assert session.run([measured, table], {scale: 2})[1][1, 2] == 10
+    with pytest.raises(ValueError, match="the shape of 'mul_1:0' is built into the graph"):
+        session.run(measured, {sizes: [3, 2]})
+
+
 def test_a_fed_shape_changed_in_place_is_seen():
     shape, sizes, session = ts.placeholder(ts.int32, [2]), np.int32([2, 3]), ts.Session()
     zeros = ts.zeros(shape)

@@ -57,6 +57,9 @@ class Graph:
         self.scope = Scope()
         self.eager: EagerEvaluator | None = None
         self.breakpoints: list[tuple[Tensor, Callable[..., object]]] = []
+        self.built_in_values: set[Tensor] = set()
+        self.built_in_shapes: set[Tensor] = set()
+        """The tensors whose value, or shape, a function has taken for a constant."""
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}

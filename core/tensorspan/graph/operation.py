@@ -38,7 +38,6 @@ class Operation:
         self.name = name
         self.definition = definition
         self.inputs = tuple(inputs)
-        self.outputs: list[Tensor] = []
         self.control_inputs: list[Operation] = []
         self.device = ""
         self.colocated_with: Operation | None = None
@@ -48,23 +47,27 @@ class Operation:
         """The file and line that built it."""
 
         try:
-            self._infer_outputs()
+            dtypes = definition.output_dtypes([x.dtype for x in inputs])
+            specs = self._specs(dtypes, [x.spec for x in inputs])
         except (InvalidValueError, InvalidTypeError) as error:
             seen = describe_operands([x.spec for x in inputs])
             raise type(error)(f"{self.label}: {error}{seen}") from None
+        self.outputs = [Tensor(self, i, dtypes[i], spec) for i, spec in enumerate(specs)]
         for tensor in inputs:
             tensor._consumers.append(self)
 
-    def _infer_outputs(self) -> None:
-        operands = [x.spec for x in self.inputs]
-        dtypes = self.definition.output_dtypes([x.dtype for x in self.inputs])
+    def inferred(self, operands: Sequence[Spec]) -> list[Spec]:
+        """What the op's rules say of its outputs, given this of its inputs."""
+        return self._specs([x.dtype for x in self.outputs], operands)
+
+    def _specs(self, dtypes: Sequence[DType], operands: Sequence[Spec]) -> list[Spec]:
         try:
-            inferred = output_shapes(self.definition, operands, len(dtypes))
+            found = output_shapes(self.definition, operands, len(dtypes))
         except NotKnown:
-            inferred = [None] * len(dtypes)
-        for dtype, shape in zip(dtypes, inferred, strict=True):
-            self.add_output(dtype, shape)
-        fold_into([x.spec for x in self.outputs], self.definition, operands)
+            found = [None] * len(dtypes)
+        specs = [Spec(dtype.numpy, shape) for dtype, shape in zip(dtypes, found, strict=True)]
+        fold_into(specs, self.definition, operands)
+        return specs
 
     @property
     def type(self) -> str:

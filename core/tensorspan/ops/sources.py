@@ -127,9 +127,11 @@ def static_value(value: Any) -> NDArray | None:
     if not holds_tensors(value):
         return as_array(value, None)
     tensor = convert_to_tensor(value)
-    if isinstance(tensor.op.definition, Const):
-        return tensor.op.definition.value
-    return tensor.spec.value() if tensor.spec.is_known else None
+    definition = tensor.op.definition
+    if not (isinstance(definition, Const) or tensor.spec.is_known):
+        return None
+    tensor.graph.root.built_in_values.add(tensor)
+    return definition.value if isinstance(definition, Const) else tensor.spec.value()
 
 
 def as_array(value: Any, dtype: DType | None) -> NDArray:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorspan.errors import InvalidTypeError, InvalidValueError, UnknownNameError
+from tensorspan.graph.feedable import require_feedable
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
@@ -42,6 +43,7 @@ def request(
             raise InvalidTypeError(
                 f"cannot feed the operation '{tensor.name}'; try '{tensor.name}:0'"
             )
+        require_feedable(tensor)
         fed.append(tensor)
     if len(set(fed)) < len(fed):
         twice = next(tensor for tensor in fed if fed.count(tensor) > 1)
