@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from tensorspan import dtypes
@@ -37,9 +38,9 @@ class _Evaluator:
     def value(self, element: Tensor | Operation) -> Any:
         if isinstance(element, Operation):
             return None
-        return (
-            self._values[element].copy() if element in self._values else self._session.run(element)
-        )
+        if element in self._values:
+            return copy.copy(self._values[element])
+        return self._session.run(element)
 
 
 def _is_variable(operation: Operation) -> bool:
