@@ -16,7 +16,7 @@ MISH = [0, -0.30340146, 0, 0.86509839, 100]
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # The toy lets numpy warn of overflow.
 def test_the_guide_runs(install):
     guide = (ROOT / "docs/backends.md").read_text("utf-8")
-    plugin, *scripts = re.findall(r"```python\n(.*?)```", guide, re.DOTALL)
+    plugin, *scripts = re.findall(r"```py(?:thon)?\n(.*?)```", guide, re.DOTALL)
     install("toy", plugin)
     scope = {}
     for script in scripts:

@@ -64,8 +64,14 @@ def as_taken_by(device: Device, program: Program) -> Program:
 
 def refusal(device: Device, program: Program) -> str | None:
     """Why the device does not take every node of the program, or None if it does."""
-    answers = device.supports_all(program.nodes)
-    return next((str(answer) for answer in answers if answer is not True), None)
+    return refusals(device, [program])[0]
+
+
+def refusals(device: Device, programs: Sequence[Program]) -> list[str | None]:
+    """`refusal` for each program, from one question to the device."""
+    answers = iter(device.supports_all([node for program in programs for node in program.nodes]))
+    each = [list(itertools.islice(answers, len(program.nodes))) for program in programs]
+    return [next((str(answer) for answer in own if answer is not True), None) for own in each]
 
 
 def run(device: Device, program: Program, arrays: Sequence[NDArray]) -> list[NDArray]:

@@ -12,7 +12,7 @@ from tensorspan.errors import require
 from tensorspan.testing import contract, run_errors
 from tensorspan.testing.batches import Job, check_jobs
 from tensorspan.testing.outcomes import crash
-from tensorspan.testing.programs import as_taken_by, refusal
+from tensorspan.testing.programs import as_taken_by, refusals
 from tensorspan.testing.report import Report, Result
 from tensorspan.testing.samples import SAMPLED_TOPICS, samples_of
 
@@ -74,17 +74,18 @@ def _results(device: Device, topics: list[str], limit: int | None, seed: int) ->
 
 def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
     """The samples that the device takes, and results for the others."""
+    samples = samples_of(topic)
+    try:
+        # An op's own sample is never decomposed: that would pass for support of the op.
+        programs = [
+            sample.program if topic in PROGRAM_OPS else as_taken_by(device, sample.program)
+            for sample in samples
+        ]
+        reasons = refusals(device, programs)
+    except Exception as error:
+        return [], [Result(topic, "asking what the device supports", "failed", crash(error))]
     taken, others = [], []
-    for sample in samples_of(topic):
-        try:
-            # An op's own sample is never decomposed: that would pass for support of the op.
-            program = (
-                sample.program if topic in PROGRAM_OPS else as_taken_by(device, sample.program)
-            )
-            reason = refusal(device, program)
-        except Exception as error:
-            others.append(Result(topic, sample.name, "failed", crash(error)))
-            continue
+    for sample, program, reason in zip(samples, programs, reasons, strict=True):
         if reason is None:
             taken.append((sample, program))
         else:

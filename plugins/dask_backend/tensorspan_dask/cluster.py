@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import re
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import Any
 
@@ -61,14 +63,24 @@ def connect(target: Any) -> Cluster:
 
 def _new_client(target: Any) -> Any:
     try:
+        if isinstance(target, str):
+            with ThreadPoolExecutor(1) as thread:  # In a notebook, this thread has a loop already.
+                thread.submit(asyncio.run, _greet(target)).result()
         return distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, RuntimeError) as error:
-        cause = f" ({error.__cause__})" if error.__cause__ else ""
-        raise UnavailableError(
-            f"cannot reach a Dask scheduler at {target}: {error}{cause}"
-        ) from None
+        reason = str(error.__cause__ or error) or f"no answer within {CONNECT_SECONDS:g} s"
+        raise UnavailableError(f"cannot reach a Dask scheduler at {target}: {reason}") from None
     except (ValueError, TypeError) as error:
         raise InvalidValueError(f"cannot connect to {target!r}: {error}") from None
+
+
+async def _greet(address: str) -> None:
+    """Dask's client would wait for ever on a port that takes the connection and says nothing."""
+    security = distributed.Security().get_connection_args("client")
+    async with distributed.rpc(address, connection_args=security) as server:
+        identity = await asyncio.wait_for(server.identity(), CONNECT_SECONDS)
+    if identity["type"] != "Scheduler":
+        raise ConnectionError(f"that is the address of a {identity['type']}")
 
 
 def _workers(client: Any) -> list[str]:
