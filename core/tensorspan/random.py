@@ -1,5 +1,6 @@
 """`tf.random`."""
 
+from tensorspan.ops.nn.candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
 from tensorspan.ops.random.choices import categorical, multinomial
 from tensorspan.ops.random.choices import random_shuffle as shuffle
 from tensorspan.ops.random.distributions import random_normal as normal
@@ -16,6 +17,7 @@ from tensorspan.ops.random.stateless import (
 __all__ = [
     "categorical",
     "get_seed",
+    "log_uniform_candidate_sampler",
     "multinomial",
     "normal",
     "set_random_seed",
@@ -26,4 +28,5 @@ __all__ = [
     "stateless_uniform",
     "truncated_normal",
     "uniform",
+    "uniform_candidate_sampler",
 ]

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import tensorspan as v1
 
-__all__ = ["disable_eager_execution", "disable_v2_behavior", "v1"]
-
-
-def disable_eager_execution() -> None:
-    """Build graphs, which is already the default."""
+__all__ = ["disable_v2_behavior", "v1"]
 
 
 def disable_v2_behavior() -> None:
     """Behave as TensorFlow 1, which is already the default."""
-    disable_eager_execution()
+    v1.disable_eager_execution()
