@@ -100,7 +100,8 @@ def test_gradient_matches_finite_differences(name):
     assert_gradients_match(*CASES[name])
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name.startswith("math-")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [x for x in CASES if x.startswith(("math-", "array-"))])
 def test_gradient_is_right_when_sizes_are_unknown(name):
     assert_gradients_match(*CASES[name], shape_of=lambda x: [None] * x.ndim)
 

@@ -29,9 +29,7 @@ def op(name, **attrs):
 
 CASES = {}
 
-for (
-    name
-) in "negative abs square exp expm1 sin cos atan sinh cosh tanh asinh sigmoid erf erfc".split():
+for name in "negative abs square exp expm1 sin cos atan sinh cosh tanh asinh erf erfc".split():
     CASES[name] = (getattr(ts, name), [normal(2, 3)])
 for name in "reciprocal sqrt rsqrt log log1p tan asin acos atanh".split():
     CASES[name] = (getattr(ts, name), [positive(2, 3)])
@@ -117,5 +115,8 @@ CASES |= {
     "matrix_set_diag": (partial(ts.matrix_set_diag, k=1), [normal(2, 3, 3), normal(2, 2)]),
     "trace": (ts.trace, [normal(2, 3, 4)]),
     "determinant": (ts.matrix_determinant, [invertible(2, 3, 3) / 3]),
+    "sigmoid": (ts.sigmoid, [normal(4)]),
+    "log_sigmoid": (ts.log_sigmoid, [normal(4)]),
+    "spectral_norm": (partial(ts.norm, ord=2, axis=(0, 2)), [normal(2, 3, 4)]),
     "norm": (partial(ts.norm, ord=3, axis=1), [normal(2, 3)]),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.graph.op import Op
@@ -62,10 +62,17 @@ class Cumprod(_Scan):
         return self.scan(x, axis.item(), p.cumprod, 1)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        """As in TensorFlow, an element that is 0 gets the gradient 0."""
         x, axis = op.inputs
-        later = cumsum(op.outputs[0] * grad, axis, self.exclusive, not self.reverse)
-        return math.div_no_nan(later, x)
+        is_zero = math.equal(x, 0)
+        zeros_so_far = cumsum(math.cast(is_zero, dtypes.int32), axis, self.exclusive, self.reverse)
+        divisor = math.select_v2(is_zero, 1, x)
+        # A zero cannot be divided out. It moves only the products in which it is the one zero.
+        without_zero = math.select_v2(math.equal(zeros_so_far, 1), self(divisor, axis), 0)
+        for_zeros, for_others = (
+            cumsum(products * grad, axis, self.exclusive, not self.reverse)
+            for products in (without_zero, op.outputs[0])
+        )
+        return math.select_v2(is_zero, for_zeros, for_others / divisor)
 
 
 def cumprod(
