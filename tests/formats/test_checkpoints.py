@@ -60,6 +60,12 @@ def test_checkpoints_can_all_be_kept(session, tmp_path, options):
     )
 
 
+def test_a_prefix_may_be_only_a_folder(session, tmp_path):
+    ts.Variable(1, name="v").load(3)
+    assert ts.train.Saver().save(session, f"{tmp_path}/") == ts.train.latest_checkpoint(tmp_path)
+    assert ts.train.load_variable(tmp_path, "v") == 3
+
+
 def test_a_dict_names_the_variables_and_a_meta_graph_remembers_that(graph, session, tmp_path):
     weights, _ = ts.Variable([1.0, 2.0], name="w"), ts.Variable(0, trainable=False, name="n")
     ts.add_to_collection("doubled", weights * 2), ts.add_to_collection("sizes", 3)
@@ -231,6 +237,13 @@ def test_damage_to_tensorflows_checkpoint_is_named(files, session, suffix, damag
     with pytest.raises(ts.errors.OpError, match=message):
         saver.restore(session, files / "training/model-1")
     assert not session.run(ts.is_variable_initialized(ts.global_variables()[0]))
+
+
+def test_tensorflows_first_format_of_one_file(files, session):
+    weights, step = ts.Variable(ts.zeros([3, 3]), name="w"), ts.Variable(np.int64(0), name="step")
+    ts.train.Saver().restore(session, files / "legacy.ckpt")
+    assert_allclose(session.run(weights), np.sin(np.arange(9)).reshape(3, 3), 1e-6)
+    assert session.run(step) == 7
 
 
 @pytest.mark.parametrize("mapping", [{"layer/": "new/"}, {"layer/w": "new/w"}])

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*lacks")
 PARTS = {
     "frozen.pb": "frozen.pb",
     "frozen.pbtxt": "frozen.pbtxt",
+    "legacy.ckpt": "legacy.ckpt",
     "checkpoint": ".",
     "model-7.meta": "model-7",
     "model-7.safetensors": "model-7",
@@ -33,6 +34,8 @@ EXTREMES = [0, 1, -1, -2, 3, 33, 10**8, 2**31 - 1, 2**40, 2**63 - 1]
 
 def opens(path):
     with contextlib.suppress(ts.errors.Error):
+        if path.suffix == ".ckpt":
+            return all(ts.train.load_variable(path, name).size for name in ("w", "step"))
         model = open_model(path)
         with ts.Session(graph=model.graph, devices=["numpy"]) as session:
             model.restore(session)

@@ -40,7 +40,7 @@ def to_graphml(
         SubElement(root, "key", key)
     SubElement(root, "key", {"id": "look", "for": "node", "yfiles.type": "nodegraphics"})
 
-    groups = {(): SubElement(root, "graph", edgedefault="directed")}
+    groups: dict[tuple[str, ...], Element] = {(): SubElement(root, "graph", edgedefault="directed")}
     for operation in operations:
         _add_node(_group_of(operation, groups), operation, values)
     for operation in operations:

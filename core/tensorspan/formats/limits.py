@@ -13,11 +13,13 @@ CONSTANT_BYTES = 2**31
 TENSOR_BYTES = 2**40
 """The size of any other tensor: a variable, or a node's output as far as its shape is known."""
 RANK = 32
+OUTPUTS = 100_000
+"""Of one node."""
 FUNCTION_DEPTH = 32
 """How deep calls, branches and loop bodies may nest."""
-INLINED_NODES = 5_000_000
+INLINED_NODES = 1_000_000
 """The size of a graph once every call is replaced by its function."""
-IMPLIED_BYTES = 2**28
+IMPLIED_BYTES = 2**27
 """The memory for all that a file implies without spelling it out."""
 
 
@@ -36,8 +38,8 @@ def check_shape(shape: Sequence[int | None], item_bytes: int, limit: int) -> Non
 class Allowance:
     """Counts the memory that one file implies, so that many small requests are refused too."""
 
-    def __init__(self) -> None:
-        self._spent = 0
+    def __init__(self, held: int = 0) -> None:
+        self._spent = -held
 
     def spend(self, nbytes: int) -> None:
         self._spent += max(nbytes, 0)

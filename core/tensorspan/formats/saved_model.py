@@ -86,7 +86,7 @@ def _node_list(meta: Proto, key: str) -> list[str]:
 
 
 def _can_run(initializer: Operation) -> bool:
-    """What sets up a lookup table or an asset's path cannot; a signature without those still can."""
+    """What sets up a lookup table or an asset's path cannot, and most signatures need neither."""
     needed = ancestors([initializer])
     return not missing_ops(needed) and not any(
         isinstance(x.definition, Placeholder) for x in needed

@@ -86,6 +86,7 @@ GraphDef = _message("GraphDef")
 MetaGraphDef = _message("MetaGraphDef")
 NodeDef = _message("NodeDef")
 SavedModel = _message("SavedModel")
+SavedTensorSlices = _message("SavedTensorSlices")
 SaverDef = _message("SaverDef")
 VariableDef = _message("VariableDef")
 

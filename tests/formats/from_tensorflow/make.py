@@ -63,6 +63,18 @@ def builder():
         return sess.run(y, {x: X})
 
 
+def legacy():
+    """The format from before 2017."""
+    with v1.Graph().as_default(), v1.Session() as sess:
+        v1.get_variable(
+            "w", [3, 3], initializer=tf.constant(WEIGHTS), partitioner=lambda **_: [1, 2]
+        )
+        v1.Variable(np.int64(7), name="step")
+        sess.run(v1.global_variables_initializer())
+        saver = v1.train.Saver(write_version=v1.train.SaverDef.V1)
+        saver.save(sess, "./legacy.ckpt", write_meta_graph=False, write_state=False)
+
+
 def training():
     """Saved after one step. The answer is after one more."""
     with v1.Graph().as_default(), v1.Session() as sess:
@@ -81,5 +93,6 @@ for folder in ("module", "builder", "training"):
     shutil.rmtree(folder, ignore_errors=True)
 answers = {"x": X, "module": module()}
 v1.disable_v2_behavior()
+legacy()
 answers |= {"builder": builder(), "training": training()}
 Path("answers.json").write_text(json.dumps({key: x.tolist() for key, x in answers.items()}) + "\n")

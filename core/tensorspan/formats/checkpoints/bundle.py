@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tensorspan import dtypes
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import DataLossError, InvalidValueError, UnimplementedError, require
-from tensorspan.formats import disk, limits, messages, schema, tensors
-from tensorspan.formats.checkpoints.reader import CheckpointReader, Stored
+from tensorspan.errors import UnimplementedError, require
+from tensorspan.formats import disk, messages, schema, tensors
+from tensorspan.formats.checkpoints import parts
+from tensorspan.formats.checkpoints.reader import CheckpointReader, Stored, reading
 from tensorspan.formats.checkpoints.table import Cursor, masked_checksum, read_table
 from tensorspan.formats.schema import Proto
 
@@ -21,7 +21,7 @@ SUFFIX = ".index"
 
 class BundleReader(CheckpointReader):
     def __init__(self, prefix: str) -> None:
-        try:
+        with reading(prefix + SUFFIX):
             table = read_table(disk.read_bytes(Path(prefix + SUFFIX)))
             require(b"" in table, "it has no header")
             self._header = messages.parse_binary(table.pop(b""), schema.BundleHeaderProto, "it")
@@ -32,36 +32,27 @@ class BundleReader(CheckpointReader):
             }
             # The keys that start with a zero byte are the parts of partitioned variables.
             stored = {
-                key.decode(): _describe(entry) for key, entry in self._entries.items() if key[0]
+                key.decode(): Stored.of(entry.dtype, entry.shape)
+                for key, entry in self._entries.items()
+                if key[0]
             }
-        except (DataLossError, InvalidValueError, UnicodeDecodeError) as error:
-            raise DataLossError(f"cannot read {prefix}{SUFFIX}: {error}") from None
         super().__init__(prefix, stored)
 
     def _read(self, name: str) -> NDArray:
         entry = self._entries[name.encode()]
         if not entry.slices:
             return self._read_entry(entry)
-        dtype, shape = self.describe(name)
-        parts = []
+        stored, found = self.describe(name), []
         for part in entry.slices:
-            extents = [(x.start, x.length if x.HasField("length") else -1) for x in part.extent]
-            key = _key_of_part(name, extents)
-            require(key in self._entries and len(extents) == len(shape), "a part is missing")
-            index = tuple(
-                slice(start, None if size < 0 else start + size) for start, size in extents
+            key = _key_of_part(name, part)
+            require(key in self._entries, "a part is missing")
+            found.append(
+                (parts.region_of(part, stored.shape), self._read_entry(self._entries[key]))
             )
-            parts.append((index, self._read_entry(self._entries[key])))
-        require(sum(x.size for _, x in parts) == math.prod(shape), "its parts do not add up")
-        whole, filled = np.empty(shape, dtype.numpy), np.zeros(shape, bool)
-        for index, values in parts:
-            fits = (whole[index].shape, whole.dtype) == (values.shape, values.dtype)
-            require(fits and not filled[index].any(), "its parts do not fit together")
-            whole[index], filled[index] = values, True
-        return whole
+        return parts.joined(found, stored)
 
     def _read_entry(self, entry: Proto) -> NDArray:
-        dtype, shape = _describe(entry)
+        dtype, shape = Stored.of(entry.dtype, entry.shape)
         if dtype not in (*dtypes.ON_DEVICE, dtypes.string):
             raise UnimplementedError(f"{self.prefix} holds {dtype.name}, an unsupported dtype")
         path = Path(f"{self.prefix}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}")
@@ -77,12 +68,6 @@ class BundleReader(CheckpointReader):
         return array
 
 
-def _describe(entry: Proto) -> Stored:
-    dtype, shape = tensors.read_dtype(entry.dtype), tensors.read_full_shape(entry.shape)
-    limits.check_shape(shape, dtype.size, limits.TENSOR_BYTES)
-    return Stored(dtype, shape)
-
-
 def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[NDArray, bytes]:
     """The strings, and the bytes that their checksum covers: lengths count as 32-bit numbers."""
     cursor = Cursor(data)
@@ -93,8 +78,9 @@ def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[NDArray, bytes]:
     return strings, np.array(lengths, "<u4").tobytes() + rest
 
 
-def _key_of_part(name: str, extents: Sequence[tuple[int, int]]) -> bytes:
+def _key_of_part(name: str, part: Proto) -> bytes:
     """The name, the rank, and each axis's start and length, in a code that keeps their order."""
+    extents = [(x.start, x.length if x.HasField("length") else -1) for x in part.extent]
     rank = bytes([1, len(extents) % 256]) if extents else b"\0"
     numbers = b"".join(_ordered(number) for extent in extents for number in extent)
     return b"\0" + name.encode() + b"\0\1" + rank + numbers

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from google.protobuf import text_format
 
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import InvalidValueError, NotFoundError
 from tensorspan.formats import disk, messages, schema
-from tensorspan.formats.checkpoints import bundle, own
+from tensorspan.formats.checkpoints import bundle, legacy, own
 from tensorspan.formats.checkpoints.reader import CheckpointReader
 from tensorspan.formats.disk import PathLike
 from tensorspan.formats.schema import Proto
@@ -26,7 +26,17 @@ class NoCheckpointError(NotFoundError, InvalidValueError):
 
 
 def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
-    return any(os.path.isfile(f"{checkpoint_prefix}{x.SUFFIX}") for x in (own, bundle))  # noqa: PTH113
+    return _reader_for(os.fspath(checkpoint_prefix)) is not None
+
+
+def _reader_for(prefix: str) -> Callable[[str], CheckpointReader] | None:
+    """Where there are several checkpoints with one prefix, ours goes before TensorFlow's."""
+    with disk.os_errors(prefix):
+        if Path(prefix + own.SUFFIX).is_file():
+            return own.SafetensorsReader
+        if Path(prefix + bundle.SUFFIX).is_file():
+            return bundle.BundleReader
+        return legacy.LegacyReader if legacy.is_legacy(prefix) else None
 
 
 def prefix_of(path: PathLike) -> str:
@@ -36,15 +46,13 @@ def prefix_of(path: PathLike) -> str:
 
 
 def open_checkpoint(given: PathLike) -> CheckpointReader:
-    """A reader for a prefix. Where there are both, our checkpoint goes before TensorFlow's."""
     prefix = prefix_of(given)
-    if not checkpoint_exists(prefix):
+    if (reader := _reader_for(prefix)) is None:
         raise NoCheckpointError(
             f"there is no checkpoint {given}: found neither {prefix}{own.SUFFIX} nor "
             f"{prefix}{bundle.SUFFIX}. For a folder, use ts.train.latest_checkpoint"
         )
-    path = Path(prefix + own.SUFFIX)
-    return own.SafetensorsReader(prefix, path) if path.is_file() else bundle.BundleReader(prefix)
+    return reader(prefix)
 
 
 def meant_by(path: PathLike) -> str:
@@ -80,7 +88,7 @@ def get_checkpoint_state(
 
     def inside(listed: str) -> str:
         """TensorFlow lists absolute paths, which go stale or could lead anywhere."""
-        return os.path.join(folder, PureWindowsPath(listed).name)  # noqa: PTH118
+        return os.path.join(folder, _last_part(listed))  # noqa: PTH118
 
     state.model_checkpoint_path = inside(state.model_checkpoint_path)
     state.all_model_checkpoint_paths[:] = list(map(inside, state.all_model_checkpoint_paths))
@@ -101,11 +109,17 @@ def update_checkpoint_state(
     latest_filename: str | None = None,
 ) -> None:
     """List a folder's checkpoints, the latest last."""
-    latest = Path(model_checkpoint_path).name
-    names = [Path(prefix).name for prefix in all_model_checkpoint_paths or ()]
+    latest = _last_part(model_checkpoint_path) or "."
+    names = [_last_part(prefix) or "." for prefix in all_model_checkpoint_paths or ()]
     state = schema.CheckpointState(
         model_checkpoint_path=latest,
         all_model_checkpoint_paths=[*(name for name in names if name != latest), latest],
     )
     text = text_format.MessageToString(state, as_utf8=True)
     disk.write_bytes(Path(save_dir, latest_filename or LIST_NAME), text.encode())
+
+
+def _last_part(prefix: str) -> str:
+    """What a prefix adds to its folder. That may be nothing, which a list spells as "."."""
+    name = re.split(r"[/\\]", prefix)[-1]
+    return "" if name == "." else name

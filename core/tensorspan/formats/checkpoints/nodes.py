@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorspan import dtypes
 from tensorspan.dtypes import DType
-from tensorspan.errors import UnimplementedError, require
+from tensorspan.errors import InvalidValueError, UnimplementedError, require
 from tensorspan.formats import schema
 from tensorspan.formats.graphdef.walking import ancestors
 from tensorspan.formats.schema import Proto
@@ -139,11 +139,8 @@ def _listed(restored: Tensor, position: int) -> str:
     """What one of `RestoreV2`'s lists says of this output."""
     source = restored.op.inputs[position]
     texts = static_value(source) if source.dtype is dtypes.string else None
-    require(
-        texts is not None and texts.shape == (len(restored.op.outputs),),
-        f"{restored.op.label} does not list a name for each tensor",
-    )
-    assert texts is not None
+    if texts is None or texts.shape != (len(restored.op.outputs),):
+        raise InvalidValueError(f"{restored.op.label} does not list a name for each tensor")
     return str(texts[restored.value_index].decode(errors="replace"))
 
 
@@ -157,6 +154,6 @@ def _parse_part(text: str) -> Part:
     *sizes, extents = text.split()
     region = []
     for size, listed in zip(sizes, extents.split(":"), strict=True):
-        start, length = map(int, (0, size) if listed == "-" else listed.split(","))
+        start, length = map(int, ["0", size] if listed == "-" else listed.split(","))
         region.append(slice(start, start + length))
     return Part(tuple(map(int, sizes)), tuple(region))

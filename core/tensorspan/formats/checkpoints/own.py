@@ -52,8 +52,8 @@ def write(path: Path, arrays: Mapping[str, NDArray]) -> None:
 class SafetensorsReader(CheckpointReader):
     """Reads a file of ours, or any other safetensors file, which then has no checksums."""
 
-    def __init__(self, prefix: str, path: Path) -> None:
-        self._path = path
+    def __init__(self, prefix: str) -> None:
+        self._path = path = Path(prefix + SUFFIX)
         with self._opened() as file:
             self._metadata = file.metadata() or {}
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118

@@ -1,17 +1,36 @@
-"""What both kinds of checkpoint offer to whoever reads them."""
+"""What all kinds of checkpoint offer to whoever reads them."""
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tensorspan.dtypes import DType, NDArray
 from tensorspan.errors import DataLossError, InvalidValueError, NotFoundError
+from tensorspan.formats import limits, tensors
+from tensorspan.formats.schema import Proto
 
 
 class Stored(NamedTuple):
     dtype: DType
     shape: tuple[int, ...]
+
+    @classmethod
+    def of(cls, dtype: int, shape: Proto) -> Stored:
+        stored = cls(tensors.read_dtype(dtype), tensors.read_full_shape(shape))
+        limits.check_shape(stored.shape, stored.dtype.size, limits.TENSOR_BYTES)
+        return stored
+
+
+@contextlib.contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Whatever cannot be right in a checkpoint is damage."""
+    try:
+        yield
+    except (DataLossError, InvalidValueError, UnicodeDecodeError) as error:
+        raise DataLossError(f"cannot read {what}: {error}") from None
 
 
 class CheckpointReader(ABC):
@@ -41,10 +60,8 @@ class CheckpointReader(ABC):
     def get_tensor(self, name: str) -> NDArray:
         """A new array, whose checksum has been verified."""
         self.describe(name)
-        try:
+        with reading(f"'{name}' from {self.prefix}"):
             return self._read(name)
-        except (DataLossError, InvalidValueError) as error:
-            raise DataLossError(f"cannot read '{name}' from {self.prefix}: {error}") from None
 
     @abstractmethod
     def _read(self, name: str) -> NDArray: ...

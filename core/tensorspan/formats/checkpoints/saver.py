@@ -106,8 +106,9 @@ class Saver:
             self.export_meta_graph(f"{prefix}.{meta_graph_suffix}")
         if write_state:
             dropped = self._record(prefix)
-            folder = Path(prefix + own.SUFFIX).parent
-            finding.update_checkpoint_state(folder, prefix, self.last_checkpoints, list_name)
+            folder = _file(prefix).parent
+            listed = [other for other in self._saved_at if _file(other).parent == folder]
+            finding.update_checkpoint_state(folder, prefix, listed, list_name)
             for old in dropped:
                 for suffix in (own.SUFFIX, f".{meta_graph_suffix}"):
                     with disk.os_errors(old):
@@ -126,12 +127,8 @@ class Saver:
 
     def _record(self, prefix: str) -> list[str]:
         """Note a new checkpoint, and return the old ones that must go."""
-        same = Path(prefix + own.SUFFIX).resolve()
-        self._saved_at = {
-            other: when
-            for other, when in self._saved_at.items()
-            if Path(other + own.SUFFIX).resolve() != same
-        } | {prefix: time.time()}
+        others = {x: when for x, when in self._saved_at.items() if _file(x) != _file(prefix)}
+        self._saved_at = others | {prefix: time.time()}
         most, dropped = self.saver_def.max_to_keep, []
         period = self.saver_def.keep_checkpoint_every_n_hours * 3600 or math.inf
         for old in self.last_checkpoints[:-most] if most > 0 else ():
@@ -144,8 +141,8 @@ class Saver:
     def restore(self, sess: Session, save_path: PathLike | None) -> None:
         """Set the variables from our checkpoint or TensorFlow's. If that fails, none changes."""
         _require_session(sess)
-        require(save_path is not None, "cannot restore from None: no checkpoint was found")
-        assert save_path is not None
+        if save_path is None:
+            raise finding.NoCheckpointError("cannot restore from None: no checkpoint was found")
         reader = finding.open_checkpoint(save_path)
         keys = dict.fromkeys(saved.key for saved in self._saved)
         for saved in self._saved:
@@ -172,7 +169,9 @@ class Saver:
         if saved.part:
             return array[saved.part.region]
         is_reshaped = self._reshape and saved.handle.shape.is_fully_defined()
-        return array.reshape(saved.handle.shape.as_list()) if is_reshaped else array
+        return (
+            array.reshape([size or 0 for size in saved.handle.spec.dims]) if is_reshaped else array
+        )
 
     def export_meta_graph(self, filename: PathLike | None = None, **options: Any) -> Proto:
         """`ts.train.export_meta_graph`, with this saver in it."""
@@ -196,6 +195,12 @@ def saver_of(imported: meta_graph.Imported) -> Saver | None:
     if imported.saver_def is not None:
         return Saver(saver_def=imported.saver_def)
     return Saver(imported.variables) if imported.variables else None
+
+
+def _file(prefix: str) -> Path:
+    """One spelling, so that a new checkpoint is never dropped under an older name."""
+    path = Path(prefix + own.SUFFIX)
+    return path.parent.resolve() / path.name
 
 
 def _by_name(var_list: Mapping[str, Any] | Iterable[Any] | None) -> dict[str, Variable]:

@@ -1,4 +1,4 @@
-"""The sorted table that indexes a TensorFlow checkpoint. Its layout is LevelDB's."""
+"""The sorted table in TensorFlow's checkpoints. Its layout is LevelDB's."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
         footer.varint(),
     )  # Where the block of filters is, which checkpoints leave empty.
     table: dict[bytes, bytes] = {}
-    allowance = limits.Allowance()
+    allowance = limits.Allowance(held=len(data))
     for _, handle in _entries(_block(data, footer), allowance):
         block = _block(data, Cursor(handle))
         allowance.spend(len(block))
@@ -66,7 +66,7 @@ def _block(data: bytes, handle: Cursor) -> bytes:
     if masked_checksum(block) != int.from_bytes(cursor.take(4), "little"):
         raise DataLossError("a checksum is wrong, so it is damaged")
     if block[-1]:
-        raise DataLossError("it is compressed, as only checkpoints from before 2017 are")
+        raise DataLossError("it is compressed, which TensorFlow does not do to checkpoints")
     return block[:-1]
 
 

@@ -160,7 +160,7 @@ class NodeReader:
             if name in node.attr
         }
         for name in node.attr:
-            if (meant := _misspelling_of(name, op)) and meant not in node.attr:
+            if (meant := _misspelling_of(name, *op.fields)) and meant not in node.attr:
                 raise InvalidValueError(f"it has no attribute '{name}'; did you mean '{meant}'?")
         is_old = self._library.producer <= _SCALAR_MEANS_UNKNOWN.get(node.op, -1)
         if is_old and attrs.get("shape") == ():
@@ -207,11 +207,11 @@ class NodeReader:
 
 
 @functools.lru_cache(maxsize=4096)
-def _misspelling_of(name: str, op: type[Op]) -> str | None:
-    """Files hold many attributes that mean nothing here, but a misspelt one would change results."""
-    if name in op.fields or name.startswith("_"):
+def _misspelling_of(name: str, *fields: str) -> str | None:
+    """Many attributes in files mean nothing here, but a misspelt one would change results."""
+    if name in fields or name.startswith("_"):
         return None
-    spellings = {field.lower(): field for field in op.fields}
+    spellings = {field.lower(): field for field in fields}
     close = difflib.get_close_matches(name.lower()[:100], spellings, n=1, cutoff=0.85)
     return spellings[close[0]] if close else None
 

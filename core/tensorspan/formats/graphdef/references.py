@@ -18,8 +18,6 @@ from tensorspan.formats.schema import Proto
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 
-_MOST_OUTPUTS = 100_000
-
 
 class Inputs(NamedTuple):
     data: list[tuple[str, str]]
@@ -86,7 +84,7 @@ def output_keys(consumed: Collection[str], at_least: int) -> list[str]:
     if any(":" in key for key in consumed):
         return list(consumed)
     count = max([at_least, *(int(key) + 1 for key in consumed if _is_number(key))])
-    limits.check(count, _MOST_OUTPUTS, "the number of a node's outputs")
+    limits.check(count, limits.OUTPUTS, "the number of a node's outputs")
     return [str(index) for index in range(count)]
 
 
