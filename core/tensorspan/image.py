@@ -3,6 +3,7 @@
 from tensorspan.ops.image.codecs import decode_jpeg, decode_png, encode_png
 from tensorspan.ops.image.crop import crop_and_resize
 from tensorspan.ops.image.lines import reduce
+from tensorspan.ops.image.patches import extract_patches
 from tensorspan.ops.image.resize import (
     ResizeMethod,
     resize_area,
@@ -12,16 +13,22 @@ from tensorspan.ops.image.resize import (
     resize_nearest_neighbor,
 )
 from tensorspan.ops.image.scale import scale
-from tensorspan.ops.image.suppression import non_max_suppression, non_max_suppression_with_scores
+from tensorspan.ops.image.suppression import (
+    combined_non_max_suppression,
+    non_max_suppression,
+    non_max_suppression_with_scores,
+)
 
 resize = resize_images
 
 __all__ = [
     "ResizeMethod",
+    "combined_non_max_suppression",
     "crop_and_resize",
     "decode_jpeg",
     "decode_png",
     "encode_png",
+    "extract_patches",
     "non_max_suppression",
     "non_max_suppression_with_scores",
     "reduce",

@@ -62,6 +62,7 @@ from tensorspan.ops.nn.pool import (
     max_pool,
     max_pool1d,
     max_pool3d,
+    max_pool_with_argmax,
     pool,
 )
 from tensorspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
@@ -111,6 +112,7 @@ __all__ = [
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_pool_with_argmax",
     "moments",
     "nce_loss",
     "pool",

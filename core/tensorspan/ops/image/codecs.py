@@ -98,6 +98,30 @@ class DecodePng(_Decode):
 
 
 @register
+class DecodeImage(DecodePng):
+    """With `expand_animations`, a GIF has an axis for its frames."""
+
+    expand_animations: bool = True
+
+    def infer(self, contents: Spec) -> Shape:
+        if self.dtype is not dtypes.float32:
+            _require_pixel_type(self.dtype)
+        shape = _Decode.infer(self, contents)
+        return None if self.expand_animations else shape
+
+    def pixels(self, image: ImageFile, ratio: int = 1) -> NDArray:
+        if image.format == "GIF" and self.expand_animations:
+            raise UnimplementedError(
+                "of a GIF, only the first frame is read: unset expand_animations"
+            )
+        if self.dtype is dtypes.float32:
+            return DecodePng(channels=self.channels, dtype=dtypes.uint16).pixels(
+                image
+            ) / np.float32(65535)
+        return super().pixels(image)
+
+
+@register
 class EncodePng(HostOp):
     signature = "image: T -> contents: string"
     differentiable = False

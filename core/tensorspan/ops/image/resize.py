@@ -96,9 +96,8 @@ class ResizeBicubic(_Interpolation):
     def taps(self, size: int, count: int) -> Taps:
         positions, offsets = self.positions(size, count)[:, None], np.arange(-1, 3)
         fraction = np.rint((positions - np.floor(positions)) * _CUBIC_STEPS) / _CUBIC_STEPS
-        x, a = abs(fraction - offsets), -0.5 if self.half_pixel_centers else -0.75
-        near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
-        taps = Taps(np.floor(positions) + offsets, np.where(x <= 1, near, far))
+        slope = -0.5 if self.half_pixel_centers else -0.75
+        taps = Taps(np.floor(positions) + offsets, sampling.cubic(abs(fraction - offsets), slope))
         if not self.half_pixel_centers:
             return taps
         indices, weights = taps.within(size)

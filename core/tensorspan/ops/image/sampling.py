@@ -62,6 +62,12 @@ def bilinear(
     return composites.bilinear(images.astype(dtype), *map(p.constant, tables))
 
 
+def cubic(x: NDArray, a: float) -> NDArray:
+    """Keys's cubic at distances up to 2. Its slope at 1 is `a`."""
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
+    return np.where(x <= 1, near, far)
+
+
 class Taps(NamedTuple):
     """Any filter along one axis: sample i is the sum of `weights[i]` times pixels `indices[i]`."""
 

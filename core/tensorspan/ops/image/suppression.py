@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -119,6 +119,50 @@ class NonMaxSuppressionV4(NonMaxSuppressionV5):
         return super().run(*operands)[::2]
 
 
+@register
+class CombinedNonMaxSuppression(HostOp):
+    """Suppression within each class of each image. The results are padded with zeros."""
+
+    signature = (
+        "boxes: float32, scores: float32, max_output_size_per_class: int32, max_total_size: int32, "
+        "iou_threshold: float32, score_threshold: float32 -> nmsed_boxes: float32, "
+        "nmsed_scores: float32, nmsed_classes: float32, valid_detections: int32"
+    )
+    differentiable = False
+    pad_per_class: bool = False
+    clip_boxes: bool = True
+
+    def infer(self, boxes: Spec, scores: Spec, each: Spec, total: Spec, *_: Spec) -> list[Shape]:
+        *counts, variants, corners = boxes.with_rank(4, "the boxes")
+        *score_counts, classes = scores.with_rank(3, "the scores")
+        batch, _count = shapes.merge(tuple(counts), tuple(score_counts)) or ()
+        require(corners in (None, 4), f"a box must be 4 numbers, not {corners}")
+        require(
+            variants in (None, 1) or classes in (None, variants),
+            f"there must be one box for all {classes} classes, or one for each, not {variants}",
+        )
+        limits = [*total.peek(), *[shapes.product([*each.peek(), classes])] * self.pad_per_class]
+        length = None if None in limits else min(limit or 0 for limit in limits)
+        require(length is None or length > 0, "the limits on the detections must be positive")
+        return [(batch, length, 4), (batch, length), (batch, length), (batch,)]
+
+    def run(self, boxes: NDArray, scores: NDArray, *settings: NDArray) -> list[NDArray]:
+        (each, total, *thresholds), (batch, _, classes) = settings, scores.shape
+        boxes = np.broadcast_to(boxes, (*scores.shape, 4))
+        length = min(total, each * classes) if self.pad_per_class else total
+        found, counts = np.zeros((batch, length, 6), np.float32), np.zeros(batch, np.int32)
+        for i in range(batch):
+            rows = [
+                (*boxes[i, box, kind], scores[i, box, kind], kind)
+                for kind in range(classes)
+                for box in _choose(boxes[i, :, kind], scores[i, :, kind], each, *thresholds)[0]
+            ]
+            best = sorted(rows, key=lambda row: -row[4])[:length]
+            found[i, : len(best)], counts[i] = np.reshape(best, (-1, 6)), len(best)
+        corners = found[..., :4].clip(0, 1) if self.clip_boxes else found[..., :4]
+        return [*map(np.ascontiguousarray, (corners, found[..., 4], found[..., 5])), counts]
+
+
 def non_max_suppression(
     boxes: Any,
     scores: Any,
@@ -146,3 +190,28 @@ def non_max_suppression_with_scores(
     with name_scope(name, "non_max_suppression_with_scores", [boxes, scores]):
         indices, chosen, _ = NonMaxSuppressionV5().apply(boxes, scores, *settings).outputs
         return indices, chosen
+
+
+class Detections(NamedTuple):
+    nmsed_boxes: Tensor
+    nmsed_scores: Tensor
+    nmsed_classes: Tensor
+    valid_detections: Tensor
+
+
+def combined_non_max_suppression(
+    boxes: Any,
+    scores: Any,
+    max_output_size_per_class: Any,
+    max_total_size: Any,
+    iou_threshold: Any = 0.5,
+    score_threshold: Any = -math.inf,
+    pad_per_class: bool = False,
+    clip_boxes: bool = True,
+    name: str | None = None,
+) -> Detections:
+    """The best detections of each image, from [batch, boxes, 1 or classes, 4] boxes."""
+    op = CombinedNonMaxSuppression(pad_per_class=pad_per_class, clip_boxes=clip_boxes)
+    settings = max_output_size_per_class, max_total_size, iou_threshold, score_threshold
+    with name_scope(name, "combined_non_max_suppression", [boxes, scores]):
+        return Detections(*op.apply(boxes, scores, *settings).outputs)

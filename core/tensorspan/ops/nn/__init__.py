@@ -9,6 +9,7 @@ from tensorspan.ops.nn import (  # noqa: F401
     cross_entropy,
     normalization,
     pooling,
+    quantization,
     softmax,
 )
 

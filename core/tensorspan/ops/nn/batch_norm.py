@@ -1,4 +1,4 @@
-"""Fused batch normalisation, in its three versions."""
+"""Fused batch normalisation, in its several versions."""
 
 from __future__ import annotations
 
@@ -192,6 +192,25 @@ class FusedBatchNormGradV3(FusedBatchNormGrad):
         "reserve_space_3: U -> x_backprop: T, scale_backprop: U, offset_backprop: U, "
         "reserve_space_4: U, reserve_space_5: U"
     )
+
+
+@register
+class BatchNormWithGlobalNormalization(Op):
+    """What the oldest frozen models, such as the first Inception, hold."""
+
+    signature = "t: T=float, m: T, v: T, beta: T, gamma: T -> result: T"
+    variance_epsilon: float
+    scale_after_normalization: bool
+
+    def _modern(self) -> FusedBatchNorm:
+        return FusedBatchNorm(epsilon=self.variance_epsilon, is_training=False)
+
+    def infer(self, x: Spec, mean: Spec, variance: Spec, offset: Spec, scale: Spec) -> Shape:
+        return self._modern().infer(x, scale, offset, mean, variance)[0]
+
+    def lower(self, x: Array, mean: Array, variance: Array, offset: Array, scale: Array) -> Array:
+        scale = scale if self.scale_after_normalization else p.full(scale.shape, 1, scale.dtype)
+        return self._modern().lower(x, scale, offset, mean, variance)[0]
 
 
 _BACKWARD = {

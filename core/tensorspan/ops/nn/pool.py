@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorspan.dtypes import as_dtype
 from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.scopes import name_scope
@@ -50,6 +51,28 @@ def avg_pool(
     """The mean of each window, in which padding does not count."""
     op = ops.AvgPool(**_attrs(ksize, strides, padding, data_format))
     return op(either(value=value, input=input), name=name)
+
+
+def max_pool_with_argmax(
+    input: Any,
+    ksize: Any,
+    strides: Any,
+    padding: str,
+    data_format: str = "NHWC",
+    Targmax: Any = None,
+    name: str | None = None,
+    output_dtype: Any = None,
+    include_batch_in_index: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`max_pool`, and where each maximum is in its flattened image, or in the whole batch."""
+    attrs = _attrs(ksize, strides, padding, data_format)
+    require(attrs.pop("data_format") == "NHWC", "max_pool_with_argmax takes only NHWC")
+    index = as_dtype(either("int64", Targmax=Targmax, output_dtype=output_dtype))
+    op = ops.MaxPoolWithArgmax(
+        Targmax=index, include_batch_in_index=include_batch_in_index, **attrs
+    )
+    largest, places = op.apply(input, name=name).outputs
+    return largest, places
 
 
 def _over_volumes(op: Callable[..., Op]) -> Callable[..., Tensor]:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
-from tensorspan.backend.composites import widened
+from tensorspan.backend.composites import Padding, widened
+from tensorspan.backend.primitives import Pair
 from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import DType
 from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
@@ -135,6 +137,46 @@ class MaxPoolGrad(MaxPoolGradV2):
     explicit_paddings: tuple[int, ...] = ()
 
 
+def _where_largest(x: Array, values: Array, window: Pair, strides: Pair, padding: Padding) -> Array:
+    """From each window of `values`, the element at which `x` is first largest."""
+
+    def taps(image: Array, filler: float) -> Array:
+        windows = p.unfold(p.pad(image, [(0, 0), *padding, (0, 0)], filler), window, strides)
+        return windows.reshape([*windows.shape[:3], window[0] * window[1], windows.shape[5]])
+
+    winner = p.argmax(taps(x, p.lowest(x.dtype)), 3)[..., None, :]
+    chosen = p.equal(winner, p.iota(window[0] * window[1], np.int64)[:, None])
+    return p.reduce_sum(p.select(chosen, taps(values, 0), 0), [3])
+
+
+@register
+class MaxPoolWithArgmax(Op):
+    """It also gives each maximum's place in its flattened image, or in the whole batch."""
+
+    signature = "input: T=number -> output: T, argmax: Targmax=index"
+    ksize: tuple[int, ...]
+    strides: tuple[int, ...]
+    padding: str
+    Targmax: DType = dtypes.int64
+    include_batch_in_index: bool = False
+
+    def _pool(self, kind: type[_Pool] = MaxPool) -> _Pool:
+        return kind(ksize=self.ksize, strides=self.strides, padding=self.padding)
+
+    def infer(self, x: Spec) -> Shape:
+        return self._pool().pooled_shape(x.with_rank(4, "the input"))
+
+    def lower(self, x: Array) -> list[Array]:
+        counted = x.shape if self.include_batch_in_index else x.shape[1:]
+        places = p.iota(math.prod(counted), self.Targmax.numpy).reshape(counted)
+        geometry = self._pool().geometry(x.shape)
+        largest = composites.max_pool(x, **geometry)
+        return [largest, _where_largest(x, places.broadcast_to(x.shape), **geometry)]
+
+    def gradient(self, op: Operation, grad: Tensor, *_: Tensor) -> Tensor:
+        return self._pool(MaxPoolGrad)(op.inputs[0], op.outputs[0], grad)
+
+
 @register
 class MaxPoolGradGradV2(_Pool):
     """From each window of `grad`, the element at which `orig_input` is largest."""
@@ -146,16 +188,9 @@ class MaxPoolGradGradV2(_Pool):
         return self.pooled_shape(self.dims(x), *settings)
 
     def lower(self, x: Array, pooled: Array, grad: Array, *settings: Array) -> Array:
-        window, strides, padding = self.geometry(x.shape, *settings).values()
-
-        def taps(image: Array, filler: float) -> Array:
-            padded = p.pad(to_nhwc(image, self.data_format), [(0, 0), *padding, (0, 0)], filler)
-            windows = p.unfold(padded, window, strides)
-            return windows.reshape([*windows.shape[:3], window[0] * window[1], windows.shape[5]])
-
-        winner = p.argmax(taps(x, -np.inf), 3)[..., None, :]
-        chosen = p.equal(winner, p.iota(window[0] * window[1], np.int64)[:, None])
-        return from_nhwc(p.reduce_sum(p.select(chosen, taps(grad, 0), 0), [3]), self.data_format)
+        geometry = self.geometry(x.shape, *settings)
+        x, grad = (to_nhwc(operand, self.data_format) for operand in (x, grad))
+        return from_nhwc(_where_largest(x, grad, **geometry), self.data_format)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         x, pooled, _, *settings = op.inputs
