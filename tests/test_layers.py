@@ -28,6 +28,24 @@ def run(fetches, feeds=None):
         return session.run(fetches, feeds)
 
 
+@pytest.mark.parametrize(
+    ("layer", "arguments"),
+    [
+        (ts.layers.conv2d, (2, 3, (2, 1), "same")),
+        (ts.layers.conv2d_transpose, (2, 3, (2, 1))),
+        (ts.layers.separable_conv2d, (2, 3, 2)),
+        (ts.layers.average_pooling2d, (2, (2, 1))),
+    ],
+)
+def test_channels_may_come_first(layer, arguments):
+    images = np.random.default_rng(0).random((2, 5, 4, 3), np.float32)
+    with ts.variable_scope("both", reuse=ts.AUTO_REUSE):
+        last = layer(images, *arguments, name="layer")
+        moved = images.transpose(0, 3, 1, 2)
+        first = layer(moved, *arguments, data_format="channels_first", name="layer")
+    np.testing.assert_allclose(*run([ts.transpose(first, [0, 2, 3, 1]), last]), atol=1e-6)
+
+
 def test_function_has_the_arguments_of_its_class():
     assert list(inspect.signature(ts.layers.dropout).parameters) == (
         "inputs rate noise_shape seed training name".split()

@@ -9,10 +9,10 @@ from tensorspan.errors import require
 from tensorspan.graph.scopes import GraphKeys, add_to_collection, get_collection, name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
+from tensorspan.ops.aliases import either
 from tensorspan.ops.identity import stop_gradient
 from tensorspan.ops.nn import cross_entropy, weighting
 from tensorspan.ops.nn.activations import relu
-from tensorspan.ops.nn.arguments import either
 from tensorspan.ops.sources import constant, convert_to_tensor
 
 __all__ = [

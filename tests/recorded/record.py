@@ -13,18 +13,11 @@ os.environ |= {"TF_USE_LEGACY_KERAS": "1", "TF_ENABLE_ONEDNN_OPTS": "0"}
 import tensorflow.compat.v1 as tf
 
 
-def open_session():
-    config = tf.ConfigProto()
-    rewrites = config.graph_options.rewrite_options
-    rewrites.cpu_layout_conversion = rewrites.NCHW_TO_NHWC  # Its CPU kernels lack NCHW.
-    return tf.Session(config=config)
-
-
 def facts(line):
     found = {}
     try:
         with tf.Graph().as_default():
-            for name, value in probe.observe(tf, line, open_session):
+            for name, value in probe.observe(tf, line, tf.Session):
                 found[name] = np.asarray(value)
     except (ValueError, TypeError, LookupError, tf.errors.OpError) as error:
         if "done" not in found:  # Otherwise it is only the gradient that TensorFlow lacks.

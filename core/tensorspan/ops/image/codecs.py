@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP")  # Each of TensorFlow's decoders reads all of these.
+_LUMINANCE = np.array([9797, 19234, 3737])  # Of red, green and blue, in 15 bits.
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
@@ -62,6 +63,8 @@ class _Decode(HostOp):
         image.draft(mode, (max(image.width // ratio, 1), max(image.height // ratio, 1)))
         if image.mode == "I;16":  # Pillow would clip these to 255.
             image = _pillow().fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if mode == "L" and image.format == "PNG" and not is_gray:  # libpng truncates.
+            return (np.asarray(image.convert("RGBA"))[..., :3] @ _LUMINANCE >> 15).astype(np.uint8)
         return np.asarray(image.convert(mode))
 
 

@@ -16,11 +16,11 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
+from tensorspan.ops.aliases import either
 from tensorspan.ops.array.operands import counts
 from tensorspan.ops.checks import check_indices
 from tensorspan.ops.image import sampling
 from tensorspan.ops.image.resize import resized_shape
-from tensorspan.ops.nn.arguments import either
 from tensorspan.shapes import Dim, Shape
 from tensorspan.spec import Spec
 

@@ -28,6 +28,7 @@ def reduce(image: Any, dim: int, op: str, dtype: Any = None, name: str | None = 
             image.shape.ndims in (None, 2, 3),
             f"the image must be [height, width, channels], but has shape {image.shape}",
         )
+        require(image.shape[dim].value != 0, "an image without pixels cannot be reduced")
         wanted = image.dtype if dtype is None else as_dtype(dtype)
         for given in image.dtype, wanted:
             if given not in dtypes.NUMBERS:

@@ -20,7 +20,7 @@ from tensorspan.ops import array, math, reduce
 from tensorspan.ops.array.operands import counts
 from tensorspan.ops.image import sampling
 from tensorspan.ops.image.sampling import Taps
-from tensorspan.ops.sources import convert_to_tensor
+from tensorspan.ops.sources import constant, convert_to_tensor
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
@@ -222,6 +222,16 @@ _METHODS = dict(enumerate(_RESIZES)) | dict(
 )
 
 
+def _fitted(now: Tensor, box: Tensor) -> Tensor:
+    """The largest size within `box` that has the proportions of `now`."""
+    if now.spec.is_known and box.spec.is_known:  # Shape rules do not follow floats.
+        sizes, limits = (x.spec.value().astype(np.float32) for x in (now, box))
+        return constant(np.rint(sizes * min(limits / sizes)), dtypes.int32)
+    now = math.cast(now, dtypes.float32)
+    factor = reduce.reduce_min(math.cast(box, dtypes.float32) / now)
+    return math.cast(math.round(now * factor), dtypes.int32)
+
+
 def resize_images(
     images: Any,
     size: Any,
@@ -237,9 +247,7 @@ def resize_images(
         require(images.shape.ndims in (3, 4), f"the images {images.shape} must have rank 3 or 4")
         size = convert_to_tensor(size, dtypes.int32, name="size")
         if preserve_aspect_ratio:
-            now = math.cast(array.shape(images)[-3:-1], dtypes.float32)
-            factor = reduce.reduce_min(math.cast(size, dtypes.float32) / now)
-            size = math.cast(math.round(now * factor), dtypes.int32)
+            size = _fitted(array.shape(images)[-3:-1], size)
         if size.spec.is_known and size.spec.ints() == images.spec.dims[-3:-1]:
             return images
         if images.shape.ndims == 4:

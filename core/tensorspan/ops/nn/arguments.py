@@ -10,13 +10,6 @@ import numpy as np
 from tensorspan.errors import InvalidTypeError, require
 
 
-def either(default: Any = None, **aliases: Any) -> Any:
-    """The value of an argument that has several names."""
-    given = {name: value for name, value in aliases.items() if value is not None}
-    require(len(given) <= 1, f"give only one of {' and '.join(given)}")
-    return next(iter(given.values()), default)
-
-
 def integers(value: Any, what: str) -> tuple[int, ...]:
     """An integer, or nested sequences of them, as a flat tuple."""
     try:

@@ -17,6 +17,7 @@ from tensorspan.ops import array, linalg
 from tensorspan.ops.nn.activations import relu
 from tensorspan.ops.nn.arguments import text
 from tensorspan.ops.nn.layout import channel_axis, other_axes, per_channel
+from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -72,6 +73,8 @@ def bias_add(
         is_first or (layout.startswith("N") and layout.endswith("C")),
         f"data_format must have the form 'N...C' or 'NC...', but is {layout!r}",
     )
+    if isinstance(value, Tensor) and isinstance(bias, Tensor):
+        bias = convert_to_tensor(bias, value.dtype)  # Here TensorFlow raises ValueError.
     return BiasAdd(data_format="NCHW" if is_first else "NHWC")(value, bias, name=name)
 
 

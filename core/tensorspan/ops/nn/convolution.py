@@ -14,7 +14,7 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
 from tensorspan.ops.array.operands import concrete, counts
 from tensorspan.ops.nn import volumes
-from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
+from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, require_axes, to_nhwc
 from tensorspan.ops.nn.windows import Sliding, require_gradient_shape
 from tensorspan.shapes import Dim, Dims, Shape
 from tensorspan.spec import Spec
@@ -35,7 +35,7 @@ class _Convolution(Op):
     @property
     def layout(self) -> str:
         layout: str = self.attrs["data_format"]
-        require(len(layout) == self.rank, f"data_format {layout!r} must name {self.rank} axes")
+        require_axes(layout, self.rank)
         return layout
 
     @property

@@ -9,8 +9,9 @@ from tensorspan.errors import require
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
+from tensorspan.ops.aliases import either
 from tensorspan.ops.nn import convolution as ops
-from tensorspan.ops.nn.arguments import either, padding_attrs, per_axis, repeated, text
+from tensorspan.ops.nn.arguments import padding_attrs, per_axis, repeated, text
 from tensorspan.ops.nn.sequences import OneRow
 from tensorspan.ops.sources import convert_to_tensor
 
@@ -38,7 +39,12 @@ def conv2d(
 ) -> Tensor:
     """Images convolved with [height, width, channels / groups, outputs] filters."""
     op = ops.Conv2D(**_attrs(strides, padding, data_format, dilations))
-    return op(input, either(filter=filter, filters=filters), name=name)
+    filters = either(filter=filter, filters=filters)
+    if not isinstance(input, Tensor) or (input.shape.ndims or 0) <= 4:
+        return op(input, filters, name=name)
+    shape = array.shape(input)  # The batch has several axes.
+    result = op(array.reshape(input, array.concat([[-1], shape[-3:]], 0)), filters, name=name)
+    return array.reshape(result, array.concat([shape[:-3], array.shape(result)[1:]], 0))
 
 
 def conv2d_backprop_input(

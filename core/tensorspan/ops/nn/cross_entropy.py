@@ -15,10 +15,10 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
+from tensorspan.ops.aliases import either
 from tensorspan.ops.checks import check_indices
 from tensorspan.ops.identity import stop_gradient
 from tensorspan.ops.nn import activations, softmax
-from tensorspan.ops.nn.arguments import either
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
@@ -160,7 +160,7 @@ def sparse_softmax_cross_entropy_with_logits(
         if logits.shape.ndims == 2:
             return op(logits, labels, name=name)
         # Labels with the right size but the wrong shape must not pass once they are flat.
-        labels = array.broadcast_to(labels, array.shape(logits)[:-1])
+        labels = math.add_n([labels, array.zeros(array.shape(logits)[:-1], labels.dtype)])
         loss = op(_as_rows(logits), array.reshape(labels, [-1]), name=name)
         return array.reshape(loss, array.shape(labels))
 

@@ -8,7 +8,7 @@ from tensorspan.errors import require
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, random
-from tensorspan.ops.nn.arguments import either
+from tensorspan.ops.aliases import either
 from tensorspan.ops.sources import convert_to_tensor, holds_tensors
 
 

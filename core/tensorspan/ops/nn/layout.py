@@ -18,6 +18,10 @@ def data_format_for(spatial_rank: int, channels_first: bool = False) -> str:
     return f"NC{spatial}" if channels_first else f"N{spatial}C"
 
 
+def require_axes(data_format: str, rank: int) -> None:
+    require(len(data_format) == rank, f"data_format must name {rank} axes, but is {data_format!r}")
+
+
 def channels_come_first(data_format: str) -> bool:
     require(
         data_format in ("NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW"),

@@ -16,8 +16,8 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
+from tensorspan.ops.aliases import either
 from tensorspan.ops.identity import stop_gradient
-from tensorspan.ops.nn.arguments import either
 from tensorspan.ops.sources import convert_to_tensor, static_value
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec

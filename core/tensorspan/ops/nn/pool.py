@@ -10,8 +10,9 @@ from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.aliases import either
 from tensorspan.ops.nn import pooling as ops
-from tensorspan.ops.nn.arguments import either, integers, padding_attrs, per_axis, text
+from tensorspan.ops.nn.arguments import integers, padding_attrs, per_axis, text
 from tensorspan.ops.nn.sequences import OneRow
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
 from tensorspan.ops.array.operands import counts
 from tensorspan.ops.nn import volumes
-from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, to_nhwc
+from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, require_axes, to_nhwc
 from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_part
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
@@ -31,6 +31,7 @@ from tensorspan.spec import Spec
 class _Pool(Op):
     """`ksize` and `strides` are attributes, or for a V2 op the last inputs: its `settings`."""
 
+    rank: ClassVar[int] = 4
     padding: str
     data_format: str = "NHWC"
 
@@ -39,7 +40,8 @@ class _Pool(Op):
         return spatial_part(attrs.pop("ksize"), self.data_format, "ksize"), Sliding(**attrs)
 
     def dims(self, x: Spec) -> Dims:
-        return x.with_rank(len(self.data_format), "the input")
+        require_axes(self.data_format, self.rank)
+        return x.with_rank(self.rank, "the input")
 
     def pooled_shape(self, image: Dims, *settings: Spec) -> Dims:
         window, sliding = self._sliding(settings)
@@ -244,7 +246,7 @@ class AvgPoolGrad(_AveragePool):
     signature = "orig_input_shape: int32, grad: T=float -> T"
 
     def infer(self, sizes: Spec, grad: Spec) -> Shape:
-        image = counts(sizes, "the input's shape", len(self.data_format))
+        image = counts(sizes, "the input's shape", self.rank)
         require_gradient_shape(grad, self.pooled_shape(image))
         return image
 
@@ -262,6 +264,7 @@ class AvgPoolGrad(_AveragePool):
 @register
 class AvgPool3D(AvgPool):
     signature = "input: T=float -> T"
+    rank = 5
     data_format: str = "NDHWC"
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
@@ -270,6 +273,7 @@ class AvgPool3D(AvgPool):
 
 @register
 class AvgPool3DGrad(AvgPoolGrad):
+    rank = 5
     data_format: str = "NDHWC"
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
@@ -279,6 +283,7 @@ class AvgPool3DGrad(AvgPoolGrad):
 @register
 class MaxPool3D(MaxPoolV2):
     signature = "input: T=float -> T"
+    rank = 5
     data_format: str = "NDHWC"
     ksize: tuple[int, ...]
     strides: tuple[int, ...]
@@ -290,6 +295,7 @@ class MaxPool3D(MaxPoolV2):
 @register
 class MaxPool3DGrad(MaxPoolGradV2):
     signature = "orig_input: TInput=float, orig_output: TInput, grad: T=float -> T"
+    rank = 5
     data_format: str = "NDHWC"
     ksize: tuple[int, ...]
     strides: tuple[int, ...]

@@ -19,7 +19,7 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
-from tensorspan.ops.nn.arguments import either
+from tensorspan.ops.aliases import either
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
