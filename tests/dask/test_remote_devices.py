@@ -47,10 +47,14 @@ def held(client):
     return sum(client.run(count).values())
 
 
-@pytest.mark.parametrize("sample", [1, pytest.param(12, marks=pytest.mark.slow)])
-def test_a_remote_device_conforms(remote, sample):
+@pytest.mark.parametrize(
+    "topics",
+    [["add", "matmul", "errors", "contract"], pytest.param(testing.TOPICS, marks=pytest.mark.slow)],
+    ids=["some", "all"],
+)
+def test_a_remote_device_conforms(remote, topics):
     (device,) = [d for d in remote.list_devices() if d.name == f"{SECOND}/numpy:0"]
-    testing.assert_conforms(device, sample=sample)
+    testing.assert_conforms(device, topics, sample=3)
 
 
 @pytest.mark.parametrize("target", ["address", "cluster"])

@@ -1,0 +1,108 @@
+"""Writes ops.md from the registries. Run it after adding an op: `python docs/make_ops_page.py`."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import tensorspan.formats  # noqa: F401  (It registers the ops that read and write files.)
+from tensorspan.backend import PROGRAM_OPS, catalog
+from tensorspan.graph.op import HostOp, Op
+from tensorspan.graph.registry import registered
+from tensorspan.graph.signature import FAMILIES, parse
+
+PAGE = Path(__file__).with_name("ops.md")
+TITLES = {
+    "math": "Elementwise math",
+    "reduce": "Reductions",
+    "linalg": "Linear algebra",
+    "array": "Arrays",
+    "nn": "Neural networks",
+    "image": "Images",
+    "random": "Random numbers",
+    "state": "Variables and optimizers",
+    "control": "Control flow",
+    "lists": "Lists and stacks",
+    "debug": "Debugging",
+    "tosa": "TOSA",
+}
+OTHERS = "Sources, identities and files"
+PROGRAM_DTYPES = {
+    catalog.FLOATS: "float",
+    catalog.INTEGERS: "integer",
+    catalog.NUMBERS: "number",
+    catalog.BITS: "integer, bool",
+    catalog.ANY: "plain",
+}
+
+INTRODUCTION = """\
+# Ops
+
+<!-- make_ops_page.py writes this page. -->
+
+These are the op types that a graph or a file may hold. Running any other raises `NotFoundError`, and
+`tensorspan inspect` lists those in a file.
+
+- **dtypes** are those of the op's data, as a dtype's name or one of the families below. The cell is
+  empty where no one dtype is the op's own. Each [TOSA](tosa.md) op has a narrower table of its own.
+- **gradient** is *yes*, *none* where none flows through the op, or *error* where differentiating
+  it raises one.
+- **runs on** is *devices* for an op that any device can compute, *host* for one that the session
+  runs between device programs, or *planner* for one that is resolved before the run.
+
+| family | dtypes |
+| --- | --- |"""
+
+PROGRAM_OPS_INTRODUCTION = """
+## Program ops
+
+Graph ops lower to these, which are all that [a backend](backends.md) sees. `tensorspan ops` shows
+which of them each of your devices takes.
+
+| op | kind | dtypes | meaning |
+| --- | --- | --- | --- |"""
+
+
+def row(*cells):
+    return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
+
+
+def data_dtypes(op):
+    signature = parse(op.signature)
+    parameters = (*signature.inputs, *signature.outputs)
+    types = {parameter.type for parameter in parameters}
+    data = next((name for name in ("dtype", "T", "Tparams") if name in types), None)
+    if data is None:
+        return types.pop() if types in ({"bool"}, {"int32"}, {"string"}) else ""
+    return next((p.family for p in parameters if p.type == data and p.family), "any")
+
+
+def gradient(op):
+    return "none" if not op.differentiable else "error" if op.gradient is Op.gradient else "yes"
+
+
+def runs_on(op):
+    return "host" if issubclass(op, HostOp) else "planner" if op.lower is Op.lower else "devices"
+
+
+def page():
+    sections = {title: defaultdict(list) for title in (*TITLES.values(), OTHERS)}
+    for name, op in sorted(registered().items()):
+        package, *path = op.__module__.split(".")
+        if package == "tensorspan":
+            rows = sections[TITLES.get(path[1], OTHERS)]
+            rows[data_dtypes(op), gradient(op), runs_on(op)].append(f"`{name}`")
+
+    lines = [INTRODUCTION]
+    lines += [row(name, ", ".join(x.name for x in members)) for name, members in FAMILIES.items()]
+    for title, rows in sections.items():
+        lines += [f"\n## {title}\n", row("ops", "dtypes", "gradient", "runs on"), row(*["---"] * 4)]
+        lines += [row(", ".join(names), *traits) for traits, names in rows.items()]
+    lines.append(PROGRAM_OPS_INTRODUCTION)
+    for name, op in PROGRAM_OPS.items():
+        kind = "composite" if op.definition else "primitive"
+        dtypes = PROGRAM_DTYPES.get(op.dtypes) or ", ".join(dtype.name for dtype in op.dtypes)
+        lines.append(row(f"`{name}`", kind, dtypes, op.meaning))
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
