@@ -63,13 +63,13 @@ def test_without_a_driver_numpy_does_the_work(run_script):
         import pyopencl
         def none(): raise pyopencl.LogicError("clGetPlatformIDs failed: PLATFORM_NOT_FOUND_KHR")
         pyopencl.get_platforms = none
-        print(ts.Session().run(ts.constant(2) + 3), {x.backend for x in ts.list_devices()} & {"opencl"})
+        print(ts.Session().run(ts.constant(2) + 3), "opencl" in str(ts.list_devices()))
         try:
             ts.Session(devices=["opencl"]).run(ts.constant(2) + 3)
         except ts.errors.PlacementError as error:
             print("numpy:0" in str(error))
     """
-    assert run_script(script) == ["5 set()\nTrue"]
+    assert run_script(script) == ["5 False\nTrue"]
 
 
 @pytest.fixture(params=["compiler", "linker"])

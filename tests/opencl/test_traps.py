@@ -103,7 +103,7 @@ def test_profiling_times_each_kernel_and_names_its_ops(opencl):
     y = ts.subtract(x, ts.reduce_max(ts.transpose(x)[::2], name="peak"), name="shifted")
     with ts.Session(devices=[opencl], fallback=False, profile_enabled=True) as session:
         session.run(y, {x: np.ones((64, 64))})
-    kernels = session.last_run.kernels
+    kernels = sorted(session.last_run.kernels, key=lambda kernel: kernel.start)
     assert len(kernels) == session.last_run.launches > 1
     assert "peak" in kernels[0].ops
     assert "shifted" in kernels[-1].ops

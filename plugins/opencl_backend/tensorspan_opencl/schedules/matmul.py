@@ -63,6 +63,8 @@ class Operand:
         self.along_depth = not _is_unit_step(largest, "outer")
         """Whether neighbours in memory are neighbours in depth."""
         self.is_plain = len(trial.reads) == 1 and not any("if" in line for line in trial.lines)
+        """Whether it is one read of one buffer, whatever the position."""
+        self.is_linear = self.is_plain and not self.outer_run and not self.depth_run
 
     def position(self, batch: Index, outer: Index, depth: Index) -> Index:
         matrix = [outer, depth] if self._is_left else [depth, outer]

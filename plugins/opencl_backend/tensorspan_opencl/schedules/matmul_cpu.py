@@ -1,7 +1,8 @@
 """Matmul on a CPU: a work item computes a block of the result that is a few vectors wide.
 
-It copies a panel of the right operand, small enough for the first cache, and multiplies it by six
-rows of the left at a time, with the sums in registers.
+It copies a panel of the right operand, small enough to stay in cache, and multiplies it by a strip
+of the left's rows at a time, with the sums in registers. After the last panel, each strip of the
+result is finished while it is still in the first cache.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, vector, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
@@ -17,9 +19,10 @@ from tensorspan_opencl.schedules.lanes import Lanes, widest
 from tensorspan_opencl.schedules.matmul import Operand, Problem, accumulator, write_tail
 from tensorspan_opencl.target import ceil_div
 
-_ROWS = 6
-_BLOCK_ROWS = 32 * _ROWS
-_PANEL_DEPTH = 96  # A multiple of every vector width.
+_STRIP_ROWS = 6
+_BLOCK_ROWS = 32 * _STRIP_ROWS
+_PANEL_DEPTH = 128
+_CACHE_LINE = 64
 
 
 def write_matmul_cpu(body: Body, kernel: Kernel) -> None:
@@ -42,11 +45,16 @@ class _Block:
         across = ceil_div(self.columns.steps, most)
         self.vectors = ceil_div(self.columns.steps, across)
 
+        # Along the depth, the left operand has runs of neighbours, such as a pixel's channels.
+        run = math.gcd(self.left.depth_run, problem.depth) if self.left.along_depth else 1
+        self.run = 3 if run == 3 else math.gcd(run, 64)
+        self.panel_depth = _PANEL_DEPTH // self.run * self.run
+
         parts = kernel.first.attrs["parts"]
         matrices = parts * problem.batch
         wanted = ceil_div(2 * body.target.units, matrices * across)
         height = ceil_div(problem.rows, max(ceil_div(problem.rows, _BLOCK_ROWS), wanted))
-        height = ceil_div(height, _ROWS) * _ROWS
+        height = ceil_div(height, _STRIP_ROWS) * _STRIP_ROWS
         down = ceil_div(problem.rows, height)
         body.groups, body.group_size = matrices * down * across, 1
 
@@ -57,27 +65,28 @@ class _Block:
         self.height = body.integer(f"min({each}, {rows} - {self.top})")
         self.matrix = body.variable(f"group / {blocks[0]} / {blocks[1]}", matrices)
         part, self.batch = divmod(self.matrix, problem.batch)
-        share = body.argument(ceil_div(problem.depth, parts * _PANEL_DEPTH) * _PANEL_DEPTH)
+        share = body.argument(ceil_div(problem.depth, parts * self.run) * self.run)
         self.start = body.integer(f"({body.text(part)}) * {share}")
         self.stop = body.integer(f"min({self.start} + {share}, {body.argument(problem.depth)})")
 
     def write(self) -> None:
-        body, vectors = self.body, self.vectors
+        body, vectors, deepest = self.body, self.vectors, self.panel_depth
         body.line(
-            f"{self.wide} sums[{_BLOCK_ROWS}][{vectors}], panel[{_PANEL_DEPTH}][{vectors}];",
-            f"{self.kind} strip[{_ROWS}][{_PANEL_DEPTH}];",
+            f"{self.wide} sums[{_BLOCK_ROWS}][{vectors}], panel[{deepest}][{vectors}];",
+            f"{self.kind} strip[{_STRIP_ROWS}][{deepest}] __attribute__((aligned({_CACHE_LINE})));",
         )
-        with body.loop(0, f"({self.height} + {_ROWS - 1}) / {_ROWS} * {_ROWS}") as i:
-            body.line(*(f"sums[{i}][{j}] = 0;" for j in range(vectors)))
-        with body.loop(self.start, self.stop, _PANEL_DEPTH) as first:
-            depth = body.integer(f"min({self.stop} - {first}, ({INDEX}){_PANEL_DEPTH})")
+        with body.loop(self.start, self.stop, deepest) as first:
+            depth = body.integer(f"min({self.stop} - {first}, ({INDEX}){deepest})")
+            is_last = body.integer(f"{first} + {depth} == {self.stop}")
             self._copy_panel(first, depth)
-            with body.loop(0, self.height, _ROWS) as row:
-                self._multiply(row, depth, self._left_rows(row, first, depth))
-        with body.loop(0, self.height) as i, body.loop(0, vectors) as j:
-            row_index = body.variable(f"{self.top} + {i}", self.problem.rows)
-            column = self._column(j)
-            write_tail(body, self.kernel, self.matrix, row_index, column, f"sums[{i}][{j}]")
+            with body.loop(0, self.height, _STRIP_ROWS) as row:
+                with body.block(f"if ({is_last})"):
+                    self._prefetch_tail(row)
+                self._prefetch_strip(f"{row} + {_STRIP_ROWS}", first, depth)
+                # The first strip's sums are done with by then, and their place is in cache.
+                self._multiply(row, first, depth, body.integer(f"{is_last} ? 0 : {row}"))
+                with body.block(f"if ({is_last})"):
+                    self._finish(row)
 
     def _column(self, j: str) -> Index:
         """The columns of the block's vector `j`. Past the edge, the last vector is repeated."""
@@ -85,55 +94,112 @@ class _Block:
         step = body.variable(f"min({self.first_vector} + {j}, {body.argument(steps - 1)})", steps)
         return self.columns.at(body, step)[0]
 
+    def _first_column(self, j: str) -> Index:
+        return self._column(j) - variable(LANE, self.columns.width)
+
     def _row(self, offset: str) -> Index:
         text = f"{self.top} + min({offset}, {self.height} - 1)"
         return self.body.variable(text, self.problem.rows)
 
+    def _deep(self, first: str, offset: str) -> Index:
+        return self.body.variable(f"{first} + {offset}", self.problem.depth)
+
     def _copy_panel(self, first: str, depth: str) -> None:
-        body = self.body
+        body, width = self.body, self.columns.width
+        if self.right.along_depth:
+            # Each column is read in order, and it is the writes, in cache, that jump.
+            with body.loop(0, self.vectors) as j, body.loop(0, width) as lane:
+                column = self._first_column(j) + variable(lane, width)
+                with body.loop(0, depth) as k:
+                    value = self.right.value(body, self.batch, column, self._deep(first, k))
+                    place = f"(({self.kind} *)&panel[{k}][{j}])[{lane}]"
+                    body.line(f"{place} = as_{self.kind}({value});")
+            return
         with body.loop(0, depth) as k, body.loop(0, self.vectors, unroll=True) as j:
-            deep = body.variable(f"{first} + {k}", self.problem.depth)
-            value = self.right.value(body, self.batch, self._column(j), deep)
-            text = widen(value, self.problem.dtype, self.columns.width)
+            value = self.right.value(body, self.batch, self._column(j), self._deep(first, k))
+            text = widen(value, self.problem.dtype, width)
             body.line(f"panel[{k}][{j}] = as_{self.wide}({text});")
 
     def _left_rows(self, row: str, first: str, depth: str) -> Callable[[int, str], str]:
-        """Make six rows of the left operand cheap to read. Returns the text of element (i, k)."""
+        """Make a strip of the left operand cheap to read. Returns the text of element (i, k)."""
         body, left, problem = self.body, self.left, self.problem
         if left.is_plain and not left.depth_run and problem.dtype.itemsize != 2:
-            rows = [self._row(f"{row} + {i}") for i in range(_ROWS)]
+            rows = [self._row(f"{row} + {i}") for i in range(_STRIP_ROWS)]
+            return lambda i, k: (
+                f"as_{self.kind}({left.value(body, self.batch, rows[i], self._deep(first, k))})"
+            )
 
-            def in_place(i: int, k: str) -> str:
-                deep = body.variable(f"{first} + {k}", problem.depth)
-                return f"as_{self.kind}({left.value(body, self.batch, rows[i], deep)})"
-
-            return in_place
-
-        run = math.gcd(left.depth_run, problem.depth) if left.along_depth else 1
-        width = 3 if run == 3 else math.gcd(run, body.target.width)
-        with body.loop(0, _ROWS) as i:
+        run, width = self.run, widest(min(self.run, body.target.width))
+        with body.loop(0, _STRIP_ROWS) as i, body.loop(0, f"{depth} / {run}") as k:
             outer = self._row(f"{row} + {i}")
-            with body.loop(0, f"{depth} / {width}") as k:
-                step = body.variable(f"{first} / {width} + {k}", problem.depth // width)
-                value = left.value(body, self.batch, outer, step * width + variable(LANE, width))
-                text = f"as_{vector(self.kind, width)}({widen(value, problem.dtype, width)})"
-                if width == 1:
-                    body.line(f"strip[{i}][{k}] = {text};")
-                else:
-                    body.line(f"vstore{width}({text}, {k}, strip[{i}]);")
+            start = body.variable(f"{first} / {run} + {k}", problem.depth // run) * run
+            with body.loop(0, run // width, unroll=True) as j:
+                deep = start + variable(j, run // width) * width + variable(LANE, width)
+                value = widen(left.value(body, self.batch, outer, deep), problem.dtype, width)
+                text = f"as_{vector(self.kind, width)}({value})"
+                place = f"strip[{i}][{k} * {run} + {j} * {width}]"
+                store = f"vstore{width}({text}, 0, &{place})" if width > 1 else f"{place} = {text}"
+                body.line(f"{store};")
         return lambda i, k: f"strip[{i}][{k}]"
 
-    def _multiply(self, row: str, depth: str, left: Callable[[int, str], str]) -> None:
-        body = self.body
-        places = {
-            (i, j): f"sums[{row} + {i}][{j}]" for i in range(_ROWS) for j in range(self.vectors)
-        }
-        sums = {at: body.declare(self.wide, place) for at, place in places.items()}
+    def _multiply(self, row: str, first: str, depth: str, place: str) -> None:
+        body, left = self.body, self._left_rows(row, first, depth)
+        tile = [(i, j) for i in range(_STRIP_ROWS) for j in range(self.vectors)]
+        sums = {at: body.declare(self.wide, 0) for at in tile}
+        with body.block(f"if ({first} > {self.start})"):
+            body.line(*(f"{x} = sums[{row} + {i}][{j}];" for (i, j), x in sums.items()))
+        # The first strips each ask for one vector's columns of the next panel.
+        coming = self._first_column(f"min({row} / {_STRIP_ROWS}, ({INDEX}){self.vectors - 1})")
         with body.loop(0, depth) as k:
-            factors = [body.declare(self.kind, left(i, k)) for i in range(_ROWS)]
+            if self.right.is_linear and not self.right.along_depth:
+                self._prefetch_operand(self.right, coming, self._deep(f"{first} + {depth}", k))
+            factors = [body.declare(self.kind, left(i, k)) for i in range(_STRIP_ROWS)]
             with body.block():
                 body.line("#pragma OPENCL FP_CONTRACT ON")
                 body.line(
                     *(f"{x} += {factors[i]} * panel[{k}][{j}];" for (i, j), x in sums.items())
                 )
-        body.line(*(f"{places[at]} = {total};" for at, total in sums.items()))
+        body.line(*(f"sums[{place} + {i}][{j}] = {x};" for (i, j), x in sums.items()))
+
+    def _finish(self, row: str) -> None:
+        body = self.body
+        count = body.integer(f"min({self.height} - {row}, ({INDEX}){_STRIP_ROWS})")
+        with body.loop(0, self.vectors) as j:
+            column = self._column(j)
+            with body.loop(0, count) as i:
+                at = body.variable(f"{self.top} + {row} + {i}", self.problem.rows)
+                write_tail(body, self.kernel, self.matrix, at, column, f"sums[{i}][{j}]")
+
+    # A processor does not foresee these reads, since each is a short piece of a long row.
+
+    def _prefetch_strip(self, row: str, first: str, depth: str) -> None:
+        if self.left.along_depth and self.left.is_linear:
+            body, apart = self.body, _CACHE_LINE // self.problem.dtype.itemsize
+            with body.loop(0, _STRIP_ROWS) as i, body.loop(0, depth, apart) as k:
+                self._prefetch_operand(self.left, self._row(f"{row} + {i}"), self._deep(first, k))
+
+    def _prefetch_operand(self, operand: Operand, outer: Index, deep: Index) -> None:
+        trial = Body(self.body.target, self.kernel.reads)
+        operand.value(trial, self.batch, outer, deep)
+        _prefetch(self.body, *trial.reads[0])
+
+    def _prefetch_tail(self, row: str) -> None:
+        body, kernel, problem = self.body, self.kernel, self.problem
+        _, *tail = kernel.roots.values()
+        arrays = [x for reads in tail for x in reads if x in kernel.reads] + kernel.writes
+        with body.loop(0, _STRIP_ROWS) as i, body.loop(0, self.vectors) as j:
+            start = (self.matrix * problem.rows + self._row(f"{row} + {i}")) * problem.columns
+            position = start + self._first_column(j)
+            for array in dict.fromkeys(arrays):
+                if array.size == kernel.first.size:
+                    _prefetch(body, array, position)
+
+
+def _prefetch(body: Body, array: Array, position: Index) -> None:
+    """The position may lie past the end. OpenCL's own `prefetch` does nothing on PoCL."""
+    address = f"(void *)(size_t)({body.buffer(array)} + ({body.text(position)}))"
+    body.line(
+        "#if defined(__x86_64__) || defined(__aarch64__)",
+        f"__builtin_prefetch({address}, 0, 2);",
+        "#endif",
+    )
