@@ -28,6 +28,7 @@ class Backward(Function):
         self.inherit_scope()
         self.op = op
         self.forward = forward
+        self.positions = {parameter: i for i, parameter in enumerate(forward.inputs)}
         self._recalled: dict[Tensor, Tensor] = {}
 
     def recall(self, tensor: Tensor) -> Tensor:

@@ -15,24 +15,34 @@ from tensorspan.ops import array
 from tensorspan.ops.autodiff import sums
 from tensorspan.ops.autodiff.backprop import backpropagate
 from tensorspan.ops.control.backward import Backward, no_slices, slice_parts
+from tensorspan.ops.control.carried import parts
 from tensorspan.ops.control.functional import RunsOnce
 from tensorspan.ops.lists.single import empty_list
 
 
 class _BackwardBranch(Backward):
     def recall(self, tensor: Tensor) -> Tensor:
-        op, forward = self.op, self.forward
-        if tensor in forward.inputs:
-            return self.capture(op.inputs[forward.inputs.index(tensor) - len(forward.inputs)])
+        op = self.op
+        if tensor in self.positions:
+            return self.capture(op.inputs[self.positions[tensor] - len(self.positions)])
         if tensor.dtype is dtypes.resource:
             raise NoGradientError(f"{tensor.op.label} makes a handle inside {op.label}")
-        if tensor not in forward.outputs:
-            assert isinstance(op.definition, RunsOnce)
-            for body in op.definition.bodies:
-                body.outputs.append(tensor if body is forward else _filler(body, tensor.dtype))
-            op.definition = op.definition.of(op.definition.bodies)
-            op.add_output(tensor.dtype, None)
-        return self.capture(op.outputs[forward.outputs.index(tensor)])
+        for body in op.definition.bodies:
+            body.outputs.append(tensor if body is self.forward else _filler(body, tensor.dtype))
+        return self.capture(op.add_output(tensor.dtype, None))
+
+    def gradients(self, grads: Sequence[Gradient], parameters: Sequence[int]) -> list[Gradient]:
+        # A rule may narrow a gradient's shape in a way that holds for this branch only.
+        seeds = list(map(self._inside, grads))
+        sources = [self.forward.inputs[i] for i in parameters]
+        with self.as_default():
+            found = backpropagate(self.forward.outputs[: len(seeds)], seeds, sources)
+        return list(map(self._inside, found))
+
+    def _inside(self, grad: Gradient) -> Gradient:
+        if isinstance(grad, IndexedSlices):
+            return IndexedSlices(*map(self.capture, parts(grad)))
+        return None if grad is None else self.capture(grad)
 
 
 def _filler(body: Function, dtype: DType) -> Tensor:
@@ -47,12 +57,10 @@ def branch_gradient(
     op.definition = definition.of([body.for_one_use() for body in definition.bodies])
     branches = [_BackwardBranch(op, body) for body in op.definition.bodies]
     places = [i for i in range(definition.selectors, len(op.inputs)) if wanted[i]]
-    found = []
-    for branch in branches:
-        sources = [branch.forward.inputs[i - definition.selectors] for i in places]
-        with branch.as_default():
-            seeds = [_inside(branch, grad) for grad in grads]
-            found.append(backpropagate(branch.forward.outputs[: len(seeds)], seeds, sources))
+    try:
+        found = [x.gradients(grads, [i - definition.selectors for i in places]) for x in branches]
+    finally:
+        op.definition = definition.of(op.definition.bodies)  # It has gained results.
 
     is_sparse = {}
     for place, column in zip(places, zip(*found, strict=True), strict=True):
@@ -73,11 +81,6 @@ def branch_gradient(
                 shape = sums.shape_of(op.inputs[place])
                 results[place] = IndexedSlices(values, next(outputs), shape)
     return results
-
-
-def _inside(branch: Function, grad: Gradient) -> Gradient:
-    """A rule may narrow the shape of a gradient in a way that holds for one branch only."""
-    return branch.capture(grad) if isinstance(grad, Tensor) else grad
 
 
 def _returned(

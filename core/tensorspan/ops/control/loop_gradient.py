@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tensorspan import dtypes
 from tensorspan.errors import NoGradientError
 from tensorspan.graph.function import Function
-from tensorspan.graph.graph import Graph
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import IndexedSlices, Tensor
@@ -33,63 +31,55 @@ class _BackwardLoop(Backward):
     def __init__(self, op: Operation, cond: Function, body: Function) -> None:
         super().__init__(op, body)
         self.forward_cond = cond
-        self.initial: list[Tensor] = []
         self.later: dict[Tensor, Tensor] = {}
+        """Each parameter's value in the next iteration."""
+        self._first: dict[Tensor, Tensor] = {}
+        self._histories: dict[Tensor, Tensor] = {}
 
     def carry(self, first: Tensor, shape: Shape) -> Tensor:
-        """A new loop variable. The caller puts its next value in `later`."""
-        self.initial.append(first)
-        self.inputs.append(self.parameter(first.dtype, shape))
-        return self.inputs[-1]
+        """A new loop variable."""
+        parameter = self.parameter(first.dtype, shape)
+        self._first[parameter] = first
+        return parameter
 
     def recall(self, tensor: Tensor) -> Tensor:
-        if tensor in self.forward.inputs:
-            index = self.forward.inputs.index(tensor)
-            if is_invariant(self.forward, index):
-                return self.capture(self.op.inputs[index])
+        if tensor in self.positions and is_invariant(self.forward, self.positions[tensor]):
+            return self.capture(self.op.inputs[self.positions[tensor]])
         if tensor.dtype is dtypes.resource:
             raise NoGradientError(f"the handle '{tensor.name}' changes inside {self.op.label}")
-        history = self.extend_forward(
-            lambda: empty_list(tensor.dtype), lambda items: TensorListPushBack()(items, tensor)
-        )
-        items = self.carry(history, ())
+        self._histories[tensor] = items = self.parameter(dtypes.variant, (), "history")
         pop = TensorListPopBack(element_dtype=tensor.dtype)
         self.later[items], value = pop.apply(items, encoded(tensor.spec.shape)).outputs
         return value
 
-    def extend_forward(
-        self, first: Callable[[], Tensor], step: Callable[[Tensor], Tensor]
-    ) -> Tensor:
-        """Give the first loop one more scalar variable, and return its last value."""
-        with _building_in(self.op.graph):
-            start = first()
-        for function in (self.forward_cond, self.forward):
-            function.inputs.append(function.parameter(start.dtype, ()))
-            function.captured += bool(function.captured)
-        with _building_in(self.forward):
-            self.forward.outputs.append(step(self.forward.inputs[-1]))
-        self.op.definition = While.of(self.forward_cond, self.forward)
-        self.op.set_inputs([*self.op.inputs, start])
-        return self.op.add_output(start.dtype, ())
-
     def run(self) -> dict[Tensor, Tensor]:
         """Add the loop, and return the last value of each parameter."""
-        count = self.carry(self.extend_forward(lambda: constant(0), lambda n: n + 1), ())
+        iterations, *histories = self._extend_forward()
+        self._first.update(zip(self._histories.values(), histories, strict=True))
+        count = self.carry(iterations, ())
         with self.as_default():
             self.later[count] = count - 1
+        self.inputs, self.outputs = list(self._first), [self.later[x] for x in self._first]
         cond = Function.inside(self.outer, f"{self.name}_cond")
         cond.inputs = [cond.parameter(x.dtype, x.spec.shape) for x in self.inputs]
         with cond.as_default():
             cond.outputs = [cond.inputs[-1] > 0]
-        parameters = list(self.inputs)
-        self.outputs = [self.later[x] for x in parameters]
-        return dict(zip(parameters, add_loop(cond, self, self.initial), strict=True))
+        return dict(zip(self._first, add_loop(cond, self, [*self._first.values()]), strict=True))
 
-
-@contextlib.contextmanager
-def _building_in(graph: Graph) -> Iterator[None]:
-    with graph.as_default(), graph.control_dependencies(None):
-        yield
+    def _extend_forward(self) -> list[Tensor]:
+        """Have the first loop give the number of its iterations, and each history."""
+        op, body = self.op, self.forward
+        with op.graph.as_default(), op.graph.control_dependencies(None):
+            starts = [constant(0), *(empty_list(x.dtype) for x in self._histories)]
+        for function in (self.forward_cond, body):
+            function.inputs += [function.parameter(x.dtype, ()) for x in starts]
+            function.captured += len(starts)  # This keeps the captured inputs among the last.
+        count, *lists = body.inputs[-len(starts) :]
+        with body.as_default():
+            body.outputs += [count + 1, *map(TensorListPushBack(), lists, self._histories)]
+        op.definition = While.of(self.forward_cond, body)
+        op.set_inputs([*op.inputs, *starts])
+        return [op.add_output(x.dtype, ()) for x in starts]
 
 
 def loop_gradient(
