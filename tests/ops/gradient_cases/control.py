@@ -80,9 +80,9 @@ def call(x, w):
     return StatefulPartitionedCall.of([function])(*close_over([function]))
 
 
-def switch_and_merge(x, p):
-    untaken, taken = Switch().apply(x, p).outputs
-    return Merge()(ts.sin(untaken), taken * taken)
+def switch_and_merge(x, p, otherwise=ts.sin):
+    on_false, on_true = Switch().apply(x, p).outputs
+    return Merge()(otherwise(on_false), on_true * on_true)
 
 
 CASES = {
@@ -106,4 +106,8 @@ CASES = {
     "call": (call, [X, W]),
     "switch_true": (switch_and_merge, [X, YES]),
     "switch_false": (switch_and_merge, [X, NO]),
+    "switch_nested": (
+        lambda x, p, q: switch_and_merge(x, p, lambda y: switch_and_merge(y, q)),
+        [X, NO, YES],
+    ),
 }

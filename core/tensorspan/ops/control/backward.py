@@ -12,7 +12,7 @@ from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops import array, math
 from tensorspan.ops.autodiff import sums
 from tensorspan.ops.control.functional import While
-from tensorspan.ops.identity import Identity, no_op
+from tensorspan.ops.identity import Identity
 from tensorspan.ops.sources import Const, constant
 
 
@@ -51,12 +51,6 @@ class Backward(Function):
             value.set_shape(tensor.spec.shape)
             self._recalled[tensor] = value
         return self._recalled[tensor]
-
-    def control_input(self, operation: Operation) -> Operation:
-        if operation.graph is not self.forward:
-            return super().control_input(operation)
-        with self.as_default():
-            return no_op("has_run")
 
 
 def passed_from(tensor: Tensor) -> Tensor:

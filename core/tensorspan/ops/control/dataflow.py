@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tensorspan import dtypes, shapes
+from tensorspan import shapes
 from tensorspan.errors import NoGradientError
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
-from tensorspan.graph.scopes import control_dependencies
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.autodiff import sums
-from tensorspan.ops.identity import identity
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -34,10 +32,11 @@ class Switching(Dataflow):
     def gradient(self, op: Operation, *grads: Gradient) -> Tensor:
         dtype = next(grad.dtype for grad in grads if grad is not None)
         sides = [
-            _beside(output, sums.zeros_for(output, dtype) if grad is None else grad.as_tensor())
+            sums.zeros_for(output, dtype) if grad is None else grad
             for output, grad in zip(op.outputs, grads, strict=True)
         ]
-        return Merge()(*sides)
+        switch = Switch() if isinstance(self, Switch) else self
+        return Merge()(*(switch.apply(x, op.inputs[1]).outputs[i] for i, x in enumerate(sides)))
 
 
 @register
@@ -69,7 +68,7 @@ class Merge(Dataflow):
         return [functools.reduce(shapes.common, (x.shape for x in inputs)), ()]
 
     def gradient(self, op: Operation, grad: Tensor, _: Tensor) -> Sequence[Gradient]:
-        return [_beside(x, grad) if x.dtype is not dtypes.resource else None for x in op.inputs]
+        return _SwitchN(num_outs=len(op.inputs)).apply(grad, op.outputs[1]).outputs
 
 
 @register
@@ -135,9 +134,3 @@ class ControlTrigger(Dataflow):
     """Runs after its control inputs, even those that are on an untaken branch."""
 
     signature = "->"
-
-
-def _beside(other: Tensor, value: Tensor) -> Tensor:
-    """`value`, but only in the runs where `other` has one."""
-    with control_dependencies([identity(other)]):
-        return identity(value)

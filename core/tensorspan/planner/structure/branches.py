@@ -111,6 +111,8 @@ class _Rewriter:
         self._origins: dict[Slot, Operation] = {}
         self._choices: dict[object, Slot] = {}
         self._ways: dict[Slot, int] = {}
+        # A Merge's gradient switches on its index, which only repeats the choice that it merged.
+        self._merged: dict[Slot, Sequence[Guard]] = {}
         # For each Identity's output: the slot that it copies in the end, and what it waited for.
         self._copies: dict[Slot, tuple[Slot, frozenset[Slot]]] = {}
 
@@ -152,6 +154,18 @@ class _Rewriter:
 
     def _switch(self, step: Step) -> None:
         data, pred = step.inputs
+        sides = self._merged.get(pred, ())
+        if len(sides) != len(step.outputs):
+            choice = self._choice(step)
+            sides = [self.source(choice).guard | {(choice, i)} for i in range(len(step.outputs))]
+        guard = self._guard([data, pred, *step.after])
+        slot, after = self.source(data).slot, self._after([data], step.after)
+        for side, output in zip(sides, step.outputs, strict=True):
+            self._sources[output] = _Source(slot, guard | side, after)
+        self._sources[step.done] = _Source(slot, guard, (self.source(pred).slot, *after))
+
+    def _choice(self, step: Step) -> Slot:
+        data, pred = step.inputs
         # The Switches of one cond are given several copies of its predicate. Those of a variable
         # are the same only if they wait for the same writes.
         key = original, waited = self._copied(pred, step.after if data is pred else ())
@@ -161,18 +175,16 @@ class _Rewriter:
             choose = Choose(ways=len(step.outputs))
             reader = Step(choose, (original,), (choice,), step.origin, after=tuple(waited))
             self._emit(reader, self._guard([original, *waited]))
-        choice = self._choices[key]
-        guard = self._guard([data, pred, choice, *step.after])
-        slot, after = self.source(data).slot, self._after([data], step.after)
-        for way, output in enumerate(step.outputs):
-            self._sources[output] = _Source(slot, guard | {(choice, way)}, after)
-        self._sources[step.done] = _Source(choice, guard, (slot, *after))
+        return self._choices[key]
 
     def _merge(self, step: Step) -> None:
         guards = [self.source(slot).guard for slot in step.inputs]
         shared = frozenset.intersection(*guards)
         rests = [guard - shared for guard in guards]
         found = self._pick(step, rests, shared)
+        is_one_choice = len({choice for rest in rests for choice, _ in rest}) == 1
+        if is_one_choice and all(rests) and len(set(rests)) == len(rests):
+            self._merged[step.outputs[1]] = guards
         if not self._is_exhaustive(rests):
             self._ways[found] = 2
             guard = shared | {(found, 1)}
