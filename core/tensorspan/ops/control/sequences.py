@@ -13,6 +13,8 @@ from tensorspan.ops import array
 from tensorspan.ops.control import nests
 from tensorspan.ops.control.loops import while_loop
 from tensorspan.ops.lists import TensorArray
+from tensorspan.ops.lists.element_shapes import encoded
+from tensorspan.ops.lists.whole import TensorListFromTensor
 from tensorspan.ops.sources import convert_to_tensor
 
 
@@ -27,9 +29,7 @@ class _Rows:
         lengths = shapes.merge(*(x.spec.shape and x.spec.shape[:1] for x in flat))
         known = lengths[0] if lengths else None
         self.count = array.shape(flat[0])[0] if known is None else known
-        self._arrays = nests.map_leaves(
-            lambda x: TensorArray(x.dtype, self.count).unstack(x), self.tensors
-        )
+        self._arrays = nests.map_leaves(_as_array, self.tensors)
 
     def at(self, index: Any) -> Any:
         return nests.map_leaves(lambda rows: rows.read(index), self._arrays)
@@ -50,6 +50,12 @@ class _Rows:
             (skipped, state),
             back_prop=back_prop,
         )[1]
+
+
+def _as_array(tensor: Tensor) -> TensorArray:
+    shape = tensor.spec.shape and tensor.spec.shape[1:]
+    flow = TensorListFromTensor()(tensor, encoded(shape))
+    return TensorArray(tensor.dtype, flow=flow, element_shape=shape)
 
 
 def map_fn(
