@@ -119,6 +119,11 @@ ROWS |= {
         [f32([1]), f32([1])],
         (f32([1]), f32([0])),
     ),
+    "unused_roots_have_no_gradient": (
+        lambda x: ts.gradients([f(x)[1] for f in (ts.sqrt, ts.rsqrt, ts.reciprocal)], x),
+        [f32([0, 1])],
+        f32([0, -1]),
+    ),
     "log_sigmoid_gradient_at_0": (lambda x: ts.gradients(ts.log_sigmoid(x), x), [f32(0)], f32(0.5)),
 }
 

@@ -20,7 +20,7 @@ from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops import array, math, reduce
 from tensorspan.ops.array.operands import axis_of, check_value, concrete, integers
 from tensorspan.ops.checks import check_indices, first_position
-from tensorspan.ops.sources import convert_to_tensor, holds_tensors
+from tensorspan.ops.sources import convert_to_tensor, holds_tensors, static_value
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -79,7 +79,8 @@ class Gather(Op):
         params, indices, *given = op.inputs
         axis: Any = 0
         if given:
-            axis = given[0].spec.item() if given[0].spec.is_known else math.cast(given[0], "int32")
+            value = static_value(given[0])
+            axis = math.cast(given[0], dtypes.int32) if value is None else value.item()
         if params.spec.shape is not None and isinstance(axis, int):
             axis %= params.spec.rank
         batch = self.attrs.get("batch_dims", 0)

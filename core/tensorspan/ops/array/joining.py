@@ -23,7 +23,7 @@ from tensorspan.graph.tensor_shape import Dimension
 from tensorspan.ops import array
 from tensorspan.ops.array.operands import along, axis_of, concrete, integers, vector, with_size
 from tensorspan.ops.identity import identity
-from tensorspan.ops.sources import convert_to_tensor
+from tensorspan.ops.sources import convert_to_tensor, static_value
 from tensorspan.shapes import Dim, Dims, Shape
 from tensorspan.spec import Spec
 
@@ -65,7 +65,8 @@ class ConcatV2(Op):
 
     def gradient(self, op: Operation, grad: Tensor) -> Sequence[Tensor | None]:
         parts, axis = self._parts_and_axis(op.inputs)
-        known = axis.spec.item() if axis.spec.is_known else axis
+        value = static_value(axis)
+        known = axis if value is None else value.item()
         sizes = [array.shape(x)[known] for x in parts]
         return split(grad, sizes, known)
 

@@ -51,8 +51,6 @@ class Transpose(Op):
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         perm = op.inputs[1]
-        if perm.spec.is_known:
-            return transpose(grad, np.argsort(perm.spec.value() % max(perm.spec.value().size, 1)))
         return transpose(grad, invert_permutation(perm % array.size(perm, out_type=perm.dtype)))
 
 

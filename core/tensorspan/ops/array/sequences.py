@@ -76,7 +76,7 @@ def range(
             dtype = max((x.dtype for x in bounds), key=lambda each: (each.is_floating, each.size))
         result = Range()(*(math.cast(x, dtype) for x in bounds), name=scope)
         # Floats are not followed by value, so the shape rule could not count them.
-        values = [static_value(x) for x in bounds]
+        values = [static_value(x) if result.dtype.is_floating else None for x in bounds]
         known = [value.astype(result.dtype.numpy) for value in values if value is not None]
         if len(known) == len(values):
             result.set_shape([_range_length(*known)])

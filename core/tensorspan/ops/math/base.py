@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorspan import shapes
+from tensorspan.backend import primitives as p
+from tensorspan.backend.tracing import Array
 from tensorspan.errors import NoGradientError
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
@@ -48,3 +50,8 @@ class UnaryGrad(Op):
 
     def infer(self, y: Spec, dy: Spec) -> Shape:
         return shapes.merge(y.shape, dy.shape)
+
+
+def zero_where_unused(dy: Array, gradient: Array) -> Array:
+    """As in TensorFlow, an infinite slope gives 0, not NaN, where no gradient arrives."""
+    return p.select(p.equal(dy, 0), 0, gradient)

@@ -17,7 +17,7 @@ from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import math
 from tensorspan.ops.checks import check
-from tensorspan.ops.math.base import Binary, Unary, UnaryGrad
+from tensorspan.ops.math.base import Binary, Unary, UnaryGrad, zero_where_unused
 
 __all__ = [
     "div",
@@ -188,7 +188,7 @@ class Reciprocal(Unary):
 @register
 class ReciprocalGrad(UnaryGrad):
     def lower(self, y: Array, dy: Array) -> Array:
-        return -dy * y * y
+        return zero_where_unused(dy, -dy * y * y)
 
     def gradient(self, op: Operation, grad: Tensor) -> Sequence[Gradient]:
         y, dy = op.inputs

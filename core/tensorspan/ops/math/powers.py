@@ -15,7 +15,7 @@ from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import math
 from tensorspan.ops.checks import check
-from tensorspan.ops.math.base import Binary, Unary, UnaryGrad
+from tensorspan.ops.math.base import Binary, Unary, UnaryGrad, zero_where_unused
 from tensorspan.ops.sources import static_value
 
 __all__ = ["exp", "expm1", "log", "log1p", "pow", "rsqrt", "sqrt"]
@@ -65,7 +65,7 @@ def root_of_squares(squares: Tensor) -> Tensor:
 @register
 class SqrtGrad(UnaryGrad):
     def lower(self, y: Array, dy: Array) -> Array:
-        return 0.5 * dy / y
+        return zero_where_unused(dy, 0.5 * dy / y)
 
     def gradient(self, op: Operation, grad: Tensor) -> Sequence[Gradient]:
         y = op.inputs[0]
@@ -88,7 +88,7 @@ def rsqrt(x: Any, name: str | None = None) -> Tensor:
 @register
 class RsqrtGrad(UnaryGrad):
     def lower(self, y: Array, dy: Array) -> Array:
-        return -0.5 * (dy * y) * (y * y)
+        return zero_where_unused(dy, -0.5 * (dy * y) * (y * y))
 
     def gradient(self, op: Operation, grad: Tensor) -> Sequence[Gradient]:
         y, dy = op.inputs

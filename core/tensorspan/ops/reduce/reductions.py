@@ -19,7 +19,7 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
-from tensorspan.ops.sources import constant
+from tensorspan.ops.sources import constant, static_value
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -58,8 +58,8 @@ class Reduction(Op):
         x, axes = op.inputs
         if self.keep_dims or op.outputs[0].spec.shape == ():
             return result
-        if axes.spec.is_known and x.spec.shape is not None:
-            for axis in sorted(axis % x.spec.rank for axis in axes.spec.ints()):
+        if (reduced := _static_axes(x, axes)) is not None:
+            for axis in reduced:
                 result = array.expand_dims(result, axis)
             return result
         return array.reshape(result, math.select_v2(_is_reduced(x, axes), 1, array.shape(x)))
@@ -145,7 +145,13 @@ class EuclideanNorm(Reduction):
         return p.sqrt(p.reduce_sum(wide * wide, axes.ints(), self.keep_dims)).astype(x.dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        return op.inputs[0] * self.with_axes_kept(op, grad / op.outputs[0])
+        return op.inputs[0] * self.with_axes_kept(op, math.div_no_nan(grad, op.outputs[0]))
+
+
+def _static_axes(x: Tensor, axes: Tensor) -> list[int] | None:
+    """The reduced axes in order, counted from the front, if they are known now."""
+    known = None if x.spec.shape is None else static_value(axes)
+    return None if known is None else sorted(int(axis) % x.spec.rank for axis in known.flat)
 
 
 def _is_reduced(x: Tensor, axes: Tensor) -> Tensor:
@@ -157,19 +163,18 @@ def _is_reduced(x: Tensor, axes: Tensor) -> Tensor:
 
 def _count(x: Tensor, axes: Tensor) -> Tensor:
     """How many elements go into each result."""
-    dims = x.spec.shape
-    if dims is not None and axes.spec.is_known:
-        count = shapes.product(dims[axis] for axis in axes.spec.ints())
+    if (reduced := _static_axes(x, axes)) is not None:
+        count = shapes.product(x.spec.dims[axis] for axis in reduced)
         if count is not None:
+            x.graph.root.built_in_shapes.add(x)
             return constant(count)
-        if len(axes.spec.ints()) == len(dims):
+        if len(reduced) == x.spec.rank:
             return array.size(x)
     return Prod()(math.select_v2(_is_reduced(x, axes), array.shape(x), 1), 0)
 
 
 def _reduced_last(x: Tensor, axes: Tensor) -> Tensor:
     """The order of axes that puts the reduced ones at the end."""
-    if x.spec.shape is not None and axes.spec.is_known:
-        reduced = {axis % x.spec.rank for axis in axes.spec.ints()}
+    if (reduced := _static_axes(x, axes)) is not None:
         return constant(sorted(range(x.spec.rank), key=reduced.__contains__), dtypes.int32)
     return reduce.argsort(math.cast(_is_reduced(x, axes), dtypes.int32))

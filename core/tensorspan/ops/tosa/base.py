@@ -18,7 +18,7 @@ from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.ops import checks
-from tensorspan.ops.sources import holds_tensors, static_value
+from tensorspan.ops.sources import holds_tensors
 from tensorspan.shapes import Dim, Dims
 from tensorspan.spec import NotKnown, Spec
 
@@ -49,7 +49,12 @@ class Operator(Op):
     def apply(self, *inputs: Any, name: str | None = None) -> Operation:
         operation = super().apply(*inputs, name=name)
         # The graph shows shape rules no float constant, so a float zero point is checked here.
-        operands = [Spec(x.dtype.numpy, x.spec.shape, static_value(x)) for x in operation.inputs]
+        operands = [
+            Spec(x.dtype.numpy, x.spec.shape, x.op.get_attr("value"))
+            if x.op.type == "Const"
+            else x.spec
+            for x in operation.inputs
+        ]
         try:
             self.infer(*operands)
         except NotKnown:
