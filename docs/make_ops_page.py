@@ -38,8 +38,8 @@ INTRODUCTION = """\
 
 <!-- make_ops_page.py writes this page. -->
 
-These are the op types that a graph or a file may hold. Running any other raises `NotFoundError`, and
-`tensorspan inspect` lists those in a file.
+These are the op types that a graph or a file may hold. Running any other raises `NotFoundError`,
+and `tensorspan inspect` lists those in a file.
 
 - **dtypes** are those of the op's data, as a dtype's name or one of the families below. The cell is
   empty where no one dtype is the op's own. Each [TOSA](tosa.md) op has a narrower table of its own.

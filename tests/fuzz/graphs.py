@@ -1,6 +1,6 @@
 """Builds a random graph from a list of seeds, one for each step.
 
-Most rules are exact: every device must give the same bits. A rule that devices may round differently
+Most rules are exact: all devices must give the same bits. One that devices may round differently
 returns a `Rounded`. Its result is judged with a tolerance, and the reference then goes on from the
 device's value, so that no error grows and all that follows is exact again.
 """
@@ -53,7 +53,7 @@ def shape_of(x):
 
 
 class Builder(random.Random):
-    """Adds one graph to the default graph. Its steps are pinned among `places`, if there are any."""
+    """Adds one graph to the default graph. Each step is pinned to one of `places`, if any."""
 
     def __init__(self, seeds, rules, places=()):
         super().__init__()
