@@ -274,3 +274,15 @@ def test_counting_on_the_host_gives_what_a_device_does(run, first, step, expecte
 def test_a_counter_that_divides_by_zero_fails(run):
     with pytest.raises(ts.errors.InvalidArgumentError, match="zero"):
         run(repeat(3, lambda i, x: x // (1 - i), 6))
+
+
+def test_in_eager_mode_bodies_are_plain_python():
+    ts.enable_eager_execution()
+    seen = []
+
+    def step(i):
+        seen.append(i.numpy())
+        return ts.cond(i > 0, lambda: i * 2, lambda: i + 1)
+
+    assert (count_to(9, step, maximum_iterations=4).numpy(), seen) == (8, [0, 1, 2, 4])
+    assert ts.switch_case(5, [lambda: "first", lambda: "last"]) == "last"

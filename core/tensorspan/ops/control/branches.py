@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorspan import dtypes
 from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.function import Function, close_over, waited_for
@@ -97,10 +99,17 @@ def _numbered(functions: Sequence[Branch], default: Branch | None) -> dict[str, 
 def _one_of(
     kind: type[RunsOnce],
     selector: Tensor,
-    branches: Mapping[str, Branch | None],
+    branches: Mapping[str, Any],
     strict: bool,
     scope: str,
 ) -> Any:
+    for label, branch in branches.items():
+        if not callable(branch):
+            raise InvalidTypeError(f"{label} must be callable, but is {branch!r:.80}")
+    if get_default_graph().eager:
+        chosen = kind.choose(len(branches), np.asarray(selector.numpy()))
+        return _unpacked([*branches.values()][chosen](), strict)
+
     # A branch may write the variable that chose it, and the gradient must choose alike.
     selector = identity(selector, "pred_id")
     bodies = [Function.inside(get_default_graph(), scope + label) for label in branches]
@@ -125,13 +134,13 @@ def _one_of(
     return nests.pack_like(nested[0], [rebuilt(column, tensors) for column in columns])
 
 
-def _traced(body: Function, branch: Branch | None, strict: bool) -> Any:
-    label = body.name.rpartition("/")[2]
-    if not callable(branch):
-        raise InvalidTypeError(f"{label} must be callable, but is {branch!r:.80}")
+def _traced(body: Function, branch: Branch, strict: bool) -> Any:
     with body.as_default():
         result = branch()
-        require(result is not None, f"{label} must return a value")
-        if not strict and isinstance(result, list | tuple) and len(result) == 1:
-            (result,) = result
-        return nests.map_leaves(carried, result)
+        require(result is not None, f"{body.name} must return a value")
+        return nests.map_leaves(carried, _unpacked(result, strict))
+
+
+def _unpacked(result: Any, strict: bool) -> Any:
+    is_alone = not strict and isinstance(result, list | tuple) and len(result) == 1
+    return result[0] if is_alone else result

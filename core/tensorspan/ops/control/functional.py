@@ -25,7 +25,9 @@ class RunsOnce(HostOp):
     selectors: ClassVar[int] = 1
     """How many leading inputs choose the body."""
 
-    def choose(self, *selectors: Any) -> int:
+    @staticmethod
+    def choose(count: int, *selectors: Any) -> int:
+        """Which of `count` bodies runs."""
         return 0
 
     @classmethod
@@ -51,7 +53,7 @@ class RunsOnce(HostOp):
         return [a if x.dtype is dtypes.resource else shapes.merge(a, b) for x, a, b in triples]
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
-        body = self.choose(*map(host.read, operands[: self.selectors]))
+        body = self.choose(len(self.bodies), *map(host.read, operands[: self.selectors]))
         return host.call(body, operands[self.selectors :])
 
     def gradient(self, op: Operation, *grads: Gradient, wanted: Sequence[bool]) -> list[Gradient]:
@@ -72,8 +74,9 @@ class If(RunsOnce):
     def bodies(self) -> tuple[Function, ...]:
         return self.then_branch, self.else_branch
 
-    def choose(self, cond: NDArray) -> int:
-        return 0 if _is_true(cond) else 1
+    @staticmethod
+    def choose(count: int, *selectors: Any) -> int:
+        return 0 if _is_true(*selectors) else 1
 
     @classmethod
     def of(cls, bodies: Sequence[Function]) -> If:
@@ -96,9 +99,11 @@ class Case(RunsOnce):
     def bodies(self) -> tuple[Function, ...]:
         return self.branches
 
-    def choose(self, index: NDArray) -> int:
+    @staticmethod
+    def choose(count: int, *selectors: Any) -> int:
+        (index,) = selectors
         require(index.ndim == 0, f"the branch index must be a scalar, not {list(index.shape)}")
-        return int(index) if 0 <= index < len(self.branches) else len(self.branches) - 1
+        return int(index) if 0 <= index < count else count - 1
 
     @classmethod
     def of(cls, bodies: Sequence[Function]) -> Case:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,14 +53,36 @@ def while_loop(
     require(loop_vars, "a loop needs at least one variable")
 
     with name_scope(name, "while", loop_vars) as scope:
-        loop = _Loop(scope, loop_vars, shape_invariants)
-        loop.trace_cond(cond)
-        loop.trace_body(body)
-        if maximum_iterations is not None:
-            loop.limit(convert_to_tensor(maximum_iterations, name="maximum_iterations"))
-        result = loop.results(identity if back_prop else stop_gradient)
+        if get_default_graph().eager:
+            result = _run_now(cond, body, loop_vars, maximum_iterations)
+        else:
+            loop = _Loop(scope, loop_vars, shape_invariants)
+            loop.trace_cond(cond)
+            loop.trace_body(body)
+            if maximum_iterations is not None:
+                loop.limit(convert_to_tensor(maximum_iterations, name="maximum_iterations"))
+            result = loop.results(identity if back_prop else stop_gradient)
     is_alone = len(nests.flatten(result)) == 1 and not return_same_structure
     return result[0] if is_alone or not is_sequence else result
+
+
+def _run_now(cond: Callable[..., Any], body: Callable[..., Any], first: Any, maximum: Any) -> Any:
+    values = nests.map_leaves(carried, first)
+    for _ in itertools.count() if maximum is None else range(convert_to_tensor(maximum).numpy()):
+        if not predicate(cond(*values)).numpy():
+            break
+        values = _iteration(body, values)
+    return values
+
+
+def _iteration(body: Callable[..., Any], values: Any) -> Any:
+    result = body(*values)
+    # One variable may come back bare, even if it is a structure itself.
+    is_bare = len(values) == 1 and not nests.alike(result, values)
+    if is_bare or not isinstance(result, list | tuple):
+        result = [result]
+    nests.require_alike(result, values, "the body's results and the loop variables")
+    return nests.map_leaves(_next_value, result, values)
 
 
 class _Loop:
@@ -97,13 +120,7 @@ class _Loop:
 
     def trace_body(self, body: Callable[..., Any]) -> None:
         with self.body.as_default():
-            result = body(*self._arguments(self.body))
-            # One variable may come back bare, even if it is a structure itself.
-            is_bare = len(self.first) == 1 and not nests.alike(result, self.first)
-            if is_bare or not isinstance(result, list | tuple):
-                result = [result]
-            nests.require_alike(result, self.first, "the body's results and the loop variables")
-            self.later = nests.map_leaves(_next_value, result, self.first)
+            self.later = _iteration(body, self._arguments(self.body))
         self.body.outputs = list(map(self.body.capture, _tensors(self.later)))
         for first, now, later in zip(
             self.initial, self.body.inputs, self.body.outputs, strict=True
