@@ -35,15 +35,16 @@ def test_the_first_op_to_overflow_is_named_though_later_ones_hide_it(session):
         session.run(checks, {x: [1, 300]})
 
 
-def test_checks_neither_train_nor_initialise_and_stop_a_bad_step(start):
+def test_checks_neither_train_nor_restore_and_stop_a_bad_step(start):
     w = ts.Variable(1.0)
-    step = ts.train.GradientDescentOptimizer(4.0).minimize(ts.sqrt(w, name="root"))
+    step = ts.train.AdamOptimizer(2.0).minimize(ts.sqrt(w, name="root"))
+    ts.train.Saver()
     checks, session = ts.add_check_numerics_ops(), start()
     session.run(checks)
-    assert session.run([step, checks, w])[2] == -1
+    assert session.run([step, checks, w])[2] == pytest.approx(-1, abs=1e-4)
     with pytest.raises(InvalidArgumentError, match=r"root.*NaN"):
         session.run([step, checks])
-    assert session.run(w) == -1
+    assert session.run(w) == pytest.approx(-1, abs=1e-4)
 
 
 def test_check_numerics_checks_the_gradient(start):

@@ -153,6 +153,12 @@ def test_stateless_ops_depend_on_the_seed_alone(start, name, limits):
     assert len(np.unique(drawn[:, 0], axis=0)) == 3
 
 
+@pytest.mark.parametrize("dtype", [ts.int32, ts.uint32, ts.int64])
+def test_stateless_integers_without_limits_use_every_bit(start, dtype):
+    drawn = start().run(ts.random.stateless_uniform([1000], [1, 2], None, None, dtype))
+    assert_allclose(np.unpackbits(drawn.view(np.uint8)).reshape(1000, -1).mean(0), 0.5, atol=0.07)
+
+
 @pytest.mark.parametrize(
     ("make", "error", "words"),
     [

@@ -195,6 +195,8 @@ class AdamOptimizer(_StepOptimizer):
     def _finish(self, update_ops: Sequence[Done], name_scope: str) -> Operation:
         graph, decays = get_default_graph(), []
         for beta, power in self._powers[graph.root].items():
-            with graph.control_dependencies(update_ops), graph.colocate_with(power):
-                decays.append(Assign().write(power, power * self._prepared[beta]))
+            with graph.colocate_with(power):
+                decayed = power * self._prepared[beta]
+                with graph.control_dependencies(update_ops):
+                    decays.append(Assign().write(power, decayed))
         return super()._finish([*update_ops, *decays], name_scope)

@@ -66,12 +66,12 @@ def add_check_numerics_ops() -> Operation:
 
     It checks what control flow returns, but not the insides of the bodies.
     """
-    checks = [
-        check_numerics(output, f"{output.name}, made by {operation.label}")
-        for operation in get_default_graph().get_operations()
-        # To check what an assignment or an optimizer step gives would be to run it.
-        if not (operation.definition.updates or operation.definition.is_variable)
-        for output in operation.outputs
-        if output.dtype.is_floating
-    ]
+    checks, restoring = [], set()
+    for operation in get_default_graph().get_operations():
+        # To check what a restore, an assignment or an optimizer step gives would be to run it.
+        if operation.type == "RestoreV2" or any(x.op in restoring for x in operation.inputs):
+            restoring.add(operation)
+        elif not (operation.definition.updates or operation.definition.is_variable):
+            floats = [x for x in operation.outputs if x.dtype.is_floating]
+            checks += [check_numerics(x, f"{x.name}, made by {operation.label}") for x in floats]
     return group(checks)

@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-import numpy.typing as npt
 
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import NumpyDType
 from tensorspan.errors import require
 
 # A least-squares fit of x / u in -log(1 - u²), where u = erf(x / √2), for |x| <= 2.
@@ -38,18 +38,19 @@ def _long_words(state: Array, shape: Sequence[int]) -> Array:
     return halves[..., 0] << 32 | halves[..., 1]
 
 
-def _working_dtype(dtype: npt.DTypeLike) -> npt.DTypeLike:
+def _working_dtype(dtype: NumpyDType) -> NumpyDType:
     return np.promote_types(dtype, np.float32)
 
 
-def uniform(state: Array, shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
+def uniform(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
     """Floats in [0, 1). They have no more bits than the dtype holds, so none rounds up to 1."""
-    bits = np.finfo(np.dtype(dtype)).nmant
+    bits: int = np.finfo(dtype).nmant
     words = _long_words(state, shape) if bits > 32 else _words(state, shape)
-    return ((words & (2**bits - 1)).astype(_working_dtype(dtype)) * 2.0**-bits).astype(dtype)
+    whole = (words & (1 << bits) - 1).astype(_working_dtype(dtype))
+    return (whole * 2.0**-bits).astype(dtype)
 
 
-def normal(state: Array, shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
+def normal(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
     """Unit normals, by the Box-Muller transform."""
     count = math.prod(shape)
     pairs = uniform(state, [(count + 1) // 2, 2], _working_dtype(dtype))
@@ -59,7 +60,7 @@ def normal(state: Array, shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
     return points.reshape([points.size])[:count].reshape(shape).astype(dtype)
 
 
-def truncated_normal(state: Array, shape: Sequence[int], dtype: npt.DTypeLike) -> Array:
+def truncated_normal(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
     """Unit normals within ±2. Inverting the distribution needs no loop, as rejection would."""
     mass = (2 * uniform(state, shape, _working_dtype(dtype)) - 1) * math.erf(math.sqrt(2))
     tail = -p.log1p(-mass * mass)
@@ -67,6 +68,11 @@ def truncated_normal(state: Array, shape: Sequence[int], dtype: npt.DTypeLike) -
     for coefficient in _QUANTILE_FIT[1:-1]:
         ratio = (ratio + coefficient) * tail
     return p.minimum(p.maximum((ratio + _QUANTILE_FIT[-1]) * mass, -2), 2).astype(dtype)
+
+
+def any_integers(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
+    """Integers from the dtype's whole range."""
+    return (_long_words if dtype == np.int64 else _words)(state, shape).astype(dtype)
 
 
 def integers(state: Array, shape: Sequence[int], low: Array, high: Array) -> Array:

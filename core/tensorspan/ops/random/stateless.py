@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorspan import dtypes, shapes
+from tensorspan import dtypes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype
+from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.registry import register
 from tensorspan.graph.scopes import name_scope
@@ -28,7 +29,8 @@ _PHILOX = 1
 
 
 def _check_seed(seed: Spec) -> None:
-    shapes.merge_dims(*seed.with_rank(1, "the seed"), 2, "the seed's length and 2")
+    (length,) = seed.with_rank(1, "the seed")
+    require(length in (2, None), f"the seed must hold two integers, not {length}")
 
 
 def _state(*seed_parts: Array) -> Array:
@@ -76,7 +78,7 @@ class StatelessRandomGetKeyCounterAlg(StatelessRandomGetKeyCounter):
         return *super().lower(seed), StatelessRandomGetAlg().lower()
 
 
-class _Floats(_Stateless):
+class _Seeded(_Stateless):
     signature = "shape: T=index, seed: Tseed=index -> dtype=float"
     sample: ClassVar[Callable[..., Array]]
     dtype: DType = dtypes.float32
@@ -89,7 +91,7 @@ class _Floats(_Stateless):
         return type(self).sample(_state(seed), shape.ints(), self.dtype.numpy)
 
 
-class _KeyedFloats(_Stateless):
+class _Keyed(_Stateless):
     signature = "shape: Tshape=index, key: int64, counter: int64, alg: int32 -> dtype=float"
     sample: ClassVar[Callable[..., Array]]
     dtype: DType = dtypes.float32
@@ -102,33 +104,45 @@ class _KeyedFloats(_Stateless):
 
 
 @register
-class StatelessRandomUniform(_Floats):
+class StatelessRandomUniform(_Seeded):
     sample = sampling.uniform
 
 
 @register
-class StatelessRandomNormal(_Floats):
+class StatelessRandomNormal(_Seeded):
     sample = sampling.normal
 
 
 @register
-class StatelessTruncatedNormal(_Floats):
+class StatelessTruncatedNormal(_Seeded):
     sample = sampling.truncated_normal
 
 
 @register
-class StatelessRandomUniformV2(_KeyedFloats):
+class StatelessRandomUniformV2(_Keyed):
     sample = sampling.uniform
 
 
 @register
-class StatelessRandomNormalV2(_KeyedFloats):
+class StatelessRandomNormalV2(_Keyed):
     sample = sampling.normal
 
 
 @register
-class StatelessTruncatedNormalV2(_KeyedFloats):
+class StatelessTruncatedNormalV2(_Keyed):
     sample = sampling.truncated_normal
+
+
+@register
+class StatelessRandomUniformFullInt(_Seeded):
+    signature = _Seeded.signature.replace("=float", "=integer")
+    sample = sampling.any_integers
+
+
+@register
+class StatelessRandomUniformFullIntV2(_Keyed):
+    signature = _Keyed.signature.replace("=float", "=integer")
+    sample = sampling.any_integers
 
 
 @register
@@ -179,9 +193,14 @@ def stateless_uniform(
     dtype: Any = dtypes.float32,
     name: str | None = None,
 ) -> Tensor:
-    """`random_uniform`, decided by `seed`, which holds two integers."""
+    """`random_uniform`, decided by `seed`, which holds two integers.
+
+    For integers, None as both limits gives the dtype's whole range.
+    """
     dtype = as_dtype(dtype)
     with name_scope(name, "stateless_random_uniform", [shape, seed, minval, maxval]) as scope:
+        if dtype.is_integer and minval is None and maxval is None:
+            return StatelessRandomUniformFullInt(dtype=dtype)(shape, seed, name=scope)
         low, high = distributions.uniform_limits(minval, maxval, dtype)
         if dtype.is_integer:
             return StatelessRandomUniformInt()(shape, seed, low, high, name=scope)
@@ -189,7 +208,7 @@ def stateless_uniform(
         return math.add(unit * (high - low), low, name=scope)
 
 
-def _normal(op: type[_Floats], default_name: str) -> Callable[..., Tensor]:
+def _normal(op: type[_Seeded], default_name: str) -> Callable[..., Tensor]:
     def function(
         shape: Any,
         seed: Any,

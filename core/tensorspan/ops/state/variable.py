@@ -52,6 +52,19 @@ def outside_control_flow(graph: Graph) -> Iterator[Graph]:
         yield root
 
 
+def _dense_method(op: type[Update]) -> Callable[..., Tensor | Operation]:
+    def method(
+        self: Variable,
+        delta: Any,
+        use_locking: bool = False,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Tensor | Operation:
+        return (op().written if read_value else op().write)(self, delta, name=name)
+
+    return method
+
+
 def _sparse_method(op: type[Update]) -> Callable[..., Tensor]:
     def method(
         self: Variable, sparse_delta: Any, use_locking: bool = False, name: str | None = None
@@ -228,31 +241,11 @@ class Variable(TensorLike):
         name: str | None = None,
         read_value: bool = True,
     ) -> Tensor | Operation:
-        return self._update(assignments.Assign(), value, name, read_value)
-
-    def assign_add(
-        self,
-        delta: Any,
-        use_locking: bool = False,
-        name: str | None = None,
-        read_value: bool = True,
-    ) -> Tensor | Operation:
-        return self._update(assignments.AssignAdd(), delta, name, read_value)
-
-    def assign_sub(
-        self,
-        delta: Any,
-        use_locking: bool = False,
-        name: str | None = None,
-        read_value: bool = True,
-    ) -> Tensor | Operation:
-        return self._update(assignments.AssignSub(), delta, name, read_value)
-
-    def _update(
-        self, op: Update, value: Any, name: str | None, read_value: bool
-    ) -> Tensor | Operation:
+        op = assignments.Assign()
         return (op.written if read_value else op.write)(self, value, name=name)
 
+    assign_add = _dense_method(assignments.AssignAdd)
+    assign_sub = _dense_method(assignments.AssignSub)
     scatter_update = _sparse_method(scatters.ScatterUpdate)
     scatter_add = _sparse_method(scatters.ScatterAdd)
     scatter_sub = _sparse_method(scatters.ScatterSub)
