@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from typing import Any
 
+import numpy as np
+
 from tensorspan import dtypes
 from tensorspan.errors import InvalidStateError
 from tensorspan.graph.graph import Graph
@@ -12,6 +14,7 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import Placeholder
+from tensorspan.runtime.resident import Resident
 from tensorspan.runtime.session import Session
 
 __all__ = ["disable_eager_execution", "enable_eager_execution", "executing_eagerly"]
@@ -29,11 +32,11 @@ class _Evaluator:
         operation.control_inputs = []
         if not _is_variable(operation):
             feeds = {x: self._values[x] for x in operation.inputs if x in self._values}
-            kept = [
-                x for x in operation.outputs if x.dtype not in (dtypes.resource, dtypes.variant)
-            ]
+            kept = [x for x in operation.outputs if x.dtype is not dtypes.resource]
             values, _ = self._session.run([kept, operation], feeds)
-            self._values.update(zip(kept, values, strict=True))
+            for x, value in zip(kept, values, strict=True):
+                is_list = x.dtype is dtypes.variant  # Only a resident can feed one.
+                self._values[x] = Resident.on_host(np.array(value, object)) if is_list else value
 
     def value(self, element: Tensor | Operation) -> Any:
         if isinstance(element, Operation):
