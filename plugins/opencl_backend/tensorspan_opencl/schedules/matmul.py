@@ -62,9 +62,9 @@ class Operand:
         largest = max(trial.reads, key=lambda read: read[0].size, default=(None, Index()))[1]
         self.along_depth = not _is_unit_step(largest, "outer")
         """Whether neighbours in memory are neighbours in depth."""
-        self.is_plain = len(trial.reads) == 1 and not any("if" in line for line in trial.lines)
-        """Whether it is one read of one buffer, whatever the position."""
-        self.is_linear = self.is_plain and not self.outer_run and not self.depth_run
+        is_plain = len(trial.reads) == 1 and not any("if" in line for line in trial.lines)
+        self.is_linear = is_plain and not self.depth_run
+        """Whether it is always one read of one buffer, at even steps along the depth."""
 
     def position(self, batch: Index, outer: Index, depth: Index) -> Index:
         matrix = [outer, depth] if self._is_left else [depth, outer]

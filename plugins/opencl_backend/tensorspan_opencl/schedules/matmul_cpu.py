@@ -123,7 +123,7 @@ class _Block:
     def _left_rows(self, row: str, first: str, depth: str) -> Callable[[int, str], str]:
         """Make a strip of the left operand cheap to read. Returns the text of element (i, k)."""
         body, left, problem = self.body, self.left, self.problem
-        if left.is_plain and not left.depth_run and problem.dtype.itemsize != 2:
+        if left.is_linear and problem.dtype.itemsize != 2:
             rows = [self._row(f"{row} + {i}") for i in range(_STRIP_ROWS)]
             return lambda i, k: (
                 f"as_{self.kind}({left.value(body, self.batch, rows[i], self._deep(first, k))})"
