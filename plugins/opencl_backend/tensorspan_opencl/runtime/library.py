@@ -16,7 +16,7 @@ from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
 # Rises when the same kernel comes to be built or saved differently.
-_FORMAT = 3
+_FORMAT = 4
 
 
 class Library:
@@ -62,7 +62,7 @@ class Library:
 
     def _build(self, sources: Sequence[Source]) -> cl.Program:
         text = program_text(sources)
-        if pocl.is_pocl(self._device):
+        if pocl.is_pocl(self._device) and drivers.kind_of(self._device) == "CPU":
             text = pocl_builtins.corrected(text)
         try:
             program = self._built(cl.Program(self._context, text))
