@@ -120,10 +120,7 @@ class Operations:
         if source.kind == "b":
             return convert(f"-{text}", register(dtype), width)
         if source.kind == "f" and dtype.kind != "f":
-            # Drivers disagree on what a saturated NaN is.
-            saturate = f"convert_{stored(dtype, width)}_sat"
-            text = f"{saturate}({text} == {text} ? {text} : {zero})"
-            return convert(text, "int", width) if dtype.itemsize < 4 else text
+            return _saturated(text, source, dtype, width)
         if source == np.float64 and dtype == np.float16:
             return self._fit(text, source, dtype, width)  # By way of float it would round twice.
         if register(source) != register(dtype):
@@ -138,6 +135,16 @@ class Operations:
         if dtype.kind in "iu" and dtype.itemsize < 4:
             return convert(convert(text, stored(dtype), width), "int", width)
         return text
+
+
+def _saturated(text: str, source: DType, dtype: DType, width: int) -> str:
+    """A float as an integer. Drivers disagree on what a saturated NaN is, so none is."""
+    kind = register(source, width)
+    number = f"({text} == {text} ? {text} : ({kind})(0))"
+    if dtype.itemsize >= 4:
+        return f"convert_{stored(dtype, width)}_sat({number})"
+    low, high = (f"({kind})({limit})" for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    return convert(f"({text} > {high} ? {high} : {text} < {low} ? {low} : {number})", "int", width)
 
 
 def _names(dtype: DType, width: int) -> dict[str, object]:

@@ -13,14 +13,10 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from tensorspan_opencl.codegen.c_types import literal
+from tensorspan_opencl.codegen.c_types import PRELUDE, literal
 from tensorspan_opencl.codegen.writer import Number
 
 _REMEMBERED = 4096
-_PRELUDE = """#pragma OPENCL FP_CONTRACT OFF
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#endif"""
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Source:
 
 def program_text(sources: Sequence[Source]) -> str:
     helpers = dict.fromkeys(helper for source in sources for helper in source.helpers)
-    return "\n\n".join([_PRELUDE, *helpers, *(source.text for source in sources)]) + "\n"
+    return "\n\n".join([PRELUDE, *helpers, *(source.text for source in sources)]) + "\n"
 
 
 @dataclass(frozen=True)
@@ -55,7 +51,7 @@ class Template:
         parameters = ",\n    ".join([*self.parameters, *extra.values()])
         opening = f"__kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))"
         rest = f"(\n    {parameters}) {{\n{code}\n}}"
-        digest = hashlib.sha256("".join([_PRELUDE, *self.helpers, opening, rest]).encode())
+        digest = hashlib.sha256("".join([PRELUDE, *self.helpers, opening, rest]).encode())
         name = f"k{digest.hexdigest()[:24]}"
         return Source(name, f"{opening}\nvoid {name}{rest}", self.helpers)
 

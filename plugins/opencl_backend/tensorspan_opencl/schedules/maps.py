@@ -5,17 +5,77 @@ from __future__ import annotations
 import math
 
 from tensorspan_opencl.codegen.body import Body
-from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.codegen.c_types import Term, register, widen
+from tensorspan_opencl.codegen.indexing import Division, Index, variable
+from tensorspan_opencl.codegen.operations import COSTLY
+from tensorspan_opencl.codegen.writer import BARRIER, constant
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
+from tensorspan_opencl.target import ceil_div
+
+# From this size on, a GPU's kernel is worth a variant that only spares memory transactions.
+_LARGE = 2**18
+_PATCH_WIDTH = 8
+MODE = {"staged": 1, "patch": 1}
 
 
 def write_map(body: Body, kernel: Kernel) -> None:
     size, trial = kernel.first.size, Body(body.target, kernel.reads)
     write_roots(trial, kernel, variable("here", size))
     lanes = Lanes.choose(body, size, run_length(trial, "here"), math.prod(kernel.first.shape[1:]))
-    with each_step(body, lanes.steps, lanes.width) as step:
-        write_roots(body, kernel, lanes.at(body, step)[0])
+    stride = _transposing_stride(trial, size)
+    if stride and size < _LARGE and COSTLY.isdisjoint(node.op for node in kernel.nodes):
+        # Vectors gain little here, and their width would follow a batch axis that became the last.
+        lanes = Lanes.scalar(size)
+    is_large = body.target.group_size >= 64 and size >= _LARGE
+    is_pixels = lanes.width == 3 and not lanes.may_overlap and len(kernel.writes) == 1
+    if is_large and MODE["patch"] and stride and 16 <= stride <= size // 32:
+        write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
+    elif is_large and MODE["staged"] and is_pixels:
+        _write_triples(body, kernel, lanes)
+    else:
+        with each_step(body, lanes.steps, lanes.width) as step:
+            write_roots(body, kernel, lanes.at(body, step)[0])
+
+
+def _transposing_stride(trial: Body, size: int) -> int | None:
+    """How far apart the results are that neighbours in the largest input go to, if they part."""
+    _, position = max(trial.reads, key=lambda read: read[0].size, default=(None, Index()))
+    unknown = next((unknown for unknown, factor in position.terms if factor == 1), None)
+    if isinstance(unknown, Division) and unknown.is_remainder:
+        unknown = unknown.dividend.terms[0][0]
+    if not isinstance(unknown, Division) or unknown.is_remainder or size % unknown.divisor:
+        return None
+    is_whole = unknown.dividend == variable("here", size) and position.bounds[1] >= size - 1
+    return unknown.divisor if is_whole else None
+
+
+def _step_in_patch(body: Body, lanes: Lanes, stride: int) -> Index:
+    """A group covers a patch of results, so that its reads and its writes both have neighbours."""
+    rows, height = lanes.size // stride, body.group_size // _PATCH_WIDTH
+    columns = lanes.steps // rows
+    across = ceil_div(columns, _PATCH_WIDTH)
+    body.groups = across * ceil_div(rows, height)
+    down, along = body.argument(rows - 1), body.argument(columns - 1)
+    # 32 neighbouring items form a block of 8 by 4.
+    row = f"group / {constant(across)} * {height} + item / 64 * 8 + item % 8"
+    column = f"group % {constant(across)} * {_PATCH_WIDTH} + item / 8 % {_PATCH_WIDTH}"
+    first = body.variable(f"min({row}, {down})", rows) * columns
+    return first + body.variable(f"min({column}, {along})", columns)
+
+
+def _write_triples(body: Body, kernel: Kernel, lanes: Lanes) -> None:
+    """Threes, such as pixels, go through local memory, since they would be stored one by one."""
+    (result,), items = kernel.writes, body.group_size
+    body.groups, kind = ceil_div(lanes.steps, items), register(result.dtype)
+    step = f"min(group * {items} + item, {body.argument(lanes.steps - 1)})"
+    value = body.value(result, lanes.at(body, body.variable(step, lanes.steps))[0])
+    body.local_arrays[f"__local {kind} triples[{3 * items}];"] = None
+    body.line(f"vstore3({widen(value, result.dtype, 3)}, item, triples);", BARRIER)
+    with body.loop(0, 3 * items, items, unroll=True) as i:
+        at = body.integer(f"group * {3 * items} + {i} + item")
+        with body.block(f"if ({at} < {body.argument(result.size)})"):
+            body.store(result, variable(at, result.size), Term(f"triples[{i} + item]"))
 
 
 def write_roots(body: Body, kernel: Kernel, position: Index) -> None:

@@ -15,7 +15,7 @@ from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.tiles import Tile
 from tensorspan_opencl.schedules.tiling import Fetch, Place, write_quads
 
-MODE = {"band": 8, "pending": 1}
+_BAND = 8
 
 
 class _Slices:
@@ -55,7 +55,7 @@ class _Product:
 
     def __init__(self, body: Body, kernel: Kernel, tile: Tile) -> None:
         self.body, self.kernel, self.tile = body, kernel, tile
-        self.place = Place(body, kernel, tile, band=MODE["band"])
+        self.place = Place(body, kernel, tile, band=_BAND)
         self.fetches = [Fetch(body, kernel, self.place, tile, side) for side in (0, 1)]
         self.slices = [_Slices(body, *pair) for pair in zip(self.fetches, "ab", strict=True)]
         self.blocks = down, across = tile.item_rows // 2, tile.item_columns // 4
@@ -95,7 +95,8 @@ class _Product:
         body, stages, steps = self.body, self.tile.stages, self.tile.depth // 16
         body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
         for slices, blocks in zip(self.slices, self.blocks, strict=True):
-            body.local_arrays[f"__local uint4 {slices.name}[{stages * slices.chunks}];"] = None
+            array = f"{slices.name}[{stages * slices.chunks}]"
+            body.local_arrays[f"__local uint4 {array} __attribute__((aligned(128)));"] = None
             body.line(f"uint {slices.name}_blocks[2][{blocks}][4];")
         self._copy_first(stages)
         body.line(f"AWAIT_COPIES({stages - 1});", BARRIER)
@@ -143,7 +144,7 @@ class _Product:
             f"__local uint4 *a = (__local uint4 *)(size_t)start, *b = a + {stages * a.chunks};",
         )
         # One stage is being multiplied, and the products of the one before may not be done yet.
-        ahead = stages - 1 - MODE["pending"]
+        ahead = stages - 2
         self._copy_first(ahead)
         with body.loop(self.place.start, self.place.stop) as number:
             body.line(f"AWAIT_COPIES({ahead - 1});", "PUBLISH_COPIES();", BARRIER)
@@ -160,7 +161,7 @@ class _Product:
             free = f"stage + {ahead} - (stage + {ahead} < {stages} ? 0 : {stages})"
             self._copy(f"({number} + {ahead})", body.declare("int", free))
             self._advance()
-            body.line(f"AWAIT_PRODUCTS_{columns}(sums, {MODE['pending']});")
+            body.line(f"AWAIT_PRODUCTS_{columns}(sums, 1);")
         body.line(f"AWAIT_PRODUCTS_{columns}(sums, 0);")
 
     def _described(self, slices: _Slices, block: str) -> str:

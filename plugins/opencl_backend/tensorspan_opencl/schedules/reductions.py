@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tensorspan.backend import Array, primitives
 from tensorspan_opencl.codegen.body import Body
@@ -20,7 +21,6 @@ from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
 
-MODE = {"narrow": 1}
 _WARP = 32
 _ITEMS_PER_UNIT = 2048
 _ELEMENTS_IN_REGISTERS = 64
@@ -38,7 +38,9 @@ def parts(rows: Rows, target: Target) -> int:
     steps = rows.length // (team * (target.width if rows.is_contiguous else 1))
     if steps <= 32:
         return 1
-    return max(min(target.units * _ITEMS_PER_UNIT // items, steps // 8), ceil_div(steps, 2048))
+    # Beyond `balanced`, combining the parts would take more steps than making them.
+    filling, balanced = target.units * _ITEMS_PER_UNIT // items, math.isqrt(2 * steps * team)
+    return max(min(filling, balanced, steps // 8), ceil_div(steps, 2048))
 
 
 def _team(rows: Rows, target: Target) -> int:
@@ -54,7 +56,7 @@ def _team(rows: Rows, target: Target) -> int:
         return min(wanted, target.group_size)
     if rows.length <= 64:
         return 1
-    abreast = min(_WARP, floor_power_of_two(rows.sizes[-1] // 2))
+    abreast = min(_WARP, floor_power_of_two(2 * ceil_div(rows.sizes[-1], target.width) - 1))
     return max(target.group_size // abreast, 1)
 
 
@@ -70,9 +72,9 @@ class _Reduction:
         self.team = _team(rows, body.target)
         self.abreast = body.target.group_size // self.team
         self.member = "0"
-        self.across, self.along = self._choose_lanes()
         # Counts that involve the first axis tend to follow the batch size.
         self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
+        self.across, self.along = self._choose_lanes()
 
     def _is_per_row(self, root: Array) -> bool:
         return root.op == "reduce" or root.size == self.rows.count
@@ -91,9 +93,11 @@ class _Reduction:
         stable = math.gcd(rows.sizes[-1], math.prod(shape[1:]))
         if rows.is_contiguous:
             along = Lanes.choose(self.body, rows.length, run_length(trial, "step"), stable)
-            if self.team > 1 and along.may_overlap and MODE["narrow"]:
+            if self.is_batch and stable % along.width:
+                along = replace(along, may_overlap=True)  # As it will at some other batch size.
+            elif self.team > 1 and along.may_overlap:
                 # Members are side by side, so narrow vectors fill a transaction as well.
-                along = Lanes(along.size, along.run, math.gcd(along.run, along.width), False)
+                along = replace(along, width=math.gcd(along.run, along.width), may_overlap=False)
             return Lanes.scalar(rows.count), along
         across = Lanes.choose(self.body, rows.count, run_length(trial, "row"), stable)
         return across, Lanes.scalar(rows.length)

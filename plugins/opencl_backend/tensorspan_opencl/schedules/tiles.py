@@ -41,8 +41,6 @@ _NARROW = Tile(128, 32, 16, 8, 4)
 _SQUARE = Tile(64, 64, 16, 4, 4)
 _SMALL = Tile(32, 64, 16, 4, 4)
 _SMALLEST = Tile(32, 32, 16, 4, 4)
-_IN_WARPS = Tile(64, 64, 32, 4, 8, 4), Tile(128, 128, 32, 8, 16, 3)
-_IN_WARP_GROUPS = Tile(64, 64, 64, 2, 16, 4), Tile(128, 128, 64, 2, 32, 3)
 
 # From this depth on, a second kernel that adds up parts can pay for itself.
 _DEEP = 512
@@ -50,28 +48,38 @@ _LEAST_PART, _MOST_PARTS = 64, 256
 # Below this many products for each row, preparing the operands for tensor cores costs more.
 _TENSOR_WORK = 1024
 
+_Plan = tuple[Tile, int]
 
-def choose(problem: Problem, target: Target) -> tuple[Tile, int] | None:
+
+def choose(problem: Problem, target: Target) -> _Plan | None:
     """A tile, and into how many parts to cut the depth. None for the CPU's schedule.
 
-    There are three candidates whatever the number of rows, so that a changing batch size soon stops
-    needing builds.
+    The candidates make at most three kernels, whatever the number of rows, so that a changing batch
+    size soon stops needing builds.
     """
     if not target.gpu or target.group_size < _SMALLEST.items:
         return None
-    small, medium, large = (_fitted(x, problem, target) for x in _candidates(problem, target))
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
-    plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
+    is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK and target.group_size >= 256
+    if target.tensor_cores and problem.dtype == np.float16 and is_worth_it:
+        small, large = _tensor_tiles(problem, target)
+        plans = [(large, 1), (small, 1), *((small, parts) for parts in splits)]
+    else:
+        small, medium, large = (_fitted(x, problem, target) for x in _plain_tiles(problem))
+        plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
     return min(plans, key=lambda plan: _cycles(problem, target, *plan))
 
 
-def _candidates(problem: Problem, target: Target) -> tuple[Tile, Tile, Tile]:
-    is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK
-    if target.tensor_cores and problem.dtype == np.float16 and is_worth_it:
-        small, large = _IN_WARP_GROUPS if target.warp_groups else _IN_WARPS
-        large = large if problem.columns > small.columns else small
-        return small, large, large
+def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
+    columns = 64 if problem.columns <= 64 else 128 if problem.columns <= 128 else 256
+    if target.warp_groups:
+        return Tile(64, 64, 64, 2, 16, 4), Tile(128, columns, 64, 2, columns // 4, 4)
+    columns = min(columns, 128)
+    return Tile(64, 64, 32, 4, 8, 4), Tile(128, columns, 32, 8, columns // 8, 3)
+
+
+def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
     if problem.columns <= 32:
         return _SMALLEST, _NARROW, _NARROW
     if problem.dtype.itemsize == 8:
@@ -82,7 +90,7 @@ def _candidates(problem: Problem, target: Target) -> tuple[Tile, Tile, Tile]:
 def _fitted(tile: Tile, problem: Problem, target: Target) -> Tile:
     if tile.items > target.group_size:
         tile = _SMALLEST
-    while not tile.stages and tile.local_bytes(problem) > target.local_bytes:
+    while tile.local_bytes(problem) > target.local_bytes:
         tile = replace(tile, depth=tile.depth // 2)
     return tile
 

@@ -126,9 +126,14 @@ def write_quads(
     width = min(right.unit, 4)
     with body.loop(0, count, unroll=True) as i:
         top, first, sums = quad(i)
-        row = left.clamped(top, 1)
+        matrix, row = place.matrix, left.clamped(top, 1)
+        if kernel.first.attrs["parts"] > 1:
+            # The distance between parts follows the batch size, so it is not compiled in.
+            rows = left.operand.size
+            stacked = f"({body.text(matrix)}) * {body.argument(rows)} + {body.text(row)}"
+            matrix, row = Index(), body.variable(stacked, (matrix.bounds[1] + 1) * rows)
         with body.loop(0, 4, width, unroll=True) as j:
             column = right.clamped(f"{first} + {j}", width) + variable(LANE, width)
             pieces = {4: [""], 2: [".lo", ".hi"], 1: [".x", ".y", ".z", ".w"]}[width]
             later = (f"{j} == {n * width} ? {sums}{x} : " for n, x in enumerate(pieces) if n)
-            write_tail(body, kernel, place.matrix, row, column, "".join(later) + sums + pieces[0])
+            write_tail(body, kernel, matrix, row, column, "".join(later) + sums + pieces[0])
