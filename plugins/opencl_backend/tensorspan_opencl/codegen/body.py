@@ -140,12 +140,19 @@ class Body(Writer):
             return Term(literal(kind, -int(value)))
         if node.dtype.kind != "f":
             return Term(constant(value, kind))
-        # A float such as a mean's 1 / N often follows the batch size.
         key = f"full{node.id}"
-        has_room = key in self.arguments or len(self.arguments) < self.target.max_arguments // 4
-        if has_room and math.isfinite(value) and value not in (0, 1):
+        has_room = key in self.arguments or len(self.arguments) < self.target.max_buffers
+        if has_room and not is_literal(node):
             return Term(self.argument(value, kind, key))
         return Term(literal(kind, value))
+
+
+def is_literal(node: Array) -> bool:
+    """Whether it is compiled in. A float such as a mean's 1 / N often varies, so it is not."""
+    if node.op != "full":
+        return False
+    value = node.attrs["value"]
+    return node.dtype.kind != "f" or value in (0, 1) or not math.isfinite(value)
 
 
 def _count(node: Array, first: str, width: int) -> str:

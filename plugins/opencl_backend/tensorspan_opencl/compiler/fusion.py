@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Sequence
 
 from tensorspan.backend import Array
-from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.body import Body, is_literal
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.compiler.stages import POINTWISE, Stage
 from tensorspan_opencl.schedules.kernel import Kernel
@@ -30,6 +30,7 @@ class _Group:
         self.stages: list[Stage] = []
         self.roots: set[Array] = set()
         self.buffers: set[Array] = set()
+        self.numbers: set[Array] = set()
         self.kind = _kind(stage)
         self.size = _domain(stage)
         self.rows: Rows | None = None
@@ -41,15 +42,14 @@ class _Group:
         self.stages.append(stage)
         self.roots.add(stage.root)
         self.buffers |= {stage.root, *stage.reads}
+        self.numbers |= _numbers(stage)
         self.node_count += len(stage.nodes)
         if stage.root.op == "reduce":
             self.kind, self.rows = "reduce", Rows.of_node(stage.root)
 
     def accepts(self, stage: Stage) -> bool:
-        if (
-            self.node_count + len(stage.nodes) > _MAX_NODES
-            or len(self.buffers | stage.reads.keys()) >= self.target.max_buffers
-        ):
+        arguments = len(self.buffers | stage.reads.keys()) + len(self.numbers | _numbers(stage))
+        if self.node_count + len(stage.nodes) > _MAX_NODES or arguments >= self.target.max_buffers:
             return False
         kind, size, rows = _kind(stage), _domain(stage), self.rows
         if self.roots.isdisjoint(stage.reads) and kind != self.kind:
@@ -89,6 +89,10 @@ class _Group:
 
 def _kind(stage: Stage) -> str:
     return "map" if stage.root.op in POINTWISE else str(stage.root.op)
+
+
+def _numbers(stage: Stage) -> set[Array]:
+    return {node for node in stage.nodes if node.op == "full" and not is_literal(node)}
 
 
 def _domain(stage: Stage) -> int:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import bisect
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
@@ -29,6 +30,8 @@ from tensorspan_opencl.target import Target
 # Positions may run a little past the end of an array before they are checked.
 _LARGEST_FOR_INT = 2**31 - 2**24
 _MAX_SHARED_LINES = 400
+_MANY_REPEATS = 4
+_SMALL = 2**15
 _ARGUMENT = re.compile(r"@(\w+)@")
 _CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
 
@@ -42,6 +45,8 @@ class Launch:
     arguments: tuple[Array | Number, ...]
     groups: int
     group_size: int
+    is_small: bool
+    """Whether it does so little that numbers gain nothing from being compiled in."""
     nodes: tuple[int, ...]
     """The positions in the program of the nodes that it computes."""
 
@@ -78,25 +83,48 @@ def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
         for kernel, body in pieces:
             _SCHEDULES[kernel.kind](body, kernel)
         launches += [_launch(batch, lowered.marks) for batch in _batches(pieces, target)]
-    return launches
+    return _with_repeats_shared(launches, target)
+
+
+def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Launch]:
+    """Many small launches that differ only in their numbers, as if unrolled, share a build."""
+    repeats: defaultdict[Template, list[int]] = defaultdict(list)
+    for i, launch in enumerate(launches):
+        if launch.is_small:
+            repeats[launch.template].append(i)
+    shared = list(launches)
+    for template, places in repeats.items():
+        if len(places) < _MANY_REPEATS:
+            continue
+        general, kept, passed = template.for_all([launches[i].constants for i in places])
+        for i in places if len(general.parameters) <= target.max_arguments else ():
+            numbers = launches[i].constants
+            shared[i] = replace(
+                launches[i],
+                template=general,
+                constants=tuple(numbers[j] for j in kept),
+                arguments=(*launches[i].arguments, *(numbers[j] for j in passed)),
+            )
+    return shared
 
 
 def _batches(pieces: Iterable[_Piece], target: Target) -> list[list[_Piece]]:
     """Independent kernels share a launch, each with a range of its groups."""
     alone: list[list[_Piece]] = []
     shared: list[list[_Piece]] = []
+    arguments = lines = 0
     for piece in pieces:
         kernel, body = piece
         if body.local_arrays or kernel.kind in ("matmul", "bilinear"):
             alone.append([piece])
             continue
-        bodies = [body, *(other for _, other in shared[-1])] if shared else []
-        arguments = sum(len(other.arguments) + 1 for other in bodies)
-        lines = sum(len(other.lines) for other in bodies)
-        if bodies and arguments <= target.max_arguments * 7 // 8 and lines <= _MAX_SHARED_LINES:
-            shared[-1].append(piece)
-        else:
-            shared.append([piece])
+        # Each needs its count of groups, and its constants may come to be passed too.
+        own = len(body.arguments) + 1 + len(set(_CONSTANT.findall("".join(body.lines))))
+        arguments, lines = arguments + own, lines + len(body.lines)
+        if not shared or arguments > target.max_arguments or lines > _MAX_SHARED_LINES:
+            shared.append([])
+            arguments, lines = own, len(body.lines)
+        shared[-1].append(piece)
     return alone + shared
 
 
@@ -156,5 +184,6 @@ def _launch(pieces: Sequence[_Piece], marks: Sequence[int]) -> Launch:
         arguments=tuple(arguments),
         groups=whole.groups,
         group_size=whole.group_size,
+        is_small=kind != "matmul" and max(node.size for node in nodes) <= _SMALL,
         nodes=tuple(sorted(positions)),
     )

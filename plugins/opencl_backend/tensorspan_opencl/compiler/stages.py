@@ -14,6 +14,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tensorspan.backend import Array
+from tensorspan_opencl.codegen.body import is_literal
 from tensorspan_opencl.codegen.choices import CHOICES
 from tensorspan_opencl.codegen.operations import COSTLY, OPS
 from tensorspan_opencl.codegen.views import VIEWS, keeps_positions
@@ -38,7 +39,7 @@ class Stage:
     chosen: set[Array] = field(default_factory=set)
     """Those of `reads` that an op such as pad or gather decides on at run time."""
     leaves: int = 1
-    """An upper limit on `reads`, known before they are."""
+    """An upper limit on `reads` and the numbers that are passed, known before they are."""
 
 
 class _Repeats(IntEnum):
@@ -93,7 +94,7 @@ def _ancestors(outputs: Sequence[Array]) -> list[Array]:
 
 
 def _new_leaves(node: Array) -> int:
-    return max(sum(x.op != "full" for x in node.operands) - 1, 0)
+    return max(sum(not is_literal(x) for x in node.operands) - 1, 0)
 
 
 def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import hashlib
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensorspan_opencl.codegen.c_types import PRELUDE, literal
 from tensorspan_opencl.codegen.writer import Number
@@ -41,6 +41,21 @@ class Template:
     parameters: tuple[str, ...]
     helpers: tuple[str, ...]
     group_size: int
+
+    def for_all(self, uses: Sequence[Sequence[Number]]) -> tuple[Template, list[int], list[int]]:
+        """A template for all these uses, which numbers stay in its holes, and which are passed."""
+        pieces, parameters, kept = [self.pieces[0]], list(self.parameters), []
+        passed: dict[tuple[Number, ...], int] = {}
+        for i, numbers in enumerate(zip(*uses, strict=True)):
+            if len(set(numbers)) == 1:
+                kept.append(i)
+                pieces.append(self.pieces[i + 1])
+                continue
+            if passed.setdefault(numbers, i) == i:
+                parameters.append(f"{numbers[0].type} r{i}")
+            pieces[-1] += f"r{passed[numbers]}{self.pieces[i + 1]}"
+        general = replace(self, pieces=tuple(pieces), parameters=tuple(parameters))
+        return general, kept, list(passed.values())
 
     def fill(self, numbers: Sequence[Number], passed: Sequence[int | None]) -> Source:
         """`passed` says, for each number, which extra parameter holds it, if any does."""

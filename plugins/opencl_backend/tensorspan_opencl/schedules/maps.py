@@ -5,18 +5,16 @@ from __future__ import annotations
 import math
 
 from tensorspan_opencl.codegen.body import Body
-from tensorspan_opencl.codegen.c_types import Term, register, widen
 from tensorspan_opencl.codegen.indexing import Division, Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
-from tensorspan_opencl.codegen.writer import BARRIER, constant
+from tensorspan_opencl.codegen.writer import constant
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.target import ceil_div
 
-# From this size on, a GPU's kernel is worth a variant that only spares memory transactions.
+# From this size on, a transpose is worth a variant that spares memory transactions.
 _LARGE = 2**18
 _PATCH_WIDTH = 8
-MODE = {"staged": 1, "patch": 1}
 
 
 def write_map(body: Body, kernel: Kernel) -> None:
@@ -27,12 +25,8 @@ def write_map(body: Body, kernel: Kernel) -> None:
     if stride and size < _LARGE and COSTLY.isdisjoint(node.op for node in kernel.nodes):
         # Vectors gain little here, and their width would follow a batch axis that became the last.
         lanes = Lanes.scalar(size)
-    is_large = body.target.group_size >= 64 and size >= _LARGE
-    is_pixels = lanes.width == 3 and not lanes.may_overlap and len(kernel.writes) == 1
-    if is_large and MODE["patch"] and stride and 16 <= stride <= size // 32:
+    if stride and body.target.group_size >= 64 and size >= _LARGE and 16 <= stride <= size // 32:
         write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
-    elif is_large and MODE["staged"] and is_pixels:
-        _write_triples(body, kernel, lanes)
     else:
         with each_step(body, lanes.steps, lanes.width) as step:
             write_roots(body, kernel, lanes.at(body, step)[0])
@@ -62,20 +56,6 @@ def _step_in_patch(body: Body, lanes: Lanes, stride: int) -> Index:
     column = f"group % {constant(across)} * {_PATCH_WIDTH} + item / 8 % {_PATCH_WIDTH}"
     first = body.variable(f"min({row}, {down})", rows) * columns
     return first + body.variable(f"min({column}, {along})", columns)
-
-
-def _write_triples(body: Body, kernel: Kernel, lanes: Lanes) -> None:
-    """Threes, such as pixels, go through local memory, since they would be stored one by one."""
-    (result,), items = kernel.writes, body.group_size
-    body.groups, kind = ceil_div(lanes.steps, items), register(result.dtype)
-    step = f"min(group * {items} + item, {body.argument(lanes.steps - 1)})"
-    value = body.value(result, lanes.at(body, body.variable(step, lanes.steps))[0])
-    body.local_arrays[f"__local {kind} triples[{3 * items}];"] = None
-    body.line(f"vstore3({widen(value, result.dtype, 3)}, item, triples);", BARRIER)
-    with body.loop(0, 3 * items, items, unroll=True) as i:
-        at = body.integer(f"group * {3 * items} + {i} + item")
-        with body.block(f"if ({at} < {body.argument(result.size)})"):
-            body.store(result, variable(at, result.size), Term(f"triples[{i} + item]"))
 
 
 def write_roots(body: Body, kernel: Kernel, position: Index) -> None:

@@ -95,6 +95,7 @@ class _Product:
         body, stages, steps = self.body, self.tile.stages, self.tile.depth // 16
         body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
         for slices, blocks in zip(self.slices, self.blocks, strict=True):
+            # Copies to an array that starts within a line take nearly twice as long.
             array = f"{slices.name}[{stages * slices.chunks}]"
             body.local_arrays[f"__local uint4 {array} __attribute__((aligned(128)));"] = None
             body.line(f"uint {slices.name}_blocks[2][{blocks}][4];")

@@ -39,8 +39,8 @@ _LARGE = Tile(128, 128, 16, 8, 8)
 _TALL = Tile(128, 64, 8, 8, 8)
 _NARROW = Tile(128, 32, 16, 8, 4)
 _SQUARE = Tile(64, 64, 16, 4, 4)
-_SMALL = Tile(32, 64, 16, 4, 4)
-_SMALLEST = Tile(32, 32, 16, 4, 4)
+_SMALL = Tile(32, 64, 32, 4, 4)
+_SMALLEST = Tile(32, 32, 32, 4, 4)
 
 # From this depth on, a second kernel that adds up parts can pay for itself.
 _DEEP = 512

@@ -1,0 +1,143 @@
+"""The paths of the GPU schedules that small programs do not reach, run on any device."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorspan import testing
+from tensorspan.backend import composites as c
+from tensorspan.backend import primitives as p
+from tensorspan.backend import trace
+from tensorspan.backend.discovery import devices_of
+from tensorspan.testing.programs import expanded
+from tensorspan_opencl.codegen import ptx
+from tensorspan_opencl.compiler import launches
+from tensorspan_opencl.schedules import maps, tiles
+
+SAME = {"strides": (1, 1), "dilations": (1, 1), "padding": ((1, 1), (1, 1)), "groups": 1}
+
+
+@pytest.fixture
+def gpu(reopen):
+    return reopen("gpu")
+
+
+def check(device, function, shapes, dtype="float32"):
+    """Small whole numbers make every sum exact, in whatever order it is taken."""
+    random, (numpy, *_) = np.random.default_rng(0), devices_of("numpy")
+    arrays = [random.integers(-2, 3, shape).astype(dtype) for shape in shapes]
+    program = trace(function, *arrays)
+    expected = numpy.compile(expanded(program, lambda x: numpy.supports(x) is True))(*arrays)
+    found = device.compile(program)(*map(device.upload, arrays))
+    for buffer, array in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(device.download(buffer), array)
+
+
+def turned(x):
+    return x.transpose([1, 0])
+
+
+PRODUCTS = {
+    "aligned": (lambda a, b, bias: p.matmul(a, b) + bias, [(72, 40), (40, 24), (24,)]),
+    "turned": (lambda a, b: p.matmul(turned(a), turned(b)), [(40, 72), (24, 40)]),
+    "odd": (lambda a, b, skip: p.matmul(a, b) - skip, [(37, 45), (45, 67), (37, 67)]),
+    "even": (lambda a, b: p.matmul(turned(a), b), [(38, 70), (38, 34)]),
+    "batched": (p.matmul, [(2, 1, 9, 40), (1, 2, 40, 16)]),
+    "convolution": (functools.partial(c.conv2d, **SAME), [(2, 5, 4, 16), (3, 2, 16, 24)]),
+}
+TILES = [tile for tile in vars(tiles).values() if isinstance(tile, tiles.Tile)]
+
+
+def force(monkeypatch, device, tile, parts):
+    if tile.items > device.target.group_size:
+        pytest.skip("the device's groups are too small")
+    fitted = functools.partial(tiles._fitted, tile)
+    monkeypatch.setattr(tiles, "choose", lambda *problem: (fitted(*problem), parts))
+
+
+@pytest.mark.parametrize(("tile", "name"), list(zip(TILES, PRODUCTS, strict=True)), ids=str)
+def test_each_tile(gpu, monkeypatch, tile, name):
+    force(monkeypatch, gpu, tile, parts=1 + (name in ("turned", "batched")))
+    check(gpu, *PRODUCTS[name])
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("parts", [1, 2])
+def test_tensor_cores(gpu, monkeypatch, name, parts):
+    if not gpu.target.tensor_cores:
+        pytest.skip("the device has no tensor cores")
+    for warp_groups in {False, gpu.target.warp_groups}:
+        gpu.target = replace(gpu.target, warp_groups=warp_groups)
+        for columns in (64, 128, 256):
+            problem = tiles.Problem(1, 1, columns, 1, np.dtype(np.float16))
+            for tile in tiles._tensor_tiles(problem, gpu.target):
+                monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, parts))
+                check(gpu, *PRODUCTS[name], "float16")
+
+
+@pytest.mark.parametrize("name", ["turned", "odd", "convolution"])
+def test_simulated_tensor_cores(gpu, monkeypatch, name):
+    if not gpu.matches(["oclgrind"]):
+        pytest.skip("so many barriers take other drivers minutes to build")
+    tile, write = tiles.Tile(32, 32, 32, 2, 8, 2), launches.write_matmul_tensor
+
+    def with_scratch(body, *arguments):
+        body.local_arrays[f"__local uint scratch[{tile.items}][6];"] = None
+        write(body, *arguments)
+
+    monkeypatch.setattr(launches, "write_matmul_tensor", with_scratch)
+    monkeypatch.setattr(tiles, "choose", lambda *_: (tile, 1))
+    monkeypatch.setattr(ptx, "COPIES", [Path(__file__).with_name("tensor_cores.cl").read_text()])
+    monkeypatch.setattr(ptx, "WARP_PRODUCTS", [])
+    check(gpu, *PRODUCTS[name], "float16")
+
+
+def centred(x):
+    return x - p.reduce_max(x, [-1], keepdims=True) + p.reduce_sum(x, [-1], keepdims=True)
+
+
+OTHERS = {
+    "rows in registers": (centred, [(3, 2500)]),
+    "odd rows in registers": (centred, [(5, 301)]),
+    "rows beyond the registers": (centred, [(2, 16_500)]),
+    "columns in parts": (lambda x: p.reduce_sum(x, [0]), [(2100, 30)]),
+    "transpose": (lambda x, y: x.transpose([0, 2, 1]) + y, [(2, 18, 37), (18,)]),
+    "pixels": (lambda x, y: x[:, ::-1] * y, [(23, 17, 3), (3,)]),
+    "wide": (lambda *xs: [sum(xs[1:], xs[0]), p.concat(xs, 1)], [(3, 5)] * 500),
+    "unrolled": (lambda x: [x[i] * (i + 0.5) for i in range(100)], [(100, 4)]),
+}
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_other_paths(gpu, monkeypatch, name):
+    monkeypatch.setattr(maps, "_LARGE", 1000)
+    check(gpu, *OTHERS[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+def test_long_positions(reopen, monkeypatch, schedule):
+    monkeypatch.setattr(launches, "_LARGEST_FOR_INT", 0)
+    topics = ["argsort", "concat", "conv2d", "cumsum", "gather", "pad", "reduce_sum", "scatter"]
+    testing.assert_conforms(reopen(schedule), topics, sample=1)
+
+
+def test_more_elements_than_an_int_counts(opencl):
+    if opencl.type != "GPU" or opencl._device.max_mem_alloc_size < 2**32:
+        pytest.skip("it needs a large GPU")
+    rows, columns = np.arange(2**15 + 3) % 101, np.arange(2**16) % 23
+    arrays = rows.astype(np.int8)[:, None], columns.astype(np.int8)
+    (large,) = opencl.compile(trace(p.add, *arrays))(*map(opencl.upload, arrays))
+
+    def read(x):
+        return x[-1], p.reduce_max(x, [1]), p.reduce_min(x, [0]), p.reduce_sum(x.astype(np.int64))
+
+    found = opencl.compile(trace(read, large))(large)
+    total = rows.sum() * columns.size + columns.sum() * rows.size
+    for buffer, expected in zip(
+        found, [rows[-1] + columns, rows + 22, columns, total], strict=True
+    ):
+        np.testing.assert_array_equal(opencl.download(buffer), expected)
