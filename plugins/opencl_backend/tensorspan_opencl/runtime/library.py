@@ -79,6 +79,8 @@ class Library:
         return program
 
     def _built(self, program: cl.Program) -> cl.Program:
+        # Without this attribute, pyopencl asks the driver for a kernel of that name.
+        vars(program).setdefault("_source", None)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return program.build(self._options, [self._device], cache_dir=False)
