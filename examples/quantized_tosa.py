@@ -46,7 +46,7 @@ def network(images: ts.Tensor, rng: np.random.Generator) -> tuple[ts.Tensor, ts.
     x = tosa.max_pool2d(x, kernel=(2, 2), stride=(2, 2))
     x = tosa.depthwise_conv2d(x, weights(3, 3, 8, 2), **same_size)
     x = requantized(x, scales(16, 9), ZERO_POINT)
-    x = tosa.avg_pool2d(x, kernel=(2, 2), stride=(2, 2))
+    x = tosa.avg_pool2d(x, kernel=(2, 2), stride=(2, 2), input_zp=ZERO_POINT)
 
     x = tosa.table(x, np.round(127 * np.tanh(np.linspace(-2, 2, 256))).astype(np.int8))
     batch, *features = x.shape.as_list()
@@ -62,7 +62,8 @@ def main() -> None:
     devices = parser.parse_args().devices or [device.name for device in ts.list_devices()]
 
     rng = np.random.default_rng(0)
-    pixels = rng.integers(-128, 128, (4, 8, 8, 3), np.int8)
+    colours = rng.integers(-100, 100, (4, 1, 1, 3), np.int8)
+    pixels = colours + rng.integers(-28, 28, (4, 8, 8, 3), np.int8)
     images = ts.placeholder(ts.int8, pixels.shape)
     outputs = network(images, rng)
 
@@ -72,7 +73,7 @@ def main() -> None:
             scores, classes = session.run(outputs, {images: pixels})
         digest = hashlib.sha256(scores.tobytes() + classes.tobytes()).hexdigest()[:16]
         digests.add(digest)
-        print(f"{device:<12} scores {scores.min()} to {scores.max()}, classes {classes}, {digest}")
+        print(f"{device:<12} first scores {scores[0]}, digest {digest}")
     if len(digests) > 1:
         raise SystemExit("The devices disagree.")
     print("Every device gives the same bits.")

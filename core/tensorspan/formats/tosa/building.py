@@ -27,8 +27,8 @@ from tensorspan.ops.tosa import control
 INPUTS, OUTPUTS = "tosa_inputs", "tosa_outputs"
 """The collections that list a file's inputs and outputs, in its order."""
 
-# What one more copy of an operator is taken to cost, once it has been built and planned.
-_BYTES_PER_OPERATOR = 2**14
+# A block is copied for each use. The price of a tensor in a copy is set high, to refuse early.
+_BYTES_PER_TENSOR = 2**16
 
 
 def read_tosa(data: bytes, source: str) -> Graph:
@@ -62,7 +62,7 @@ class _Builder:
         block = self.blocks[name]
         limits.check(self.depth, limits.FUNCTION_DEPTH, "the depth of nested blocks")
         if name in self.built:
-            self.allowance.spend(_BYTES_PER_OPERATOR * (1 + len(block.declarations)))
+            self.allowance.spend(_BYTES_PER_TENSOR * (1 + len(block.declarations)))
         self.built.add(name)
 
         self.depth += 1
