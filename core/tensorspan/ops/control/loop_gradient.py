@@ -18,6 +18,7 @@ from tensorspan.ops.autodiff.backprop import backpropagate
 from tensorspan.ops.control.backward import Backward, is_invariant, no_slices, slice_parts
 from tensorspan.ops.control.functional import While
 from tensorspan.ops.control.loops import add_loop
+from tensorspan.ops.identity import identity
 from tensorspan.ops.lists.element_shapes import encoded
 from tensorspan.ops.lists.single import TensorListPopBack, TensorListPushBack, empty_list
 from tensorspan.ops.lists.whole import TensorListConcatV2
@@ -100,7 +101,9 @@ def loop_gradient(
         carried[i] = loop.carry(first, forward.inputs[i].spec.shape)
     with loop.as_default():
         ends, sources = [forward.outputs[i] for i in changing], [forward.inputs[i] for i in active]
-        found = dict(zip(active, backpropagate(ends, [*carried.values()], sources), strict=True))
+        # A rule may narrow its gradient's shape in a way that does not hold for the last value.
+        seeds = [identity(parameter) for parameter in carried.values()]
+        found = dict(zip(active, backpropagate(ends, seeds, sources), strict=True))
         for i, parameter in carried.items():
             grad = found.pop(i)
             later = sums.zeros_for(forward.inputs[i]) if grad is None else grad.as_tensor()
