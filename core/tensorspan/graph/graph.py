@@ -96,10 +96,14 @@ class Graph:
     def capture(self, tensor: Tensor) -> Tensor:
         """What stands in this graph for a tensor of another."""
         if tensor.graph.root is self:
-            raise InvalidValueError(
-                f"{tensor.op.label} was made inside a branch or loop body; return it from there"
-            )
+            return tensor.graph.release(tensor)
         raise InvalidValueError(f"{tensor.op.label} belongs to another graph")
+
+    def release(self, element: Tensor | Operation) -> Tensor:
+        """What stands in `root` for a tensor or an operation of this body."""
+        raise InvalidValueError(
+            f"'{element.name}' was made inside a branch or loop body; return it from there"
+        )
 
     def _place(self, operation: Operation) -> None:
         if leader := self.scope.colocated_with:
@@ -258,6 +262,8 @@ class Graph:
 
     def control_input(self, operation: Operation) -> Operation:
         """What stands in this graph for an operation that others must wait for."""
+        if operation.graph is not self and operation.graph.root is self:
+            return operation.graph.release(operation).op
         self.as_graph_element(operation)
         return operation
 
