@@ -13,7 +13,9 @@ from tests.recorded.probe import lines
 @pytest.mark.parametrize("line", lines("layers"))
 def test_layer_is_as_in_tensorflow(line):
     # These reach their result through ops of other names.
-    is_named_apart = any(part in line for part in ("pooling1d", "separable_conv1d", "x(3))"))
+    is_named_apart = any(
+        part in line for part in ("pooling1d", "separable_conv1d", "x(3))", "map_fn")
+    )
     assert_as_recorded("layers", line, names=not is_named_apart and "training=" not in line)
 
 

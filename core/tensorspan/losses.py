@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from tensorspan import dtypes
@@ -78,41 +79,35 @@ def compute_weighted_loss(
     return loss
 
 
-def _operands(labels: Any, predictions: Any, dtype: Any = dtypes.float32) -> list[Tensor]:
+def _operands(labels: Any, predictions: Any, dtype: Any = dtypes.float32) -> tuple[Tensor, Tensor]:
     """Both as `dtype`, or with None as the predictions' dtype."""
     require(labels is not None and predictions is not None, "give both labels and predictions")
     predictions = convert_to_tensor(predictions)
-    operands = [math.cast(x, dtype or predictions.dtype) for x in (labels, predictions)]
-    weighting.require_alike(*operands)
-    return operands
+    labels, predictions = (math.cast(x, dtype or predictions.dtype) for x in (labels, predictions))
+    weighting.require_alike(labels, predictions)
+    return labels, predictions
 
 
-def absolute_difference(
-    labels: Any,
-    predictions: Any,
-    weights: Any = 1.0,
-    scope: str | None = None,
-    loss_collection: str | None = GraphKeys.LOSSES,
-    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
-) -> Tensor:
-    """|predictions - labels|"""
-    with name_scope(scope, "absolute_difference", [predictions, labels, weights]) as scope:
-        losses = abs(math.subtract(*_operands(labels, predictions)))
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+def _elementwise(name: str, loss: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    def weighted(
+        labels: Any,
+        predictions: Any,
+        weights: Any = 1.0,
+        scope: str | None = None,
+        loss_collection: str | None = GraphKeys.LOSSES,
+        reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
+    ) -> Tensor:
+        """The loss of each prediction against its label, weighted and reduced."""
+        with name_scope(scope, name, [predictions, labels, weights]) as scope:
+            losses = loss(*_operands(labels, predictions))
+            return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+    weighted.__name__ = name
+    return weighted
 
 
-def mean_squared_error(
-    labels: Any,
-    predictions: Any,
-    weights: Any = 1.0,
-    scope: str | None = None,
-    loss_collection: str | None = GraphKeys.LOSSES,
-    reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
-) -> Tensor:
-    """(predictions - labels) ** 2"""
-    with name_scope(scope, "mean_squared_error", [predictions, labels, weights]) as scope:
-        losses = math.squared_difference(*_operands(labels, predictions))
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+absolute_difference = _elementwise("absolute_difference", lambda x, y: abs(x - y))
+mean_squared_error = _elementwise("mean_squared_error", math.squared_difference)
 
 
 def huber_loss(

@@ -65,7 +65,7 @@ class Dense(Affine):
         self.add_bias(self.units)
         self.built = True
 
-    def call(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
+    def call(self, inputs: Tensor) -> Tensor:
         x = math.cast(inputs, self.kernel.dtype)
         if x.shape.ndims in (2, None):
             return self.finished(linalg.matmul(x, self.kernel))

@@ -117,7 +117,7 @@ class Layer:
         use_resource: bool | None = None,
     ) -> Variable:
         """A variable of the layer's scope. Only a new one adds its regularizer's loss."""
-        known = len(get_default_graph().get_collection_ref(GraphKeys.GLOBAL_VARIABLES))
+        existing = state.global_variables() if regularizer else []
         with self._entered():
             variable = state.get_variable(
                 name,
@@ -128,11 +128,11 @@ class Layer:
                 constraint=constraint,
                 use_resource=use_resource,
             )
-            is_new = variable in variable.graph.get_collection_ref(GraphKeys.VARIABLES)[known:]
-            if regularizer is not None and is_new:
+            if regularizer and variable not in existing:
                 with outside_control_flow(get_default_graph()), name_scope(f"{name}/Regularizer"):
                     self.add_loss(named.regularizer(regularizer)(variable))
-        self._variables[variable] = variable.trainable and trainable is not False
+        # A custom getter may give a tensor, such as a float16 copy.
+        self._variables[variable] = getattr(variable, "trainable", False) and trainable is not False
         return variable
 
     add_variable = add_weight

@@ -116,7 +116,7 @@ class BasicRNNCell(_Cell):
         self._step = self.add_affine(input_shape, 1)
         self.built = True
 
-    def call(self, inputs: Tensor, state: Tensor) -> Any:  # type: ignore[override]
+    def call(self, inputs: Tensor, state: Tensor) -> Any:
         output = self.activation(_affine(inputs, state, self._step))
         return output, output
 
@@ -138,7 +138,7 @@ class GRUCell(_Cell):
         self._candidate = self.add_affine(input_shape, 1, "candidate/", kernel, bias)
         self.built = True
 
-    def call(self, inputs: Tensor, state: Tensor) -> Any:  # type: ignore[override]
+    def call(self, inputs: Tensor, state: Tensor) -> Any:
         reset, keep = array.split(math.sigmoid(_affine(inputs, state, self._gates)), 2, axis=1)
         candidate = self.activation(_affine(inputs, reset * state, self._candidate))
         output = keep * state + (1 - keep) * candidate
@@ -174,7 +174,7 @@ class _LSTM(_Cell):
             self._projection = self.add_weight("projection/kernel", shape, None, self.initializer)
         self.built = True
 
-    def call(self, inputs: Tensor, state: Any) -> Any:  # type: ignore[override]
+    def call(self, inputs: Tensor, state: Any) -> Any:
         c, h = state if self.state_is_tuple else array.split(state, [self.num_units, -1], axis=1)
         admit, news, keep, show = array.split(_affine(inputs, h, self._gates), 4, axis=1)
         kept = c * self._gate("f", keep + self.forget_bias, c)

@@ -45,7 +45,7 @@ class _Convolutional(Spatial, Affine):
         self.add_bias(self.filters)
         self.built = True
 
-    def call(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
+    def call(self, inputs: Tensor) -> Tensor:
         if self.padding == "causal":
             past = (self.kernel_size[0] - 1) * self.dilation_rate[0]
             inputs = array.pad(inputs, in_own_order([(0, 0), (past, 0), (0, 0)], self.layout))

@@ -12,8 +12,7 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import math, reduce
 from tensorspan.ops.nn import activations, softmax
 
-_ACTIVATIONS = {
-    None: lambda x: x,
+_ACTIVATIONS: dict[str, Any] = {
     "linear": lambda x: x,
     "exponential": math.exp,
     "sigmoid": math.sigmoid,
@@ -43,13 +42,13 @@ _REGULARIZERS = {
 def _found(given: Any, table: Mapping[Any, Any], what: str) -> Any:
     if callable(given):
         return given
-    names = ", ".join(sorted(filter(None, table)))
+    names = ", ".join(sorted(table))
     require(given in list(table), f"{what} is a function or one of {names}, not {given!r}")
     return table[given]
 
 
 def activation(given: Any) -> Callable[[Tensor], Tensor]:
-    function: Callable[[Tensor], Tensor] = _found(given, _ACTIVATIONS, "an activation")
+    function: Callable[[Tensor], Tensor] = _found(given or "linear", _ACTIVATIONS, "an activation")
     return function
 
 

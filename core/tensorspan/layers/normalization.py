@@ -82,7 +82,7 @@ class BatchNormalization(Declared):
         chosen = {option: getattr(self, f"{name}_{option}", None) for option in options}
         return self.add_weight(name, self._shape, self._wide, trainable=trainable, **chosen)
 
-    def call(self, inputs: Tensor, training: Any = False) -> Any:  # type: ignore[override]
+    def call(self, inputs: Tensor, training: Any = False) -> Any:
         normalised = self._fused if self.fused else self._plain
         outputs, mean, variance = by_phase(
             training, lambda: normalised(inputs, True), lambda: normalised(inputs, False)
@@ -119,5 +119,6 @@ class BatchNormalization(Declared):
         terms: list[Any] = [mean, variance, self.beta, self.gamma]
         if self.axis != [x.spec.rank - 1]:
             terms = [None if term is None else array.reshape(term, self._spread) for term in terms]
-        outputs = batch_normalization(wide, *terms, variance_epsilon=self.epsilon)
+        shifted_by, spread, offset, scale = terms
+        outputs = batch_normalization(wide, shifted_by, spread, offset, scale, self.epsilon)
         return math.cast(outputs, x.dtype), mean, variance

@@ -19,7 +19,7 @@ class _Pooling(Spatial):
     data_format: str = "channels_last"
     name: Any = None
 
-    def call(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
+    def call(self, inputs: Tensor) -> Tensor:
         self.require_rank(inputs.shape, self.rank + 2)
         pool = POOLS[self.kind, self.rank]
         return pool(

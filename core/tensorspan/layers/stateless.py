@@ -34,7 +34,7 @@ class Dropout(Declared):
     seed: int | None = None
     name: Any = None
 
-    def call(self, inputs: Tensor, training: Any = False) -> Any:  # type: ignore[override]
+    def call(self, inputs: Tensor, training: Any = False) -> Any:
         rate = static_value(self.rate)
         require(rate is None or 0 <= rate <= 1, f"the rate must be in [0, 1], but is {self.rate}")
         return by_phase(
@@ -51,12 +51,12 @@ class Flatten(Declared):
     data_format: str | None = "channels_last"
     name: Any = None
 
-    def call(self, inputs: Tensor) -> Tensor:  # type: ignore[override]
-        dims = inputs.spec.shape
-        require(dims, f"'{self.scope_name}' needs an input of known rank, not {inputs.shape}")
-        if channels_are_first(self.data_format) and inputs.spec.rank > 2:
+    def call(self, inputs: Tensor) -> Tensor:
+        if channels_are_first(self.data_format) and inputs.shape.ndims not in (1, 2):
+            require(inputs.shape.ndims, f"'{self.scope_name}' needs an input of known rank")
             inputs = array.transpose(inputs, [0, *range(2, inputs.spec.rank), 1])
-        width = shapes.product(inputs.spec.dims[1:])
+        dims = inputs.spec.shape
+        width = shapes.product(dims[1:]) if dims else None
         return array.reshape(inputs, [-1, width] if width else [array.shape(inputs)[0], -1])
 
 

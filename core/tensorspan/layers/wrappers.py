@@ -55,7 +55,7 @@ class MultiRNNCell(RNNCell):
     def _weights(self, trained: bool) -> list[Variable]:
         return [variable for cell in self._cells for variable in cell._weights(trained)]
 
-    def call(self, inputs: Any, state: Any) -> Any:  # type: ignore[override]
+    def call(self, inputs: Any, state: Any) -> Any:
         if not self._state_is_tuple:
             state = array.split(state, [cell.state_size for cell in self._cells], axis=1)
         require(

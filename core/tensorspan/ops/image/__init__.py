@@ -1,5 +1,15 @@
 """The ops on images. `tensorspan.image` offers their functions."""
 
-from tensorspan.ops.image import antialias, codecs, crop, fused, patches, resize, scale, suppression  # noqa: F401
+from tensorspan.ops.image import (  # noqa: F401
+    antialias,
+    codecs,
+    colors,
+    crop,
+    fused,
+    patches,
+    resize,
+    scale,
+    suppression,
+)
 
 __all__: list[str] = []

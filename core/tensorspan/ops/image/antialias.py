@@ -32,7 +32,7 @@ _KERNELS: dict[str, tuple[float, Callable[[NDArray], NDArray]]] = {
     "gaussian": (1.5, lambda x: np.exp(-2 * x * x)),
     "keyscubic": (2, lambda x: sampling.cubic(x, -0.5)),
     "mitchellcubic": (2, _mitchell),
-    **{f"lanczos{n}": (n, lambda x, n=n: np.sinc(x) * np.sinc(x / n)) for n in (1, 3, 5)},  # type: ignore[misc]
+    **{f"lanczos{n}": (n, lambda x, n=n: np.sinc(x) * np.sinc(x / n)) for n in (1, 3, 5)},
 }
 
 
@@ -50,7 +50,7 @@ class _Filtering(Op):
 
     def _taps(self, size: int, count: int, scale: np.float32, shift: np.float32) -> Taps:
         (radius, kernel), step = _KERNELS[self.kernel_type.lower()], 1 / scale
-        stretch = max(step, 1) if self.antialias else 1
+        stretch = np.maximum(step, 1) if self.antialias else 1
         centers = (np.arange(count, dtype=np.float32)[:, None] + 0.5) * step - step * shift
         first = np.ceil(centers - radius * stretch - 0.5).clip(0)
         indices = first + np.arange(min(2 * np.ceil(radius * stretch) + 1, size), dtype=np.float32)

@@ -64,7 +64,7 @@ class _Decode(HostOp):
         if image.mode == "I;16":  # Pillow would clip these to 255.
             image = _pillow().fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if mode == "L" and image.format == "PNG" and not is_gray:  # libpng truncates.
-            return (np.asarray(image.convert("RGBA"))[..., :3] @ _LUMINANCE >> 15).astype(np.uint8)
+            return np.array(np.asarray(image.convert("RGBA"))[..., :3] @ _LUMINANCE >> 15, np.uint8)
         return np.asarray(image.convert(mode))
 
 

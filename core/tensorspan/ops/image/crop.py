@@ -150,7 +150,8 @@ class CropAndResizeGradBoxes(_Cropping):
             sampling.HEIGHT: (c - a) * (1 - grid.across) + (d - b) * grid.across,
             sampling.WIDTH: (b - a) * (1 - grid.down) + (d - c) * grid.down,
         }
-        starts, ends = [], []
+        starts: list[Array] = []
+        ends: list[Array] = []
         for axis, slope in slopes.items():
             count = grad.shape[axis]
             along = np.linspace(0, 1, count) if count > 1 else np.array([0.5])

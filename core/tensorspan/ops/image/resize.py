@@ -243,13 +243,13 @@ def resize_images(
     """An image, or a batch of them, resized to the [height, width] `size` or to fit within it."""
     require(method in _METHODS, f"the method must be one of ResizeMethod, but is {method!r}")
     with name_scope(name, "resize", [images, size]):
-        images = convert_to_tensor(images, name="images")
+        images = given = convert_to_tensor(images, name="images")
         require(images.shape.ndims in (3, 4), f"the images {images.shape} must have rank 3 or 4")
         size = convert_to_tensor(size, dtypes.int32, name="size")
         if preserve_aspect_ratio:
             size = _fitted(array.shape(images)[-3:-1], size)
         if size.spec.is_known and size.spec.ints() == images.spec.dims[-3:-1]:
-            return images
+            return given
         if images.shape.ndims == 4:
             return _METHODS[method](images, size, align_corners)
         return array.squeeze(

@@ -96,7 +96,7 @@ class NonMaxSuppressionV5(NonMaxSuppressionV2):
     )
     pad_to_max_output_size: bool = False
 
-    def infer(self, *operands: Spec) -> list[Shape]:  # type: ignore[override]
+    def infer(self, *operands: Spec) -> list[Shape]:
         super().infer(*operands)
         length = operands[2].peek() if self.pad_to_max_output_size else (None,)
         return [length, length, ()]
@@ -112,7 +112,7 @@ class NonMaxSuppressionV5(NonMaxSuppressionV2):
 class NonMaxSuppressionV4(NonMaxSuppressionV5):
     signature = f"{NonMaxSuppressionV3.signature}, valid_outputs: int32"
 
-    def infer(self, *operands: Spec) -> list[Shape]:  # type: ignore[override]
+    def infer(self, *operands: Spec) -> list[Shape]:
         return super().infer(*operands)[::2]
 
     def run(self, *operands: NDArray) -> list[NDArray]:

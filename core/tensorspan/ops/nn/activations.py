@@ -227,4 +227,4 @@ def crelu(features: Any, name: str | None = None, axis: int = -1) -> Tensor:
 def swish(features: Any, beta: Any = 1.0) -> Tensor:
     """features * sigmoid(beta * features)"""
     features = convert_to_tensor(features, name="features")
-    return features * math.sigmoid(features * beta)
+    return math.multiply(features, math.sigmoid(features * beta), name="swish")

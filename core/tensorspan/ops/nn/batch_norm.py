@@ -115,10 +115,10 @@ class FusedBatchNormV3(FusedBatchNorm):
 
     signature = FusedBatchNormV2.signature + ", reserve_space_3: U"
 
-    def infer(self, *operands: Spec) -> list[Shape]:  # type: ignore[override]
+    def infer(self, *operands: Spec) -> list[Shape]:
         return [*super().infer(*operands), ()]
 
-    def lower(self, *operands: Array) -> list[Array]:  # type: ignore[override]
+    def lower(self, *operands: Array) -> list[Array]:
         return [*super().lower(*operands), p.full((), 0, operands[1].dtype)]
 
 
@@ -243,6 +243,6 @@ def fused_batch_norm(
         is_training=bool(is_training),
         exponential_avg_factor=float(exponential_avg_factor),
     )
-    statistics = ([] if given is None else given for given in (mean, variance))
+    statistics: list[Any] = [[] if given is None else given for given in (mean, variance)]
     y, mean, variance, *_ = op.apply(x, scale, offset, *statistics, name=name).outputs
     return y, mean, variance

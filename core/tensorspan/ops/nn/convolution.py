@@ -15,7 +15,7 @@ from tensorspan.ops import array
 from tensorspan.ops.array.operands import concrete, counts
 from tensorspan.ops.nn import volumes
 from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, require_axes, to_nhwc
-from tensorspan.ops.nn.windows import Sliding, require_gradient_shape
+from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, with_windows
 from tensorspan.shapes import Dim, Dims, Shape
 from tensorspan.spec import Spec
 
@@ -96,7 +96,8 @@ class _Forward(_Convolution):
 
     def infer(self, x: Spec, filters: Spec) -> Shape:
         image = x.with_rank(self.rank, "the input")
-        return self.result_shape(image, filters.with_rank(self.rank, "the filter"))
+        result = self.result_shape(image, filters.with_rank(self.rank, "the filter"))
+        return with_windows(x, result, self.layout)
 
     def lower(self, x: Array, filters: Array) -> Array:
         geometry = self.geometry(x.shape, filters.shape)

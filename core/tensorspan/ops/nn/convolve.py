@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorspan.errors import require
+from tensorspan.graph.op import Op
 from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
@@ -80,22 +81,29 @@ def conv2d_backprop_filter(
     return op(input, filter_sizes, out_backprop, name=name)
 
 
-def conv2d_transpose(
-    value: Any = None,
-    filter: Any = None,
-    output_shape: Any = None,
-    strides: Any = None,
-    padding: Any = "SAME",
-    data_format: str = "NHWC",
-    name: str | None = None,
-    input: Any = None,
-    filters: Any = None,
-    dilations: Any = None,
-) -> Tensor:
-    """The transposed convolution, with [height, width, outputs, channels] filters."""
-    op = ops.Conv2DBackpropInput(**_attrs(strides, padding, data_format, dilations))
-    operands = either(filter=filter, filters=filters), either(value=value, input=input)
-    return op(output_shape, *operands, name=name or "conv2d_transpose")
+def _transposed(op: Callable[..., Op], layout: str, default_name: str) -> Callable[..., Tensor]:
+    def transposed(
+        value: Any = None,
+        filter: Any = None,
+        output_shape: Any = None,
+        strides: Any = None,
+        padding: Any = "SAME",
+        data_format: str = layout,
+        name: str | None = None,
+        input: Any = None,
+        filters: Any = None,
+        dilations: Any = None,
+    ) -> Tensor:
+        """The transposed convolution, with [*window, outputs, channels] filters."""
+        backward = op(**_attrs(strides, padding, data_format or layout, dilations))
+        operands = either(filter=filter, filters=filters), either(value=value, input=input)
+        return backward(output_shape, *operands, name=name or default_name)
+
+    return transposed
+
+
+conv2d_transpose = _transposed(ops.Conv2DBackpropInput, "NHWC", "conv2d_transpose")
+conv3d_transpose = _transposed(ops.Conv3DBackpropInputV2, "NDHWC", "conv3d_transpose")
 
 
 def atrous_conv2d(
@@ -245,24 +253,6 @@ def conv3d(
     """Volumes convolved with [depth, height, width, channels, outputs] filters."""
     op = ops.Conv3D(**_attrs(strides, padding, data_format or "NDHWC", dilations))
     return op(input, either(filter=filter, filters=filters), name=name)
-
-
-def conv3d_transpose(
-    value: Any = None,
-    filter: Any = None,
-    output_shape: Any = None,
-    strides: Any = None,
-    padding: Any = "SAME",
-    data_format: str = "NDHWC",
-    name: str | None = None,
-    input: Any = None,
-    filters: Any = None,
-    dilations: Any = None,
-) -> Tensor:
-    """The transpose of `conv3d`, with [depth, height, width, outputs, channels] filters."""
-    op = ops.Conv3DBackpropInputV2(**_attrs(strides, padding, data_format, dilations))
-    operands = either(filter=filter, filters=filters), either(value=value, input=input)
-    return op(output_shape, *operands, name=name or "conv3d_transpose")
 
 
 def convolution(

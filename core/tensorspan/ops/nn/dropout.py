@@ -23,7 +23,7 @@ def dropout(
     """`x` with each element zeroed with the probability `rate`, and the rest scaled to make up."""
     require(either(keep_prob=keep_prob, rate=rate) is not None, "give keep_prob or rate")
     with name_scope(name, "dropout", [x]):
-        x = convert_to_tensor(x, name="x")
+        x = given = convert_to_tensor(x, name="x")
         require(x.dtype.is_floating, f"dropout needs floats, but x is {x.dtype.name}")
         rate = 1.0 - keep_prob if rate is None else rate
         if holds_tensors(rate):
@@ -33,7 +33,7 @@ def dropout(
         else:
             require(0 <= rate < 1, f"the rate must be in [0, 1), but is {rate:g}")
             if rate == 0:
-                return x
+                return given
             scaled = math.multiply(x, 1 / (1 - rate))
         noise = random.random_uniform(_noise_shape(x, noise_shape), dtype=x.dtype, seed=seed)
         result = math.select_v2(noise >= rate, scaled, array.zeros([], x.dtype))

@@ -160,7 +160,7 @@ def batch_normalization(
             factor *= scale
         scaled = x * math.cast(factor, x.dtype)
         shift = -(factor * mean) if offset is None else offset - factor * mean
-        return scaled + math.cast(shift, x.dtype)
+        return math.add(scaled, math.cast(shift, x.dtype), name="add_1")
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:

@@ -23,7 +23,7 @@ from tensorspan.ops import array
 from tensorspan.ops.array.operands import counts
 from tensorspan.ops.nn import volumes
 from tensorspan.ops.nn.layout import from_nhwc, in_nhwc_order, in_own_order, require_axes, to_nhwc
-from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_part
+from tensorspan.ops.nn.windows import Sliding, require_gradient_shape, spatial_part, with_windows
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import Spec
 
@@ -36,7 +36,8 @@ class _Pool(Op):
     data_format: str = "NHWC"
 
     def _sliding(self, settings: tuple[Spec, ...]) -> tuple[tuple[int, ...], Sliding]:
-        attrs = self.attrs | dict(zip(("ksize", "strides"), map(Spec.ints, settings), strict=False))
+        attrs = self.attrs
+        attrs.update(zip(("ksize", "strides"), map(Spec.ints, settings), strict=False))
         return spatial_part(attrs.pop("ksize"), self.data_format, "ksize"), Sliding(**attrs)
 
     def dims(self, x: Spec) -> Dims:
@@ -64,7 +65,7 @@ class MaxPoolV2(_Pool):
     signature = "input: T=number, ksize: int32, strides: int32 -> T"
 
     def infer(self, x: Spec, *settings: Spec) -> Shape:
-        return self.pooled_shape(self.dims(x), *settings)
+        return with_windows(x, self.pooled_shape(self.dims(x), *settings), self.data_format)
 
     def lower(self, x: Array, *settings: Array) -> Array:
         geometry = self.geometry(x.shape, *settings)
@@ -162,7 +163,7 @@ class MaxPoolWithArgmax(Op):
     Targmax: DType = dtypes.int64
     include_batch_in_index: bool = False
 
-    def _pool(self, kind: type[_Pool] = MaxPool) -> _Pool:
+    def _pool(self, kind: type[MaxPool | MaxPoolGrad] = MaxPool) -> _Pool:
         return kind(ksize=self.ksize, strides=self.strides, padding=self.padding)
 
     def infer(self, x: Spec) -> Shape:
@@ -229,7 +230,7 @@ class AvgPool(_AveragePool):
     signature = "value: T=float -> T"
 
     def infer(self, x: Spec) -> Shape:
-        return self.pooled_shape(self.dims(x))
+        return with_windows(x, self.pooled_shape(self.dims(x)), self.data_format)
 
     def lower(self, x: Array) -> Array:
         totals = volumes.pooled(

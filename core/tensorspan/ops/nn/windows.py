@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tensorspan import shapes
 from tensorspan.backend.composites import Padding
 from tensorspan.backend.primitives import Pair, window_count
+from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.ops.nn.layout import in_nhwc_order
 from tensorspan.shapes import Dim, Dims
@@ -96,3 +97,13 @@ def require_gradient_shape(grad: Spec, result: Dims) -> None:
         shapes.compatible(grad.shape, result),
         f"the gradient must have the shape {shapes.show(result)}, not {shapes.show(grad.shape)}",
     )
+
+
+def with_windows(x: Spec, result: Dims, data_format: str) -> Dims:
+    """`result`, if a window fits. As in TensorFlow, only a run may come up empty instead."""
+    sizes = in_nhwc_order(result, data_format)[1:-1]
+    require(
+        isinstance(x, Array) or 0 not in sizes or 0 in (x.shape or ()),
+        f"the window does not fit in an input of shape {shapes.show(x.shape)}",
+    )
+    return result
