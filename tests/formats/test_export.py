@@ -79,6 +79,21 @@ def test_an_exported_graph_gives_the_same_results(graph, session, name, use_reso
             assert_allclose(copy.run("w:0"), session.run("w:0"), 1e-6)
 
 
+def test_a_file_has_what_tensorflow_needs_to_run_it(graph):
+    build(trained, use_resource=False)
+    graph_def = graph.as_graph_def()
+    loops = [node for node in graph_def.node if node.op == "While"]
+    assert [node.attr["_lower_using_switch_merge"].b for node in loops] == [True, True]
+    names = [function.signature.name for function in graph_def.library.function]
+    assert len(set(names)) == len(names) == 4
+    product = next(node for node in graph_def.node if node.op == "MatMul")
+    assert product.attr["T"].type == ts.float32.as_datatype_enum
+
+    old = 'node { name: "k" op: "TopK" input: "x" attr { key: "k" value { i: 1 } } }'
+    with_old_op = ts.Graph.parse_from_string(f"{graph_def}{old}").as_graph_def()
+    assert with_old_op.versions.producer < 7 < graph_def.versions.producer
+
+
 def test_only_the_variables_that_control_flow_needs_become_resources(graph):
     build(trained, use_resource=False)
     kinds = {node.name: node.op for node in graph.as_graph_def().node}

@@ -22,9 +22,12 @@ from tensorspan.graph.graph import Graph
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.control.functional import Case, If, While
 
 _PRODUCER = 1286
 """The version of the format that TensorFlow 2.11 wrote."""
+# TensorFlow takes these ops only from a file that is as old as they are.
+_LAST_PRODUCER = {"BatchNormWithGlobalNormalization": 8, "TopK": 6}
 
 
 class Written(NamedTuple):
@@ -108,6 +111,12 @@ class Writer:
             node.attr[attributes.PIN].s = device.encode()
         else:
             node.device = device
+        if last := _LAST_PRODUCER.get(node.op):
+            versions = self.output.graph_def.versions
+            versions.producer = min(versions.producer, last)
+        if isinstance(op, If | Case | While):
+            # As TensorFlow's own builders do. Else it may call a stale function in a later run.
+            node.attr["_lower_using_switch_merge"].b = True
         if isinstance(op, UnknownOp):
             self._keep_attributes(op, node)
             return self._outputs(name, op, [])
