@@ -1,6 +1,7 @@
 """The paths of the GPU schedules that small programs do not reach, run on any device."""
 
 import functools
+import itertools
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,13 +53,13 @@ TILES = [tile for tile in vars(tiles).values() if isinstance(tile, tiles.Tile)]
 
 
 def force(monkeypatch, device, tile, parts):
-    if tile.items > device.target.group_size:
-        pytest.skip("the device's groups are too small")
+    if device.target.group_size < 64:
+        pytest.skip("the device's groups are too small for any tile")
     fitted = functools.partial(tiles._fitted, tile)
     monkeypatch.setattr(tiles, "choose", lambda *problem: (fitted(*problem), parts))
 
 
-@pytest.mark.parametrize(("tile", "name"), list(zip(TILES, PRODUCTS, strict=True)), ids=str)
+@pytest.mark.parametrize(("tile", "name"), list(zip(TILES, itertools.cycle(PRODUCTS))))
 def test_each_tile(gpu, monkeypatch, tile, name):
     force(monkeypatch, gpu, tile, parts=1 + (name in ("turned", "batched")))
     check(gpu, *PRODUCTS[name])
@@ -105,7 +106,7 @@ OTHERS = {
     "rows beyond the registers": (centred, [(2, 16_500)]),
     "columns in parts": (lambda x: p.reduce_sum(x, [0]), [(2100, 30)]),
     "transpose": (lambda x, y: x.transpose([0, 2, 1]) + y, [(2, 18, 37), (18,)]),
-    "pixels": (lambda x, y: x[:, ::-1] * y, [(23, 17, 3), (3,)]),
+    "gathered rows": (lambda x, i: p.gather(x, i.astype(np.int32), 2), [(2, 12, 3, 3), (45,)]),
     "wide": (lambda *xs: [sum(xs[1:], xs[0]), p.concat(xs, 1)], [(3, 5)] * 500),
     "unrolled": (lambda x: [x[i] * (i + 0.5) for i in range(100)], [(100, 4)]),
 }
@@ -137,7 +138,6 @@ def test_more_elements_than_an_int_counts(opencl):
 
     found = opencl.compile(trace(read, large))(large)
     total = rows.sum() * columns.size + columns.sum() * rows.size
-    for buffer, expected in zip(
-        found, [rows[-1] + columns, rows + 22, columns, total], strict=True
-    ):
+    answers = [rows[-1] + columns, rows + 22, columns, total]
+    for buffer, expected in zip(found, answers, strict=True):
         np.testing.assert_array_equal(opencl.download(buffer), expected)

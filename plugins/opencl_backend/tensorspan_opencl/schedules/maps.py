@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from tensorspan_opencl.codegen.body import Body
@@ -12,9 +13,10 @@ from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.target import ceil_div
 
-# From this size on, a transpose is worth a variant that spares memory transactions.
+# From this size on, a map is worth a variant that spares memory transactions.
 _LARGE = 2**18
 _PATCH_WIDTH = 8
+_ROWS_TOGETHER = 4
 
 
 def write_map(body: Body, kernel: Kernel) -> None:
@@ -27,9 +29,30 @@ def write_map(body: Body, kernel: Kernel) -> None:
         lanes = Lanes.scalar(size)
     if stride and body.target.group_size >= 64 and size >= _LARGE and 16 <= stride <= size // 32:
         write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
-    else:
-        with each_step(body, lanes.steps, lanes.width) as step:
-            write_roots(body, kernel, lanes.at(body, step)[0])
+        return
+    rows, length = _rows_together(body, kernel, lanes)
+    with each_step(body, lanes.steps // rows, lanes.width) as step:
+        block, column = divmod(step, length)
+        steps = [(block * rows + row) * length + column for row in range(rows)]
+        positions = [lanes.at(body, step)[0] for step in steps]
+        # All the loads come first, so that they overlap.
+        for position, root in itertools.product(positions, kernel.roots):
+            body.value(root, position)
+        for position in positions:
+            write_roots(body, kernel, position)
+
+
+def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:
+    """How many rows of an image an item goes down, and the steps in a row.
+
+    In a resize, the rows share the work of finding their columns.
+    """
+    shape, gathers = kernel.first.shape, any(node.op == "gather" for node in kernel.nodes)
+    row = math.prod(shape[2:])
+    pays = body.target.gpu and gathers and lanes.size >= _LARGE and row >= 32 * lanes.width
+    if not pays or row % lanes.run:
+        return 1, 1
+    return math.gcd(shape[1], _ROWS_TOGETHER), lanes.steps // (lanes.size // row)
 
 
 def _transposing_stride(trial: Body, size: int) -> int | None:

@@ -38,6 +38,7 @@ class Tile:
 _LARGE = Tile(128, 128, 16, 8, 8)
 _TALL = Tile(128, 64, 8, 8, 8)
 _NARROW = Tile(128, 32, 16, 8, 4)
+_MIDDLING = Tile(64, 64, 16, 8, 4)
 _SQUARE = Tile(64, 64, 16, 4, 4)
 _SMALL = Tile(32, 64, 32, 4, 4)
 _SMALLEST = Tile(32, 32, 32, 4, 4)
@@ -54,8 +55,8 @@ _Plan = tuple[Tile, int]
 def choose(problem: Problem, target: Target) -> _Plan | None:
     """A tile, and into how many parts to cut the depth. None for the CPU's schedule.
 
-    The candidates make at most three kernels, whatever the number of rows, so that a changing batch
-    size soon stops needing builds.
+    The candidates do not depend on the number of rows, and are few, so that a changing batch size
+    soon stops needing builds.
     """
     if not target.gpu or target.group_size < _SMALLEST.items:
         return None
@@ -68,6 +69,9 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     else:
         small, medium, large = (_fitted(x, problem, target) for x in _plain_tiles(problem))
         plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
+        if problem.depth >= _DEEP and (problem.depth % 4 or problem.columns % 4):
+            # Operands that are read element by element do better in deeper slices.
+            plans.append((_fitted(_MIDDLING, problem, target), 1))
     return min(plans, key=lambda plan: _cycles(problem, target, *plan))
 
 
