@@ -11,6 +11,7 @@ from tensorspan import testing
 from tensorspan.backend import primitives as p
 from tensorspan.backend import trace
 from tensorspan.testing.samples import SAMPLED_TOPICS
+from tensorspan_numpy import strips
 from tensorspan_numpy.device import NumpyDevice
 from tensorspan_numpy.kernels import convolution
 
@@ -133,3 +134,26 @@ def test_a_very_long_program():
         return x
 
     assert run(chain, np.array(0, np.int32))[0] == 10_000
+
+
+def test_a_chain_on_large_arrays_is_one_kernel_without_large_temporaries():
+    def normalised(x):
+        centred = x - p.reduce_sum(x, [1], keepdims=True) / 1024
+        return centred * p.rsqrt(p.reduce_sum(centred * centred, [1], keepdims=True)) * (x + 1)
+
+    x = np.random.default_rng(0).random((2051, 1024), np.float32)
+    assert peak_bytes(normalised, x) < 1.2 * x.nbytes
+    program = trace(normalised, x)
+    (result,), (kernel,) = DEVICE.compile(program).profile(x)
+    assert {program.nodes[i].op for i in kernel.nodes} >= {"reduce_sum", "rsqrt", "add"}
+    centred = x - x.mean(1, np.float64, keepdims=True)
+    expected = centred / np.linalg.norm(centred, axis=1, keepdims=True) * (x + 1)
+    np.testing.assert_allclose(result, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("device", [NumpyDevice, Donating])
+def test_strips_of_small_arrays(monkeypatch, device):
+    for name, value in {"_LARGE": 2, "_STRIP": 100, "_PASSES": 1}.items():
+        monkeypatch.setattr(strips, name, value)
+    topics = ["fusion", "random_programs", "softmax", "reduce_sum", "select", "add"]
+    testing.assert_conforms(device(), topics)

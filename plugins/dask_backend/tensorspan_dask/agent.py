@@ -24,7 +24,7 @@ class Agent:
     """Holds the session's buffers and programs. Dask drops it when the session's client goes."""
 
     def __init__(self) -> None:
-        self._worker = get_worker()
+        self._worker: Any = get_worker()
         self._devices = {device.name: device for device in list_devices()}
         self.buffers: dict[Key, tuple[Device, Buffer]] = {}
         self.programs: dict[Key, _Compiled] = {}

@@ -1,5 +1,8 @@
 """Connecting to a scheduler, and starting an agent on each of its workers."""
 
+# Few of Dask's functions have types.
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import asyncio

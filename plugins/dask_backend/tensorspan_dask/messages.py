@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy.typing as npt
-from distributed.protocol import to_serialize
+from distributed.protocol.serialize import to_serialize
 
 from tensorspan.backend import Costs
 from tensorspan.errors import UnavailableError
@@ -55,9 +55,10 @@ class Address:
         Dask's own proxy for an actor is no use here: it goes through whichever client is the
         default one, and repeats a call that failed.
         """
+        payload = to_serialize(request)  # type: ignore[no-untyped-call]
         try:
             answer = await connections(self.worker).actor_execute(
-                actor=self.actor, function="serve", args=[to_serialize(request)]
+                actor=self.actor, function="serve", args=[payload]
             )
         except Exception as error:
             raise self.lost(f"{type(error).__name__}: {error}") from None

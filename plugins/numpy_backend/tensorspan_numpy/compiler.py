@@ -13,7 +13,9 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Executable, KernelTime, Node, Program, Value
+from tensorspan_numpy import strips
 from tensorspan_numpy.kernels import BUILDERS, NDArray
+from tensorspan_numpy.kernels.table import Kernel, builds
 from tensorspan_numpy.storage import Storage
 
 # On numpy's scalars an operator takes a tenth of the time of the ufunc that it stands for.
@@ -36,9 +38,9 @@ _WORTH_FREEING = 4096  # bytes
 
 class CompiledProgram(Executable):
     def __init__(self, program: Program) -> None:
-        self._program = program
-        self._run = _Writer(program).function()
-        self.launches = sum(BUILDERS[node.op].result == "new" for node in program.nodes)
+        self._given, self._program = program, strips.with_strips(program)
+        self._run = _Writer(self._program).function()
+        self.launches = sum(BUILDERS[node.op].result == "new" for node in self._program.nodes)
 
     def __call__(self, *inputs: NDArray) -> Sequence[NDArray]:
         return self._run(*inputs)
@@ -50,11 +52,22 @@ class CompiledProgram(Executable):
     def profile(self, *inputs: NDArray) -> tuple[Sequence[NDArray], Sequence[KernelTime]]:
         run, marks = self._run_timed, [time.perf_counter()]
         outputs = run(*inputs, lambda: marks.append(time.perf_counter()))
+        positions = {node.output: i for i, node in enumerate(self._given.nodes)}
+
+        def computed(node: Node) -> tuple[int, ...]:
+            parts = node.attrs["program"].nodes if node.op == strips.STRIPS else [node]
+            return tuple(positions[part.output] for part in parts)
+
         return outputs, [
-            KernelTime(node.op, marks[i] - marks[0], marks[i + 1] - marks[i], (i,))
+            KernelTime(node.op, marks[i] - marks[0], marks[i + 1] - marks[i], computed(node))
             for i, node in enumerate(self._program.nodes)
             if BUILDERS[node.op].result == "new"
         ]
+
+
+@builds(strips.STRIPS, overwrites=2)
+def _strips(node: Node) -> Kernel:
+    return strips.build(node, lambda program: _Writer(program).function())
 
 
 def _name(value: Value) -> str:
