@@ -66,9 +66,8 @@ def _divided(total: Tensor, length: Tensor, wanted: DType) -> Tensor:
 
 def saturated(x: Tensor, dtype: DType) -> Tensor:
     """The value of `dtype` that is nearest to each element."""
-    if dtype.is_integer and x.dtype.is_floating:
-        x = math.round(x)  # The cast from a float saturates by itself.
-    elif dtype.is_integer:
+    if dtype.is_integer:
+        x = math.round(x) if x.dtype.is_floating else x
         if dtype.min > x.dtype.min:
             x = math.maximum(x, dtype.min)
         if dtype.max < x.dtype.max:
