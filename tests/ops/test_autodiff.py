@@ -116,6 +116,13 @@ def test_gradients_inside_a_body_reach_outer_tensors():
     assert run(y) == 49
 
 
+def test_a_tensor_inside_a_finished_body_is_refused():
+    inside = []
+    y = in_branch(lambda h: inside.append(h * 2) or inside[0], ts.constant(1.0))
+    with pytest.raises(ValueError, match="finished branch"):
+        ts.gradients(y, inside)
+
+
 def test_a_run_without_the_gradient_keeps_no_history():
     x = ts.placeholder(ts.float32, [2])
     y = in_loop(ts.tanh, x)

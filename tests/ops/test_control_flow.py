@@ -229,6 +229,19 @@ def test_a_body_may_wait_for_an_outer_operation(run):
     assert log == ["outer", "inner", "inner"]
 
 
+def test_what_a_branch_made_can_be_used_in_runs_that_take_it(run):
+    p, x, v, made = ts.placeholder(ts.bool, []), ts.constant(3.0), ts.Variable(0), []
+    y = ts.cond(p, lambda: made.extend([x * x, v.assign_add(1).op]) or x, lambda: -x)
+    square, update = made
+    with ts.control_dependencies([update]):
+        total = y + square
+    run(v.initializer)
+    assert run([total, *ts.gradients(total, x)], {p: True}) == [12, 7]
+    assert (run(y, {p: True}), run(y, {p: False}), run(v)) == (3, -3, 1)
+    with pytest.raises(ts.errors.InvalidArgumentError, match="not taken"):
+        run(total, {p: False})
+
+
 def test_each_iteration_draws_anew(run):
     draws = run(ts.map_fn(lambda x: x + ts.random_uniform([], seed=1), ts.zeros([6])))
     assert len(set(draws)) == 6

@@ -41,7 +41,7 @@ RESULTS = {
     "map_fn": (lambda: ts.map_fn(lambda row: row * row[1], X), X * X[:, 1:]),
     "map_fn of several": (
         lambda: ts.map_fn(lambda x: x[0] > x[1], (X, X[::-1]), ts.bool),
-        X > X[::-1],
+        X[::-1] < X,
     ),
     "map_fn of none": (lambda: ts.map_fn(ts.negative, X[:0]), X[:0]),
     "map_fn of many": (lambda: ts.map_fn(ts.negative, np.arange(131)), -np.arange(131)),
@@ -73,6 +73,7 @@ FAILURES = {
     r"given one of shape \[3\]": lambda: growing().write(0, unknown(X[:, 0])).size(),
     "must be equal": lambda: pieces().stack(),
     "cannot split": lambda: growing().split(unknown(X[0]), [1, 2]).size(),
+    "without dynamic_size": lambda: ts.TensorArray(ts.float32, 2).unstack(unknown(X)).size(),
     "2 indices for 3 rows": lambda: growing().scatter([0, 1], X).size(),
     "index 2 is outside": lambda: ts.map_fn(
         lambda x: x[0] + x[1], (unknown(X), unknown(X[:2])), "float32"

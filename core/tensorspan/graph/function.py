@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tensorspan.dtypes import DType
@@ -39,6 +39,8 @@ class Function(Graph):
         """The reverse of `stand_ins`, until `close_over` has made them parameters."""
         self.waits_for: list[Operation] = []
         """Operations of `outer` that whatever runs this function must come after."""
+        self.way_out: Callable[[Tensor | Operation], Tensor] | None = None
+        """For a finished branch: what stands in `outer` for one of its tensors or operations."""
         self._has_one_use = False
 
     @classmethod
@@ -82,6 +84,12 @@ class Function(Graph):
         self.waits_for.append(self.outer.control_input(operation))
         return self.add(_op("NoOp")(), (), self.unique_name("outer_dependency"))
 
+    def release(self, element: Tensor | Operation) -> Tensor:
+        if self.way_out is None:
+            return super().release(element)
+        outside = self.way_out(element)
+        return outside if self.outer is self.root else self.outer.release(outside)
+
     def get_operation_by_name(self, name: str) -> Operation:
         return self._operations.get(name) or self.outer.get_operation_by_name(name)
 
@@ -115,7 +123,7 @@ class Function(Graph):
 
 
 def close_over(functions: Sequence[Function]) -> list[Tensor]:
-    """End the inputs of all `functions` with what any of them captured, and return those tensors."""
+    """End the inputs of all `functions` with what any of them captured, and return that."""
     captured = list(dict.fromkeys(x for function in functions for x in function.stand_ins))
     for function in functions:
         function.inputs += [function.capture(x) for x in captured]

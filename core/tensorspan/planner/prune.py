@@ -26,7 +26,8 @@ def prune(
 ) -> Block:
     """The block that computes `fetches` and runs `targets`, cut off at `feeds`."""
     root = _Use({tensor: i for i, tensor in enumerate(feeds)})
-    pending: list[_Need] = [(root, item) for item in (*fetches, *targets)]
+    pending: list[_Need] = [(root, x) for x in fetches]
+    pending += [(root, target) for target in targets]
     while pending:
         use, item = pending.pop()
         if item not in use.seen:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorspan import shapes
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
+from tensorspan.graph.function import Function
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.scopes import get_default_graph, name_scope
 from tensorspan.graph.tensor import IndexedSlices, Tensor, TensorLike
@@ -56,8 +57,7 @@ def gradients(
             sources = [_source(x) for x in xs]
             stops = {_source(x) for x in _listed([] if stop_gradients is None else stop_gradients)}
             for tensor in (*results, *sources):
-                is_here = tensor.graph.root is get_default_graph().root
-                require(is_here, f"{tensor.op.label} belongs to another graph")
+                _require_in_reach(tensor)
             seeds = [_seed(y, grad) for y, grad in zip(results, grad_ys, strict=True)]
             grads = backprop.backpropagate(results, seeds, sources, stops, gate_gradients)
             if unconnected_gradients == UnconnectedGradients.ZERO:
@@ -79,8 +79,11 @@ def hessians(
     """For each `x`, the second derivatives of the sum of `ys`, of shape `x.shape + x.shape`."""
 
     def first(y: Any, x: Any) -> Tensor:
-        options = {"colocate_gradients_with_ops": colocate_gradients_with_ops}
-        return convert_to_tensor(gradients(y, x, unconnected_gradients="zero", **options)[0])
+        colocate = colocate_gradients_with_ops
+        (grad,) = gradients(
+            y, x, colocate_gradients_with_ops=colocate, unconnected_gradients="zero"
+        )
+        return convert_to_tensor(grad)
 
     def second(x: Any) -> Tensor:
         grad = first(ys, x)
@@ -94,6 +97,14 @@ def hessians(
 
     with name_scope(name, "hessians", _listed(ys)):
         return [second(x) for x in _listed(xs)]
+
+
+def _require_in_reach(tensor: Tensor) -> None:
+    graph = get_default_graph()
+    while tensor.graph is not graph and isinstance(graph, Function):
+        graph = graph.outer
+    where = "a finished branch or loop body" if tensor.graph.root is graph else "another graph"
+    require(tensor.graph is graph, f"{tensor.op.label} belongs to {where}")
 
 
 def _listed(items: Any) -> list[Any]:

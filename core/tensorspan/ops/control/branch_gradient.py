@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorspan import dtypes
-from tensorspan.dtypes import DType
 from tensorspan.errors import NoGradientError
-from tensorspan.graph.function import Function, close_over
+from tensorspan.graph.function import close_over
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import IndexedSlices, Tensor
-from tensorspan.ops import array
 from tensorspan.ops.autodiff import sums
 from tensorspan.ops.autodiff.backprop import backpropagate
 from tensorspan.ops.control.backward import Backward, no_slices, slice_parts
+from tensorspan.ops.control.branches import add_result
 from tensorspan.ops.control.carried import parts
 from tensorspan.ops.control.functional import RunsOnce
-from tensorspan.ops.lists.single import empty_list
 
 
 class _BackwardBranch(Backward):
@@ -27,9 +25,7 @@ class _BackwardBranch(Backward):
             return self.capture(op.inputs[self.positions[tensor] - len(self.positions)])
         if tensor.dtype is dtypes.resource:
             raise NoGradientError(f"{tensor.op.label} makes a handle inside {op.label}")
-        for body in op.definition.bodies:
-            body.outputs.append(tensor if body is self.forward else _filler(body, tensor.dtype))
-        return self.capture(op.add_output(tensor.dtype, None))
+        return self.capture(add_result(op, self.forward, tensor))
 
     def gradients(self, grads: Sequence[Gradient], parameters: Sequence[int]) -> list[Gradient]:
         # A rule may narrow a gradient's shape in a way that holds for this branch only.
@@ -43,12 +39,6 @@ class _BackwardBranch(Backward):
         if isinstance(grad, IndexedSlices):
             return IndexedSlices(*map(self.capture, parts(grad)))
         return None if grad is None else self.capture(grad)
-
-
-def _filler(body: Function, dtype: DType) -> Tensor:
-    """What a branch gives for a value that only another one has."""
-    with body.as_default():
-        return empty_list(dtypes.float32) if dtype is dtypes.variant else array.zeros([], dtype)
 
 
 def branch_gradient(

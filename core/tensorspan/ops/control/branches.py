@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from tensorspan import dtypes
 from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.function import Function, close_over, waited_for
+from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import control_dependencies, get_default_graph, name_scope
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops import array, debug, math, reduce
@@ -17,7 +19,8 @@ from tensorspan.ops.control import nests
 from tensorspan.ops.control.carried import carried, parts, predicate, rebuilt, require_same_kind
 from tensorspan.ops.control.functional import Case, If, RunsOnce
 from tensorspan.ops.identity import identity
-from tensorspan.ops.sources import convert_to_tensor
+from tensorspan.ops.lists.single import empty_list
+from tensorspan.ops.sources import constant, convert_to_tensor
 
 Branch = Callable[[], Any]
 
@@ -129,9 +132,40 @@ def _one_of(
 
     operands = close_over(bodies)
     with control_dependencies(waited_for(bodies)):
-        outputs = kind.of(bodies).apply(selector, *operands).outputs
-    tensors = iter([identity(x) for x in outputs])
+        op = kind.of(bodies).apply(selector, *operands)
+    for body in bodies:
+        body.way_out = functools.cache(functools.partial(_brought_out, op, body))
+    tensors = iter([identity(x, "Merge") for x in op.outputs])
     return nests.pack_like(nested[0], [rebuilt(column, tensors) for column in columns])
+
+
+def _brought_out(op: Operation, body: Function, element: Tensor | Operation) -> Tensor:
+    """TensorFlow 1 lets later ops use what a branch made, in runs that take the branch."""
+    with body.as_default():
+        (inside,) = parts(carried(element))
+        taken = constant(True)
+    value, is_taken = (add_result(op, body, x) for x in (inside, taken))
+    assert isinstance(op.definition, RunsOnce)
+    op.definition = op.definition.of(op.definition.bodies)
+    with op.graph.as_default(), op.graph.control_dependencies(None):
+        problem = f"'{element.name}' is needed, but is on a branch that was not taken"
+        with control_dependencies([debug.Assert(is_taken, [problem])]):
+            outside = identity(value)
+    outside.set_shape(inside.shape)
+    return outside
+
+
+def add_result(op: Operation, body: Function, tensor: Tensor) -> Tensor:
+    """A new output of `op`, for which the other bodies give zero. The caller renews the op."""
+    for other in op.definition.bodies:
+        with other.as_default():
+            if other is body:
+                other.outputs.append(tensor)
+            elif tensor.dtype is dtypes.variant:
+                other.outputs.append(empty_list(dtypes.float32))
+            else:
+                other.outputs.append(array.zeros([], tensor.dtype))
+    return op.add_output(tensor.dtype, None)
 
 
 def _traced(body: Function, branch: Branch, strict: bool) -> Any:

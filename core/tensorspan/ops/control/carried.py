@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tensorspan import dtypes
-from tensorspan.errors import require
+from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import control_dependencies
 from tensorspan.graph.tensor import IndexedSlices, Tensor
@@ -58,6 +58,8 @@ def _kind(value: Carried) -> str:
 
 def predicate(value: Any) -> Tensor:
     """A bool that is sure to be a scalar: `If` and `While` take any other as true unless empty."""
-    tensor = convert_to_tensor(value, dtypes.bool, "pred")
+    tensor = convert_to_tensor(value, name="pred")
+    if tensor.dtype is not dtypes.bool:
+        raise InvalidTypeError(f"a predicate must be bool, but is {tensor.dtype.name}")
     require(not tensor.spec.shape, f"a predicate must be a scalar, but has shape {tensor.shape}")
     return tensor if tensor.spec.shape == () else array.reshape(tensor, [])

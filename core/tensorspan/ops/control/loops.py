@@ -141,10 +141,10 @@ class _Loop:
         with self.body.as_default():
             self.body.outputs.append(self.body.inputs[-1] + 1)
 
-    def results(self, passed_on: Callable[[Tensor], Tensor]) -> Any:
+    def results(self, passed_on: Callable[..., Tensor]) -> Any:
         count = len(_tensors(self.first))
         outputs = add_loop(self.cond, self.body, self.initial)[:count]
-        tensors = iter([passed_on(x) for x in outputs])
+        tensors = iter([passed_on(x, "Exit") for x in outputs])
         pairs = zip(nests.flatten(self.later), nests.flatten(self.first), strict=True)
         return nests.pack_like(self.later, [rebuilt(pair, tensors) for pair in pairs])
 

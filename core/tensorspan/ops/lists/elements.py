@@ -77,7 +77,7 @@ def joined(host: Host, parts: Sequence[Held], stacks: bool) -> Held:
 
 
 def zeros(host: Host, dtype: DType, shape: tuple[int, ...]) -> Held:
-    if dtype.numpy == object:
+    if dtype.numpy.hasobject:
         return host.hold(np.full(shape, b"", object))
     return host.apply(_Zeros(dtype=dtype, shape=shape))[0]
 

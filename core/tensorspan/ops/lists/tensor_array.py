@@ -11,10 +11,10 @@ from tensorspan import shapes
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.operation import Operation
-from tensorspan.graph.scopes import graph_for, name_scope
+from tensorspan.graph.scopes import control_dependencies, graph_for, name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.tensor_shape import TensorShape, as_shape
-from tensorspan.ops import array, math
+from tensorspan.ops import array, debug, math
 from tensorspan.ops.identity import identity, no_op
 from tensorspan.ops.lists import single, whole
 from tensorspan.ops.lists.element_shapes import encoded
@@ -108,7 +108,11 @@ class TensorArray:
         """All elements, end to end along their first axis."""
         with name_scope(name, "TensorArrayConcat", [self.flow]) as scope:
             concat = whole.TensorListConcatV2(element_dtype=self.dtype)
-            return concat(self.flow, encoded(self._shape[0]), np.zeros(0, np.int64), name=scope)
+            shape = self._shape[0]
+            joined = concat(self.flow, encoded(shape), np.zeros(0, np.int64), name=scope)
+            if shape:
+                joined.set_shape([shapes.product([self._length, shape[0]]), *shape[1:]])
+            return joined
 
     def unstack(self, value: Any, name: str | None = None) -> TensorArray:
         """Write each row of `value` at its own index."""
@@ -122,7 +126,7 @@ class TensorArray:
             require(value.spec.shape != (), "a scalar has no rows to write")
             self._learn(value.spec.shape and value.spec.shape[1:])
             scatter = whole.TensorListScatterIntoExistingList()
-            return self.with_flow(scatter(self.flow, value, indices, name=scope))
+            return self._as_long(scatter(self.flow, value, indices, name=scope))
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> TensorArray:
         """An array of consecutive pieces of `value`, with these lengths."""
@@ -132,14 +136,21 @@ class TensorArray:
                 distinct = set() if known is None else set(known.ravel().tolist())
                 self._learn((distinct.pop() if len(distinct) == 1 else None, *value.spec.shape[1:]))
             lengths = math.cast(lengths, "int64")
-            return self.with_flow(
-                whole.TensorListSplit()(value, encoded(None), lengths, name=scope)
-            )
+            return self._as_long(whole.TensorListSplit()(value, encoded(None), lengths, name=scope))
 
     def close(self, name: str | None = None) -> Operation:
         """Does nothing: an array's memory is freed when its last reader has run."""
         with graph_for([self.flow]).as_default():
             return no_op(name)
+
+    def _as_long(self, flow: Tensor) -> TensorArray:
+        """The next version, after an op that would let any list change its length."""
+        if self.dynamic_size:
+            return self.with_flow(flow)
+        sizes = self.size(), self.with_flow(flow).size()
+        problem = ["a TensorArray without dynamic_size cannot change its size:", *sizes]
+        with control_dependencies([debug.Assert(math.equal(*sizes), problem)]):
+            return self.with_flow(identity(flow))
 
     def _converted(self, value: Any) -> Tensor:
         return convert_to_tensor(value, self.dtype, "value")

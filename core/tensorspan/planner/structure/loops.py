@@ -15,7 +15,7 @@ from tensorspan.errors import InvalidArgumentError
 from tensorspan.graph.op import Held, Host, HostOp
 from tensorspan.ops.control.dataflow import Enter, Exit, LoopCond, Merge, NextIteration
 from tensorspan.ops.identity import NoOp
-from tensorspan.planner.block import Block, Slot, Step
+from tensorspan.planner.block import Block, Step
 from tensorspan.planner.ordering import each_after_its_needs
 from tensorspan.planner.structure.branches import Choose, without_switches
 
