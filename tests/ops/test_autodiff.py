@@ -135,7 +135,8 @@ def test_a_run_without_the_gradient_keeps_no_history():
 def test_a_gated_gradient_of_a_variable_waits_for_those_that_read_the_variable():
     x, w = ts.ones([1, 2]), ts.Variable(ts.ones([2, 2]))
     of_x, of_w = ts.gradients(x @ w, [x, w], gate_gradients=True)
-    assert of_x.op in of_w.op.control_inputs
+    (gate,) = of_w.op.control_inputs
+    assert of_x.op.inputs[0].op in gate.control_inputs
 
 
 def chain(length):

@@ -14,7 +14,7 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops.autodiff import paths, sums
-from tensorspan.ops.identity import identity
+from tensorspan.ops.identity import group, identity
 
 # Whether gradient nodes go on their forward op's device. It holds inside bodies too.
 colocating: ContextVar[bool] = ContextVar("colocating", default=False)
@@ -54,9 +54,9 @@ def backpropagate(
                 for x, grad, ok in triples
                 if ok and grad is not None
             ]
+            gate = group([grad for _, grad in given]) if gates and len(given) > 1 else None
             for tensor, grad in given:
-                waits = gates and len(given) > 1 and _is_ref_variable(tensor)
-                terms[tensor].append(_after(grad, [other for _, other in given]) if waits else grad)
+                terms[tensor].append(_after(gate, grad) if gate else grad)
 
     def result(x: Tensor) -> Gradient:
         with _device_of(x.op):
@@ -85,14 +85,9 @@ def _differentiate(
     return results if isinstance(results, Sequence) else [results]
 
 
-def _is_ref_variable(tensor: Tensor) -> bool:
-    source = tensor.op.inputs[0] if tensor.op.definition.forwards_variable else tensor
-    return source.op.definition.is_variable and source.dtype is not dtypes.resource
-
-
-def _after(grad: Tensor | IndexedSlices, others: Sequence[Gradient]) -> Tensor | IndexedSlices:
+def _after(gate: Operation, grad: Tensor | IndexedSlices) -> Tensor | IndexedSlices:
     """In TensorFlow, updating a ref variable would otherwise race with gradients that read it."""
-    with get_default_graph().control_dependencies(others):
+    with get_default_graph().control_dependencies([gate]):
         if isinstance(grad, IndexedSlices):
             return IndexedSlices(identity(grad.values), grad.indices, grad.dense_shape)
         return identity(grad)
