@@ -84,6 +84,7 @@ def test_a_file_has_what_tensorflow_needs_to_run_it(graph):
     graph_def = graph.as_graph_def()
     loops = [node for node in graph_def.node if node.op == "While"]
     assert [node.attr["_lower_using_switch_merge"].b for node in loops] == [True, True]
+    assert [node.attr["parallel_iterations"].i for node in loops] == [1, 1]
     names = [function.signature.name for function in graph_def.library.function]
     assert len(set(names)) == len(names) == 4
     product = next(node for node in graph_def.node if node.op == "MatMul")

@@ -111,12 +111,7 @@ class Writer:
             node.attr[attributes.PIN].s = device.encode()
         else:
             node.device = device
-        if last := _LAST_PRODUCER.get(node.op):
-            versions = self.output.graph_def.versions
-            versions.producer = min(versions.producer, last)
-        if isinstance(op, If | Case | While):
-            # As TensorFlow's own builders do. Else it may call a stale function in a later run.
-            node.attr["_lower_using_switch_merge"].b = True
+        self._suit_tensorflow(op, node)
         if isinstance(op, UnknownOp):
             self._keep_attributes(op, node)
             return self._outputs(name, op, [])
@@ -132,6 +127,17 @@ class Writer:
         for key, value in op.parsed_signature.bind(attrs, given).items():
             attributes.write(key, value, op, node, lambda function: called[function].name)
         return self._outputs(name, op, given, attrs)
+
+    def _suit_tensorflow(self, op: Op, node: Proto) -> None:
+        if last := _LAST_PRODUCER.get(node.op):
+            versions = self.output.graph_def.versions
+            versions.producer = min(versions.producer, last)
+        if isinstance(op, If | Case | While):
+            # As its own builders do. Without this, a later run may call the wrong function.
+            node.attr["_lower_using_switch_merge"].b = True
+        if isinstance(op, While):
+            # As here, an iteration's reads must come before the next one's writes.
+            node.attr["parallel_iterations"].i = 1
 
     def _keep_attributes(self, op: UnknownOp, node: Proto) -> None:
         for key, value in op.node.attr.items():
