@@ -34,6 +34,11 @@ def test_a_second_process_builds_nothing_unless_the_caches_are_damaged(opencl, c
     assert run_script(SCRIPT) == ["30.0 1"]
 
 
+def test_a_process_leaves_no_temporary_files(opencl, run_script, tmp_path):
+    assert run_script(SCRIPT, TMPDIR=str(tmp_path))[0].startswith("30.0")
+    assert not [*tmp_path.iterdir()]
+
+
 @pytest.mark.slow
 def test_eight_processes_share_a_cold_cache(opencl, cache, run_script):
     assert set(run_script(SCRIPT, copies=8)) <= {"30.0 0", "30.0 1"}

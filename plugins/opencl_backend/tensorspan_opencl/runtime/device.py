@@ -96,7 +96,7 @@ class OpenCLDevice(Device):
 
     def _largest_group(self, kernel: cl.Kernel) -> int:
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        return max(int(kernel.get_work_group_info(query, self._device)), 1)
+        return max(cast(int, kernel.get_work_group_info(query, self._device)), 1)
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         engine = self.engine

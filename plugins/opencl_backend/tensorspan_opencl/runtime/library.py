@@ -83,4 +83,5 @@ class Library:
         vars(program).setdefault("_source", None)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            return program.build(self._options, [self._device], cache_dir=False)
+            program.build(self._options, [self._device], cache_dir=False)  # type: ignore[arg-type]
+        return program

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import os
 import shutil
@@ -10,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing.util import Finalize
 
 import pyopencl as cl
 
@@ -33,20 +33,27 @@ def starting() -> Iterator[None]:
     """
     # Or else each kernel is compiled again at its first launch, and is no faster for it.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if (
-        sys.platform != "linux"
-        or _FOLDER_VARIABLE in os.environ
-        or os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
-    ):
+    if (folder := None if _FOLDER_VARIABLE in os.environ else _temporary_folder()) is None:
         yield
         return
-    folder, owner = tempfile.mkdtemp(prefix="tensorspan-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
     os.environ[_FOLDER_VARIABLE] = folder
     try:
         yield
     finally:
         del os.environ[_FOLDER_VARIABLE]
+
+
+def _temporary_folder() -> str | None:
+    """None if the system has no such place from which code may be run."""
+    try:
+        if sys.platform != "linux" or os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC:
+            return None
+        folder = tempfile.mkdtemp(prefix="tensorspan-")
+    except OSError:
+        return None
+    # Unlike atexit, this also runs in a worker of multiprocessing, and never in a forked child.
+    Finalize(None, shutil.rmtree, (folder, True), exitpriority=0)
+    return folder
 
 
 def is_pocl(device: cl.Device) -> bool:

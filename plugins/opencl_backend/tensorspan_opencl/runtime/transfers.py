@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -75,6 +75,6 @@ class Transfers:
     def _pin(self) -> _Bytes:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
         memory = cl.Buffer(self._queue.context, flags, _CHUNK)
-        access = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped: _Bytes = cl.enqueue_map_buffer(self._queue, memory, access, 0, _CHUNK, np.uint8)[0]
-        return mapped
+        access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
+        shape, dtype = (_CHUNK,), np.dtype(np.uint8)
+        return cl.enqueue_map_buffer(self._queue, memory, access, 0, shape, dtype)[0]
