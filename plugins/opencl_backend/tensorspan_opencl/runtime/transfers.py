@@ -77,4 +77,5 @@ class Transfers:
         memory = cl.Buffer(self._queue.context, flags, _CHUNK)
         access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
         shape, dtype = (_CHUNK,), np.dtype(np.uint8)
-        return cl.enqueue_map_buffer(self._queue, memory, access, 0, shape, dtype)[0]
+        mapped: _Bytes = cl.enqueue_map_buffer(self._queue, memory, access, 0, shape, dtype)[0]
+        return mapped
