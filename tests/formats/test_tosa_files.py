@@ -52,6 +52,7 @@ def test_faulty_graph_is_refused_when_loaded(name):
     with pytest.raises(ts.errors.Error, match=r"^faulty\.tosa: ") as caught:
         read_tosa(FILES[name], "faulty.tosa")
     assert not isinstance(caught.value, ts.errors.UnimplementedError | ts.errors.DataLossError)
+    assert ".py:" not in str(caught.value)
 
 
 def test_damaged_file_gives_a_result_or_one_of_our_errors():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import graphlib
 from collections.abc import Sequence
+from pathlib import Path
 
 from tensorspan import shapes
 from tensorspan.dtypes import int64
@@ -19,6 +20,7 @@ from tensorspan.formats import limits
 from tensorspan.formats.tosa.schema import Block, Declaration, Operator, decoded, read_blocks
 from tensorspan.graph import registry
 from tensorspan.graph.graph import Graph
+from tensorspan.graph.operation import users_line
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.identity import identity
 from tensorspan.ops.sources import Const, placeholder
@@ -41,7 +43,10 @@ def read_tosa(data: bytes, source: str) -> Graph:
             inputs = [_placeholder(_declared(main, name)) for name in main.inputs]
             outputs = _Builder(blocks, source).block("main", *inputs)
     except Error as error:
-        raise type(error)(f"{source}: {error}") from None
+        # A node's label gives the line that built it, which here is only the call to load.
+        file, line = users_line()
+        problem = str(error).replace(f", {Path(file).name}:{line})", ")")
+        raise type(error)(f"{source}: {problem}") from None
     for tensor in inputs:
         tensor.op.source = (source, 0)
     graph.get_collection_ref(INPUTS).extend(inputs)

@@ -53,7 +53,8 @@ class _Axis(NamedTuple):
         return np.arange(self.samples(size) or 0) * self.d + self.offset
 
     def nearest(self, size: int) -> NDArray:
-        return (self.positions(size) + self.n // 2) // self.n
+        pixels: NDArray = (self.positions(size) + self.n // 2) // self.n
+        return pixels
 
     def neighbours(self, size: int, whole_weights: bool) -> tuple[list[NDArray], list[NDArray]]:
         """The pixel before and the pixel after each position, and their weights."""
