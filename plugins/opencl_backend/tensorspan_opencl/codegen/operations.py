@@ -123,6 +123,10 @@ class Operations:
             return _saturated(text, source, dtype, width)
         if source == np.float64 and dtype == np.float16:
             return self._fit(text, source, dtype, width)  # By way of float it would round twice.
+        if source == np.int64 and register(dtype) == "float":
+            # A driver may go by way of double. Rounding to odd first makes that harmless.
+            odd = f"({text} | (({text} & 0x7ffL) + 0x7ffL)) & ~0x7ffL"
+            text = f"(abs({text}) > 0x20000000000000UL ? {odd} : {text})"
         if register(source) != register(dtype):
             text = convert(text, register(dtype), width)
         return text if np.can_cast(source, dtype) else self._fit(text, dtype, dtype, width)
