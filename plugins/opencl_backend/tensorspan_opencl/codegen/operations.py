@@ -41,7 +41,8 @@ _INTEGER = {
     "sub": "as_{T}(as_{U}({a}) - as_{U}({b}))",
     "mul": "as_{T}(as_{U}({a}) * as_{U}({b}))",
     "div": "divide_{T}({a}, {b})",
-    "rem": "as_{T}(as_{U}({a}) - as_{U}(divide_{T}({a}, {b})) * as_{U}({b})) & nonzero_{T}({b})",
+    "rem": "{b} == ({T})(0) ? {b} : "
+    "as_{T}(as_{U}({a}) - as_{U}(divide_{T}({a}, {b})) * as_{U}({b}))",
     "pow": "power_{T}({a}, {b})",
     "maximum": "{a} > {b} ? {a} : {b}",
     "minimum": "{a} < {b} ? {a} : {b}",
@@ -67,11 +68,13 @@ _EXACT = {"maximum", "minimum", "floor", "ceil", "rint", "rem", "bit_and", "bit_
 
 # The hardware may trap on x / 0 and on MIN / -1.
 _DIVIDE = """{T} divide_{T}({T} a, {T} b) {{
-  {T} zero = 0, minus_one = {minus_one};
+  {T} zero = 0, minus_one = -1;
   {T} quotient = a / (((b == zero) | (b == minus_one)) ? ({T})(1) : b);
   return b == zero ? zero : b == minus_one ? as_{T}(-as_{U}(a)) : quotient;
-}}
-{T} nonzero_{T}({T} a) {{ return a == ({T})(0) ? ({T})(0) : ~({T})(0); }}"""
+}}"""
+_DIVIDE_UNSIGNED = """{T} divide_{T}({T} a, {T} b) {{
+  return b == ({T})(0) ? ({T})(0) : a / max(b, ({T})(1));
+}}"""
 _POWER = """{T} power_{T}({T} a, {T} b) {{
   {U} result = 1, base = as_{U}(a), bits = as_{U}(b);
   for (int i = 0; i < 8 * sizeof({scalar}); i++, base *= base, bits >>= 1)
@@ -83,7 +86,6 @@ _ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
   vstore_half{lanes}(a, 0, (half *)bits);
   return vload_half{lanes}(0, (half *)bits);
 }}"""
-_HELPERS = {"div": _DIVIDE, "rem": _DIVIDE, "pow": _POWER}
 
 OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
 COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT | {"rem"}
@@ -108,8 +110,9 @@ class Operations:
             if width == 1:
                 return f"-({text})"
             return convert(text, "int", width) if dtype.itemsize == 8 else text
-        if dtype.kind != "f" and op in _HELPERS:
-            self.helpers[_HELPERS[op].format_map(names)] = None
+        if dtype.kind != "f" and op in ("div", "rem", "pow"):
+            divide = _DIVIDE_UNSIGNED if dtype == np.uint32 else _DIVIDE
+            self.helpers[(_POWER if op == "pow" else divide).format_map(names)] = None
         text = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op].format_map(names)
         return text if op in _EXACT else self._fit(text, dtype, dtype, width)
 
@@ -161,5 +164,4 @@ def _names(dtype: DType, width: int) -> dict[str, object]:
         "lanes": vector("", width),
         "top": 8 * dtype.itemsize - 1,
         "flat": "20.0f" if dtype.itemsize == 8 else "9.1f",
-        "minus_one": 0 if scalar == "uint" else -1,
     }

@@ -77,7 +77,7 @@ _Piece = tuple[Kernel, Body]
 
 def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
     launches = []
-    stages = find_stages(lowered.outputs, lowered.stored, target)
+    stages = find_stages(lowered.outputs, target)
     for level in fuse(stages, lowered.outputs, target):
         pieces = [(kernel, Body(target, kernel.reads)) for kernel in level]
         for kernel, body in pieces:

@@ -8,7 +8,7 @@ reach memory either.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from tensorspan_opencl.codegen.body import is_literal
 from tensorspan_opencl.codegen.choices import CHOICES
 from tensorspan_opencl.codegen.operations import COSTLY, OPS
 from tensorspan_opencl.codegen.views import VIEWS, keeps_positions
+from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.target import Target
 
 IN_PLACE = frozenset({"scatter", "scatter_sorted"})
@@ -58,11 +59,11 @@ class _Use(NamedTuple):
     is_chosen: bool = False
 
 
-def find_stages(outputs: Sequence[Array], stored: Iterable[Array], target: Target) -> list[Stage]:
+def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
     """The stages that compute `outputs`, each after those that it reads."""
     stages: list[Stage] = []
     uses: defaultdict[Array, dict[_Use, None]] = defaultdict(dict)
-    needs_memory = {*outputs, *stored}
+    needs_memory = set(outputs)
     for node in _ancestors(outputs):
         own = list(uses.pop(node, ()))
         if node.op is None or node in needs_memory or not _can_inline(node, own, target):
@@ -75,6 +76,8 @@ def find_stages(outputs: Sequence[Array], stored: Iterable[Array], target: Targe
             own = [_Use(stages[-1])]
         if node.op in IN_PLACE:
             needs_memory.add(node.operands[0])
+        elif node.op == "matmul" and node.attrs["tile"] and node.attrs["tile"].stages:
+            needs_memory.update(map(source_of, node.operands))
         for use in own:
             use.stage.nodes.append(node)
             use.stage.leaves += _new_leaves(node)

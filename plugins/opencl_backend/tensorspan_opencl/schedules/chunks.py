@@ -18,10 +18,14 @@ def views_in(node: Array) -> Iterator[Array]:
         node = node.operands[0]
 
 
-def source_of(node: Array, position: Index) -> tuple[Array, Index]:
-    for view in list(views_in(node)):
-        node, position = view.operands[0], operand_position(view, view.operands[0], position)
-    return node, position
+def source_of(node: Array) -> Array:
+    return [node, *(view.operands[0] for view in views_in(node))][-1]
+
+
+def position_in_source(node: Array, position: Index) -> Index:
+    for view in views_in(node):
+        position = operand_position(view, view.operands[0], position)
+    return position
 
 
 def lies_in_chunks(matrices: Array, axis: int) -> bool:
@@ -30,6 +34,6 @@ def lies_in_chunks(matrices: Array, axis: int) -> bool:
         return False
     at = [variable(f"axis{i}", size) for i, size in enumerate(matrices.shape)]
     at[axis] = variable("chunk", matrices.shape[axis] // CHUNK) * CHUNK + variable(LANE, CHUNK)
-    _, position = source_of(matrices, ravel(at, matrices.shape))
+    position = position_in_source(matrices, ravel(at, matrices.shape))
     first = position.first_lane() if position.width == CHUNK else None
     return first is not None and first.is_multiple_of(CHUNK)

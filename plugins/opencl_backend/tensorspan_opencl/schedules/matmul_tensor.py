@@ -10,7 +10,7 @@ from __future__ import annotations
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.writer import BARRIER
-from tensorspan_opencl.schedules.chunks import CHUNK, source_of
+from tensorspan_opencl.schedules.chunks import CHUNK, position_in_source, source_of
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.tiles import Tile
 from tensorspan_opencl.schedules.tiling import Fetch, Place, write_quads
@@ -36,13 +36,12 @@ class _Slices:
         return f"{self.name} + {stage} * {self.chunks} + ({place})"
 
     def copy(self, number: str, stage: object) -> None:
-        body, fetch = self._body, self._fetch
+        body, fetch, node = self._body, self._fetch, self._fetch.operand.node
         for spot, coordinates in enumerate(fetch.spots):
-            source, position = source_of(fetch.operand.node, fetch.position(spot, number))
-            first = position.first_lane()
+            first = position_in_source(node, fetch.position(spot, number)).first_lane()
             assert first is not None
             to = self.address(stage, *map(body.text, coordinates))
-            chunk = f"{body.buffer(source)} + ({body.text(first)})"
+            chunk = f"{body.buffer(source_of(node))} + ({body.text(first)})"
             body.line(f"COPY_CHUNK({to}, {chunk}, {fetch.exists(spot, number)});")
 
 

@@ -84,8 +84,10 @@ def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
 
 
 def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
-    if problem.columns <= 32:
-        return _SMALLEST, _NARROW, _NARROW
+    if 5 * ceil_div(problem.columns, 32) < 8 * ceil_div(problem.columns, 64):
+        # Wider tiles are quicker, but not by as much as they would leave empty here.
+        narrow = _NARROW if problem.dtype.itemsize < 8 else _SMALLEST
+        return _SMALLEST, narrow, narrow
     if problem.dtype.itemsize == 8:
         return _SMALL, _SQUARE, _SQUARE
     return _SMALL, _TALL, _LARGE if problem.columns >= 1024 else _TALL
