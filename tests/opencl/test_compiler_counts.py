@@ -133,6 +133,14 @@ LARGE = {
     "sum": (lambda *terms: sum(terms[1:], terms[0]), [(5,)] * 500),
     "concat": (lambda *parts: p.concat(parts, 1), [(3, 5)] * 500),
     "fused chain": (lambda *xs: functools.reduce(lambda y, x: p.tanh(y) * x, xs), [(5,)] * 500),
+    "gathers": (
+        lambda x, *picks: sum((p.gather(x, i.astype(np.int32), 2) for i in picks), x),
+        [(8, 64, 512)] + [(512,)] * 200,
+    ),
+    "gather into long rows": (
+        lambda x, i: c.softmax(p.gather(x, i.astype(np.int32), 1) * p.gather(x[0], p.iota(16_001))),
+        [(8, 100), (16_001,)],
+    ),
     "unstack": (lambda x: [x[i] for i in range(500)], [(500, 5)]),
     "stack": (lambda *parts: p.concat([x[None] for x in parts], 0), [(5,)] * 6000),
     "chain": (chain(5000), [(5,)]),
@@ -141,7 +149,8 @@ LARGE = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * ("deep" in x)) for x in LARGE]
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in ("stack", "deep chain"))) for x in LARGE],
 )
 def test_a_large_program_has_few_kernels_of_few_arguments(name):
     launches = launches_of(GPU, *LARGE[name])

@@ -103,7 +103,7 @@ def centred(x):
 OTHERS = {
     "rows in registers": (centred, [(3, 2500)]),
     "odd rows in registers": (centred, [(5, 301)]),
-    "rows beyond the registers": (centred, [(2, 16_500)]),
+    "rows beyond the registers": (centred, [(2, 33_000)]),
     "columns in parts": (lambda x: p.reduce_sum(x, [0]), [(2100, 30)]),
     "transpose": (lambda x, y: x.transpose([0, 2, 1]) + y, [(2, 18, 37), (18,)]),
     "gathered rows": (lambda x, i: p.gather(x, i.astype(np.int32), 2), [(2, 12, 3, 3), (45,)]),

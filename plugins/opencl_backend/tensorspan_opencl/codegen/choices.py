@@ -124,7 +124,8 @@ def _gather(body: Body, node: Array, position: Index) -> Term | None:
     size, kind = source.shape[axis], register(indices.dtype)
     key = (indices, which, "clamped", size)
     if key not in body.known:
-        last = body.argument(min(size, 2 ** (8 * indices.dtype.itemsize - 1)) - 1, kind)
+        reachable = min(size, 2 ** (8 * indices.dtype.itemsize - 1))
+        last = body.argument(reachable - 1, kind, key=f"last{node.id}")
         clamped = f"clamp({body.value(indices, which)}, ({kind})0, {last})"
         body.known[key] = body.variable(clamped, size)
     return body.value(source, ravel([*at[:axis], body.known[key], *at[after:]], source.shape))

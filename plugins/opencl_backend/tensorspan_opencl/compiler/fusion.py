@@ -92,7 +92,8 @@ def _kind(stage: Stage) -> str:
 
 
 def _numbers(stage: Stage) -> set[Array]:
-    return {node for node in stage.nodes if node.op == "full" and not is_literal(node)}
+    """The nodes that each need a number passed."""
+    return {x for x in stage.nodes if x.op in ("full", "gather") and not is_literal(x)}
 
 
 def _domain(stage: Stage) -> int:

@@ -45,7 +45,7 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     if math.prod(b.shape[:-2]) == 1:
         a, b = a.reshape([a.size // a.shape[-1], a.shape[-1]]), b.reshape(b.shape[-2:])
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    problem = Problem(math.prod(shape[:-2]), *shape[-2:], a.shape[-1], a.dtype)
+    problem = Problem(math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], a.dtype)
     if problem.is_thin:
         if b.op == "transpose":
             return _dot(target, a[..., None, :], _swapped(b)[..., None, :, :], [a.rank])

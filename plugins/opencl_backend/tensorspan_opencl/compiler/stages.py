@@ -97,7 +97,7 @@ def _ancestors(outputs: Sequence[Array]) -> list[Array]:
 
 
 def _new_leaves(node: Array) -> int:
-    return max(sum(not is_literal(x) for x in node.operands) - 1, 0)
+    return max(sum(not is_literal(x) for x in node.operands) - 1, 0) + (node.op == "gather")
 
 
 def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:

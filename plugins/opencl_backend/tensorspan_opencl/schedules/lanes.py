@@ -69,7 +69,8 @@ class Lanes:
             return step * self.width + lane, None
         run, chunk = divmod(step, ceil_div(self.run, self.width))
         last = self.run - self.width
-        wanted, limit = body.integer(body.text(chunk * self.width)), body.argument(last)
+        wanted = body.integer(body.text(chunk * self.width))
+        limit = body.argument(last, key=f"start{id(body)}_{last}")
         start = body.integer(f"min({wanted}, {limit})")
         return run * self.run + variable(start, last + 1) + lane, f"{wanted} - {start}"
 

@@ -7,6 +7,8 @@ of a padded image.
 
 from __future__ import annotations
 
+import itertools
+
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import vector, widen
 from tensorspan_opencl.codegen.writer import BARRIER
@@ -28,21 +30,23 @@ class _Slices:
         self._size = fetch.depth * self._pitch
         body.local_arrays[f"__local {kind}4 {name}_slices[{2 * self._size // 4}];"] = None
         body.line(f"{kind}4 {name}[2][{quads}];")
-        self._registers = [body.declare(vector(kind, fetch.width), 0).text for _ in fetch.spots]
+        spots = itertools.product(fetch.outers, fetch.deeps)
+        self._registers = {spot: body.declare(vector(kind, fetch.width), 0).text for spot in spots}
 
     def fetch(self, number: str) -> None:
-        body, node, width = self._body, self._fetch.operand.node, self._fetch.width
-        for spot, name in enumerate(self._registers):
-            body.line(f"{name} = 0;")
-            with body.block(f"if ({self._fetch.exists(spot, number)})"):
-                value = body.value(node, self._fetch.position(spot, number))
-                text = widen(value, node.dtype, width)
-                body.line(f"{name} = as_{vector(self._kind, width)}({text});")
+        body, fetch, node = self._body, self._fetch, self._fetch.operand.node
+        body.line(*(f"{name} = 0;" for name in self._registers.values()))
+        for deep in fetch.deeps:
+            with body.block(f"if ({fetch.exists(deep, number)})"):
+                for outer, position in fetch.positions(deep, number).items():
+                    text = widen(body.value(node, position), node.dtype, fetch.width)
+                    name = self._registers[outer, deep]
+                    body.line(f"{name} = as_{vector(self._kind, fetch.width)}({text});")
 
     def stage(self) -> None:
         body, width = self._body, self._fetch.width
         start = f"(__local {self._kind} *){self._name}_slices + side * {self._size}"
-        for name, (outer, deep) in zip(self._registers, self._fetch.spots, strict=True):
+        for (outer, deep), name in self._registers.items():
             at = f"({start} + {body.text(deep * self._pitch + outer)})"
             if width > 1 and self._fetch.along_depth:
                 body.line(*(f"{at}[{i * self._pitch}] = {name}.s{i};" for i in range(width)))

@@ -37,12 +37,13 @@ class _Slices:
 
     def copy(self, number: str, stage: object) -> None:
         body, fetch, node = self._body, self._fetch, self._fetch.operand.node
-        for spot, coordinates in enumerate(fetch.spots):
-            first = position_in_source(node, fetch.position(spot, number)).first_lane()
-            assert first is not None
-            to = self.address(stage, *map(body.text, coordinates))
-            chunk = f"{body.buffer(source_of(node))} + ({body.text(first)})"
-            body.line(f"COPY_CHUNK({to}, {chunk}, {fetch.exists(spot, number)});")
+        for deep in fetch.deeps:
+            for outer, position in fetch.positions(deep, number).items():
+                first = position_in_source(node, position).first_lane()
+                assert first is not None
+                to = self.address(stage, body.text(outer), body.text(deep))
+                chunk = f"{body.buffer(source_of(node))} + ({body.text(first)})"
+                body.line(f"COPY_CHUNK({to}, {chunk}, {fetch.exists(deep, number)});")
 
 
 def write_matmul_tensor(body: Body, kernel: Kernel, tile: Tile) -> None:

@@ -7,7 +7,6 @@ GPU, a team of work items shares a long row, and keeps it in registers between p
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,10 +21,9 @@ from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
 
-MODE = {"first": 1}
 _WARP = 32
 _ITEMS_PER_UNIT = 2048
-_ELEMENTS_IN_REGISTERS = 64
+_ELEMENTS_IN_REGISTERS, _STEPS_WRITTEN_OUT = 128, 64
 
 
 def parts(rows: Rows, target: Target) -> int:
@@ -139,10 +137,6 @@ class _Reduction:
             totals = {root: self._start(root) for root in roots if root.op == "reduce"}
             stores = [x for x in roots if x in self.kernel.writes and not self._is_per_row(x)]
             if totals or stores:
-                for (position, _, _), root in itertools.product(
-                    held_steps or (), stores * MODE["first"]
-                ):
-                    body.value(root, position)  # Before any store, so that the loads overlap.
                 for position, is_new, overlap in held_steps or self._loop(part, row):
                     self._visit(position, is_new, overlap, totals, stores)
             for root in filter(self._is_per_row, roots):
@@ -158,7 +152,8 @@ class _Reduction:
         body, steps = self.body, self.along.steps
         turns = ceil_div(steps, self.team)
         elements = turns * self.along.width * self.across.width
-        if self.team == 1 or self.is_batch or elements > _ELEMENTS_IN_REGISTERS:
+        fits = elements <= _ELEMENTS_IN_REGISTERS and turns <= _STEPS_WRITTEN_OUT
+        if self.team == 1 or self.is_batch or not fits:
             return None
         visits = []
         for turn in range(turns):

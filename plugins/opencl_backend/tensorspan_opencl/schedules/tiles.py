@@ -58,7 +58,7 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     The candidates do not depend on the number of rows, and are few, so that a changing batch size
     soon stops needing builds.
     """
-    if not target.gpu or target.group_size < _SMALLEST.items:
+    if not target.gpu or target.group_size < _SMALLEST.items or target.local_bytes < 2**14:
         return None
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
@@ -84,8 +84,8 @@ def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
 
 
 def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
-    if 5 * ceil_div(problem.columns, 32) < 8 * ceil_div(problem.columns, 64):
-        # Wider tiles are quicker, but not by as much as they would leave empty here.
+    # Wider tiles are quicker, but not by as much as they would leave empty here.
+    if problem.columns <= 32 or (64 < problem.columns <= 96 and problem.depth % 4 == 0):
         narrow = _NARROW if problem.dtype.itemsize < 8 else _SMALLEST
         return _SMALLEST, narrow, narrow
     if problem.dtype.itemsize == 8:

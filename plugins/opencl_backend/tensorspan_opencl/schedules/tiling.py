@@ -55,14 +55,13 @@ class Fetch:
         self.operand = operand = Operand(kernel, side, body.target)
         self.extent, self.depth = extent, depth = (tile.rows, tile.columns)[side], tile.depth
         self._body, self._place, self._corner = body, place, place.corner[side]
-        along_depth = (
-            lies_in_chunks(operand.node, -1 - side) if tile.stages else operand.along_depth
-        )
-        self.along_depth = along_depth
-        run = (
-            (operand.depth, operand.depth_run) if along_depth else (operand.size, operand.outer_run)
-        )
-        self.width = CHUNK if tile.stages else min(math.gcd(*run, 4), extent * depth // tile.items)
+        if tile.stages:
+            along_depth, width = lies_in_chunks(operand.node, -1 - side), CHUNK
+        elif along_depth := operand.along_depth:
+            width = math.gcd(operand.depth, operand.depth_run, 4)
+        else:
+            width = math.gcd(operand.size, operand.outer_run, 4)
+        self.along_depth, self.width = along_depth, min(width, extent * depth // tile.items)
         self.unit = math.gcd(operand.size, 4) if side else 1
         """How many neighbours are repeated together past the edge."""
         if not along_depth:
@@ -75,16 +74,12 @@ class Fetch:
             # Few items to a row: they meet in no bank of local memory, and each has few rows.
             abreast = min(max(8 // self.width, tile.items // extent), abreast)
         row, column = divmod(variable("item", tile.items), abreast)
-        spots = [
-            (row + down, (column + across) * self.width)
-            for down in range(0, slow, tile.items // abreast)
-            for across in range(0, fast // self.width, abreast)
-        ]
-        self.spots = [spot if along_depth else spot[::-1] for spot in spots]
-        """For each of an item's vectors, its outer and its depth coordinate within a slice."""
+        rows = [row + down for down in range(0, slow, tile.items // abreast)]
+        columns = [(column + n) * self.width for n in range(0, fast // self.width, abreast)]
+        self.outers, self.deeps = (rows, columns) if along_depth else (columns, rows)
+        """Within a slice, an item reads a vector at each pairing of these coordinates."""
         outer_width = 1 if along_depth else self.width
-        outers = dict.fromkeys(outer for outer, _ in self.spots)
-        self._outers = {outer: self.clamped(body.text(outer), outer_width) for outer in outers}
+        self._outers = {x: self.clamped(body.text(x), outer_width) for x in self.outers}
 
     def clamped(self, offset: str, width: int) -> Index:
         """The first of `width` rows or columns, from their offset within the tile."""
@@ -93,24 +88,25 @@ class Fetch:
         text = f"min({wanted} / {units}, {self._last}) * {units} + {wanted} % {units}"
         return body.variable(text, self.operand.size // width) * width
 
-    def exists(self, spot: int, number: str) -> str:
-        """Whether a spot of slice `number` is within the group's part of the depth."""
-        deep = self._body.text(self.spots[spot][1])
-        return f"{number} * {self.depth} + {deep} < {self._place.end}"
+    def exists(self, deep: Index, number: str) -> str:
+        """Whether `deep` of slice `number` is within the group's part of the depth."""
+        return f"{number} * {self.depth} + {self._body.text(deep)} < {self._place.end}"
 
-    def position(self, spot: int, number: str) -> Index:
-        """Where a spot that exists is in the operand."""
-        body, operand, (outer, deep) = self._body, self.operand, self.spots[spot]
-        at, lane = self._outers[outer], variable(LANE, self.width)
+    def positions(self, deep: Index, number: str) -> dict[Index, Index]:
+        """For each of `outers`, where its vector is in the operand, if it exists."""
+        body, operand, lane = self._body, self.operand, variable(LANE, self.width)
+        outer_lane, depth_lane = (Index(), lane) if self.along_depth else (lane, Index())
         # If a slice lies within one run, such as one tap of a window, the algebra should see that.
         if operand.depth_run and math.gcd(operand.depth_run, operand.depth) % self.depth == 0:
             depth = body.variable(number, operand.depth // self.depth) * self.depth + deep
         else:
-            width = self.width if self.along_depth else 1
+            width = depth_lane.width
             text = f"{number} * {self.depth // width} + {body.text(deep // width)}"
             depth = body.variable(text, operand.depth // width) * width
-        at, depth = (at, depth + lane) if self.along_depth else (at + lane, depth)
-        return operand.position(self._place.batch, at, depth)
+        return {
+            outer: operand.position(self._place.batch, at + outer_lane, depth + depth_lane)
+            for outer, at in self._outers.items()
+        }
 
 
 def write_quads(
