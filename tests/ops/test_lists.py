@@ -87,6 +87,18 @@ def test_failures(message):
         ts.Session(devices=["numpy"]).run(FAILURES[message]())
 
 
+def test_a_list_past_the_limit_is_refused():
+    huge = ts.TensorArray(ts.float32, 2**31 - 1, element_shape=[]).stack()
+    with pytest.raises(ts.errors.ResourceExhaustedError, match="at most 10,000,000"):
+        ts.Session(devices=["numpy"]).run(huge)
+
+
+def test_in_eager_mode_each_write_happens_once():
+    ts.enable_eager_execution()
+    calls = ts.Variable(0)
+    assert ts.map_fn(lambda _: calls.assign_add(1), ts.range(3)).numpy().tolist() == [1, 2, 3]
+
+
 def test_a_write_in_a_loop_makes_the_shape_known():
     x = ts.placeholder(ts.float32, [5, None, 2])
     assert ts.map_fn(lambda row: ts.concat([row, row], 1), x).shape.as_list() == [5, None, 4]

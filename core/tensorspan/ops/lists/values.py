@@ -10,13 +10,15 @@ import numpy as np
 
 from tensorspan import dtypes, shapes
 from tensorspan.dtypes import DType, as_dtype
-from tensorspan.errors import InvalidValueError, require
+from tensorspan.errors import InvalidValueError, ResourceExhaustedError, require
 from tensorspan.graph.op import Held, Host
 from tensorspan.ops.lists.elements import Rows, boxed, joined, unboxed, zeros
 from tensorspan.ops.math.arithmetic import AddN
 from tensorspan.shapes import Shape
 
 Element: TypeAlias = Held | Rows
+
+_MOST_ELEMENTS = 10_000_000
 
 
 @dataclass(slots=True)
@@ -43,6 +45,7 @@ class TensorList:
         return ((i, x) for leaf in leaves for i, x in leaf.items() if x is not None)
 
     def updated(self, entries: Iterable[tuple[int, Element | None]], length: int) -> TensorList:
+        _check_length(length)
         tree, writes = dict(self.tree), self.writes
         for index, element in entries:
             if element is not None and not shapes.compatible(element.shape, self.element_shape):
@@ -122,8 +125,16 @@ class TensorList:
         return result
 
 
+def _check_length(length: int) -> None:
+    if length > _MOST_ELEMENTS:
+        raise ResourceExhaustedError(
+            f"a list holds at most {_MOST_ELEMENTS:,} elements, but this would have {length:,}"
+        )
+
+
 def rows_of(tensor: Held) -> list[Rows]:
     require(tensor.shape, "a scalar has no rows to make a list of")
+    _check_length(tensor.shape[0])
     return [Rows(tensor, np.array(i, np.int32)) for i in range(tensor.shape[0])]
 
 
