@@ -38,7 +38,7 @@ def test_memory_is_flat_over_ten_thousand_steps(device, capsys):
         growth = after(10_000) - warm
     with capsys.disabled():
         print(f"\n{device}: {growth / 1024:+.0f} KiB over 10,000 steps")
-    assert growth < 2**20  # Keeping as little as 105 bytes a step would pass this.
+    assert growth < 2**20  # Keeping as little as 105 bytes a step would fail this.
 
 
 def embedding_step(session, rows, optimizer, batch=256, width=64):
@@ -51,13 +51,17 @@ def embedding_step(session, rows, optimizer, batch=256, width=64):
     return lambda: session.run(train, {ids: rng.integers(rows, size=batch, dtype=np.int32)})
 
 
+@pytest.fixture(scope="module")
+def first_medians():
+    return {}
+
+
+@pytest.mark.parametrize("rows", [10_000, 1_000_000])
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", OPTIMIZERS)
-def test_sparse_step_does_not_slow_with_the_table(name, device, measure):
-    """Each step touches 256 fresh random rows of 64 floats."""
-    seconds = {}
-    for rows in (10_000, 1_000_000):
-        with ts.Session(graph=ts.Graph(), devices=[device], fallback=False) as session:
-            step = embedding_step(session, rows, OPTIMIZERS[name])
-            seconds[rows] = measure(f"{name} embedding on {device}", f"{rows:,} rows", step)
-    assert seconds[1_000_000] < 2 * seconds[10_000]
+def test_sparse_step_does_not_slow_with_the_table(name, device, rows, measure, first_medians):
+    """Each step touches 256 fresh random rows of 64 floats. The small table sets the bar."""
+    row = f"{name} embedding on {device}"
+    with ts.Session(graph=ts.Graph(), devices=[device], fallback=False) as session:
+        median = measure(row, f"{rows:,} rows", embedding_step(session, rows, OPTIMIZERS[name]))
+    assert median < 2 * first_medians.setdefault(row, median)

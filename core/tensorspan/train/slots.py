@@ -8,8 +8,8 @@ from tensorspan.graph.scopes import graph_for
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array
 from tensorspan.ops.sources import constant
-from tensorspan.ops.state.sharing import get_variable_scope
 from tensorspan.ops.state.variable import Variable, outside_control_flow
+from tensorspan.ops.state.variable_scopes import get_variable_scope
 
 
 def create_slot(primary: Variable | Tensor, initial_value: Any, name: str) -> Variable:

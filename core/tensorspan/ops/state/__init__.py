@@ -1,6 +1,14 @@
 """Variables, and every op that touches one."""
 
-from tensorspan.ops.state import assignments, collected, initializers, scatters, sharing, variable
+from tensorspan.ops.state import (
+    assignments,
+    collected,
+    initializers,
+    scatters,
+    sharing,
+    variable,
+    variable_scopes,
+)
 from tensorspan.ops.state import optimizer_steps as optimizer_steps
 from tensorspan.ops.state.assignments import *
 from tensorspan.ops.state.collected import *
@@ -8,6 +16,7 @@ from tensorspan.ops.state.initializers import *
 from tensorspan.ops.state.scatters import *
 from tensorspan.ops.state.sharing import *
 from tensorspan.ops.state.variable import *
+from tensorspan.ops.state.variable_scopes import *
 
 __all__: list[str] = []
 __all__ += assignments.__all__
@@ -16,3 +25,4 @@ __all__ += initializers.__all__
 __all__ += scatters.__all__
 __all__ += sharing.__all__
 __all__ += variable.__all__
+__all__ += variable_scopes.__all__
