@@ -33,6 +33,7 @@ class PyFunc(HostOp):
     differentiable = False
     func: Callable[..., Any]
     Tout: tuple[DType, ...]
+    token: str = ""  # TensorFlow refuses to import the node without one.
 
     def run(self, *arrays: NDArray) -> Sequence[NDArray]:
         try:
