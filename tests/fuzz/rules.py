@@ -13,7 +13,7 @@ NOT_SCALAR = range(1, 6)
 
 
 def nonzero(x):
-    """A divisor. The sign of a zero is free, and an integer zero is an error."""
+    """For ops that tell zeros apart: the sign of a zero is free, and an integer zero is an error."""
     return ts.where_v2(ts.equal(x, 0), ts.ones_like(x), x)
 
 
@@ -49,7 +49,8 @@ def rounded_function(g):
 def quotient(g):
     x = g.take("float")
     y = nonzero(g.beside(x))
-    return Rounded(g.choice([ts.realdiv, ts.atan2, lambda x, y: ts.rsqrt(y)])(x, y), 16)
+    result = g.choice([lambda: x / y, lambda: ts.atan2(nonzero(x), y), lambda: ts.rsqrt(y)])()
+    return Rounded(result, 16)
 
 
 @rule(2)
