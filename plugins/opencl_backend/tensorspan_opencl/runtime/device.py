@@ -17,7 +17,7 @@ from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
 from tensorspan_opencl.compiler.stages import POINTWISE
 from tensorspan_opencl.compiler.variants import Variants
 from tensorspan_opencl.runtime import drivers, pocl
-from tensorspan_opencl.runtime.engine import Engine, Guard
+from tensorspan_opencl.runtime.engine import Engine, Guard, drain
 from tensorspan_opencl.runtime.executable import KernelSequence
 from tensorspan_opencl.runtime.memory import Buffer
 
@@ -134,7 +134,8 @@ class OpenCLDevice(Device):
     def copy_from(self, source: Device, buffer: Buffer) -> Buffer | None:
         if not isinstance(source, OpenCLDevice) or source.engine.context != self.engine.context:
             return None
-        source.wait()
+        with source._guard:
+            drain(source.engine.queue)
         with self._guard:
             size, queue = _nbytes(buffer), self.engine.queue
             copy = Buffer(self.engine.memory.allocate(size), buffer.dtype, buffer.shape)

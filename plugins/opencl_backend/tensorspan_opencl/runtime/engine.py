@@ -23,6 +23,11 @@ def _context(platform: cl.Platform, name: str) -> cl.Context:
     return cl.Context([device for device in platform.get_devices() if device.name == name])
 
 
+def drain(queue: cl.CommandQueue) -> None:
+    """Wait until another queue may use the results. Mesa 22's `finish` skips flushed work."""
+    cl.enqueue_marker(queue).wait()
+
+
 class Guard:
     """`with guard:` admits one thread at a time, and turns the driver's errors into ours."""
 

@@ -12,7 +12,7 @@ from tensorspan_opencl.codegen.writer import Number
 from tensorspan_opencl.compiler.launches import Launch
 from tensorspan_opencl.compiler.lowering import Lowered
 from tensorspan_opencl.compiler.memory_plan import nbytes, plan_memory
-from tensorspan_opencl.runtime.engine import Engine
+from tensorspan_opencl.runtime.engine import Engine, drain
 from tensorspan_opencl.runtime.memory import Buffer
 
 
@@ -61,11 +61,11 @@ class KernelSequence(Executable):
     def profile(self, *inputs: Buffer) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
         engine = self._engine
         with engine.guard:
-            engine.queue.finish()
+            drain(engine.queue)
             try:
                 outputs, events = self._enqueue(engine.timed_queue, inputs)
             finally:
-                engine.timed_queue.finish()
+                drain(engine.timed_queue)
             times = [(event.profile.start, event.profile.end) for event in events]
             origin = events[0].profile.queued if events else 0
         return outputs, [
@@ -89,7 +89,7 @@ class KernelSequence(Executable):
             for dtype, shape, size, donor in self._outputs
         ]
         if queue is not self._engine.queue:
-            self._engine.queue.finish()  # New memory is touched through the main queue.
+            drain(self._engine.queue)  # New memory is touched through the main queue.
 
         bound, borrows = self._bound, False
         for place, buffer in enumerate((*inputs, *outputs)):
