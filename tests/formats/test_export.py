@@ -176,6 +176,7 @@ def test_a_pin_to_a_backend_is_kept_out_of_the_device_field(graph):
 
 def test_python_code_is_not_exported(graph):
     ts.negative(ts.py_func(lambda: np.int32(1), [], ts.int32, name="call"), "y")
+    assert "token" in graph.as_graph_def().node[0].attr
     with pytest.warns(UserWarning, match="PyFunc"), imported(graph.as_graph_def()) as copy:
         assert copy.run("y:0", {"call:0": 2}) == -2
 

@@ -26,7 +26,7 @@ def is_legacy(path: str) -> bool:
 class LegacyReader(CheckpointReader):
     def __init__(self, path: str) -> None:
         self._parts: dict[str, list[Proto]] = defaultdict(list)
-        stored = {}
+        stored: dict[str, Stored] = {}
         with reading(path):
             for value in read_table(disk.read_bytes(Path(path))).values():
                 entry = messages.parse_binary(value, schema.SavedTensorSlices, "it")

@@ -6,7 +6,6 @@ import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -54,7 +53,8 @@ class SafetensorsReader(CheckpointReader):
 
     def __init__(self, prefix: str) -> None:
         self._path = path = Path(prefix + SUFFIX)
-        with self._opened() as file:
+        with self._errors():
+            self._file = file = safetensors.safe_open(path, "np")
             self._metadata = file.metadata() or {}
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
             described = {name: (x.get_dtype(), tuple(x.get_shape())) for name, x in slices.items()}
@@ -72,16 +72,16 @@ class SafetensorsReader(CheckpointReader):
         super().__init__(prefix, stored)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _errors(self) -> Iterator[None]:
         try:
-            with disk.os_errors(self._path), safetensors.safe_open(self._path, "np") as file:
-                yield file
+            with disk.os_errors(self._path):
+                yield
         except safetensors.SafetensorError as error:
             raise DataLossError(f"{self._path} is cut short or damaged ({error})") from None
 
     def _read(self, name: str) -> NDArray:
-        with self._opened() as file:
-            array: NDArray = file.get_tensor(name)
+        with self._errors():
+            array: NDArray = self._file.get_tensor(name)
         is_ours = _VERSION_KEY in self._metadata
         if is_ours and self._metadata.get(_CHECKSUM_KEY.format(name)) != _checksum(array):
             raise DataLossError("its checksum is wrong, so the file is damaged")

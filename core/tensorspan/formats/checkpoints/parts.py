@@ -31,5 +31,5 @@ def joined(parts: Sequence[tuple[Region, NDArray]], stored: Stored) -> NDArray:
     for region, values in parts:
         fits = (filled[region].shape, whole.dtype) == (values.shape, values.dtype)
         require(fits and not filled[region].any(), "its parts do not fit together")
-        whole[..., *region], filled[region] = values, True
+        whole[region], filled[region] = values, True
     return whole

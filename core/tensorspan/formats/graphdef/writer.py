@@ -23,6 +23,7 @@ from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control.functional import Case, If, While
+from tensorspan.ops.debug.callbacks import PyFunc
 
 _PRODUCER = 1286
 """The version of the format that TensorFlow 2.11 wrote."""
@@ -132,6 +133,8 @@ class Writer:
         if last := _LAST_PRODUCER.get(node.op):
             versions = self.output.graph_def.versions
             versions.producer = min(versions.producer, last)
+        if isinstance(op, PyFunc):
+            node.attr["token"].s = b"not exported"  # Without one, it refuses the whole graph.
         if isinstance(op, If | Case | While):
             # As its own builders do. Without this, a later run may call the wrong function.
             node.attr["_lower_using_switch_merge"].b = True
