@@ -118,12 +118,13 @@ def test_every_gradient_has_a_row():
             _, inputs, total = build(function, arrays)
             for _, used, _ in objectives(total, inputs):
                 covered |= set(map(behaviour, used))
+    refusals = Op.gradient, registry.lookup("Enter").gradient
     missing = [
         name
         for name, op in registry.registered().items()
         if op.__module__.startswith("tensorspan.")
         and op.differentiable
-        and op.gradient is not Op.gradient
+        and op.gradient not in refusals
         and behaviour(op) not in covered
     ]
     assert not missing, f"add rows to tests/ops/gradient_cases for {', '.join(missing)}"
