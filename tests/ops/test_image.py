@@ -72,6 +72,14 @@ def test_reduce_at_the_limits(device, image, op, wanted):
     np.testing.assert_array_equal(found.ravel(), np.array(wanted, image.dtype), strict=True)
 
 
+@pytest.mark.parametrize("device", ["opencl"], indirect=True)
+@pytest.mark.parametrize(("dim", "op"), [(0, "sum"), (0, "min"), (1, "avg")])
+def test_reduce_of_lines_that_are_cut_into_parts(device, dim, op):
+    image = pixels("uint8", 301, 1403, 3)
+    found = applied(lambda x: ts.image.reduce(x, dim, op, "int32"), image, device)
+    np.testing.assert_array_equal(found, reduced(image, dim, op, "int32"), strict=True)
+
+
 def scaled(images, size, interpolation, sampling, border, constant_value, align_corners):
     """Arm Compute Library's geometry, a pixel at a time."""
 
