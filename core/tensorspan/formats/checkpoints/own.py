@@ -54,7 +54,8 @@ class SafetensorsReader(CheckpointReader):
     def __init__(self, prefix: str) -> None:
         self._path = path = Path(prefix + SUFFIX)
         with self._errors():
-            self._file = file = safetensors.safe_open(path, "np")
+            file: Any = safetensors.safe_open(path, "np")
+            self._file = file
             self._metadata = file.metadata() or {}
             slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118
             described = {name: (x.get_dtype(), tuple(x.get_shape())) for name, x in slices.items()}
