@@ -41,11 +41,11 @@ FastGFile = Open = GFile
 
 
 def Exists(filename: PathLike) -> bool:
-    return Path(filename).exists()
+    return os.path.exists(filename)  # noqa: PTH110 (to pathlib, "" is the current folder)
 
 
 def IsDirectory(dirname: PathLike) -> bool:
-    return Path(dirname).is_dir()
+    return os.path.isdir(dirname)  # noqa: PTH112
 
 
 def Glob(filename: PathLike) -> list[str]:

@@ -1,5 +1,6 @@
 """Writing and freezing graphs."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -172,6 +173,22 @@ def test_a_pin_to_a_backend_is_kept_out_of_the_device_field(graph):
     assert [node.device for node in graph_def.node] == ["", "/device:CPU:0"]
     with imported(graph_def) as copy:
         assert [x.device for x in copy.graph.get_operations()] == ["numpy:0", "/device:CPU:0"]
+
+
+@pytest.mark.parametrize("name", ["a:0", "^a"])
+def test_a_name_that_would_mean_another_node_is_not_exported(graph, name):
+    ts.constant(1.0, name="a")
+    ts.negative(ts.constant(2.0, name=name))
+    with pytest.raises(ValueError, match="cannot export"):
+        graph.as_graph_def()
+
+
+def test_only_a_file_is_replaced(graph, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for folder, name in (tmp_path, "pipe"), (tmp_path, ""), ("", ""):
+        with pytest.raises(ts.errors.FailedPreconditionError, match="is not a file"):
+            ts.io.write_graph(graph, folder, name)
+    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
 
 
 def test_python_code_is_not_exported(graph):

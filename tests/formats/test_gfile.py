@@ -3,6 +3,10 @@ import pytest
 import tensorspan as ts
 
 
+def test_an_empty_path_names_nothing():
+    assert not ts.gfile.Exists("") and not ts.gfile.IsDirectory("")
+
+
 def test_files_and_folders(tmp_path):
     folder = tmp_path / "a" / "b"
     ts.gfile.MakeDirs(folder), ts.io.gfile.makedirs(folder)

@@ -39,8 +39,11 @@ def read_bytes(path: Path) -> bytes:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only once it is whole and on the disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     with os_errors(path):
+        # Renaming would put a plain file where a pipe or a device was.
+        if path.exists() and not path.is_file():
+            raise errors.FailedPreconditionError(f"{path} is not a file")
+        draft = path.with_name(f".{uuid.uuid4().hex}.partial")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             draft.touch()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 from tensorspan.backend import queries
 from tensorspan.dtypes import DType
+from tensorspan.errors import require
 from tensorspan.formats import schema, tensors
 from tensorspan.formats.graphdef import attributes
 from tensorspan.formats.graphdef.references import Names, output_names
@@ -23,7 +24,6 @@ from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control.functional import Case, If, While
-from tensorspan.ops.debug.callbacks import PyFunc
 
 _PRODUCER = 1286
 """The version of the format that TensorFlow 2.11 wrote."""
@@ -104,6 +104,10 @@ class Writer:
         controls: Iterable[str] = (),
         device: str = "",
     ) -> list[Written]:
+        require(
+            ":" not in name and not name.startswith("^"),
+            f"cannot export '{name}': in a GraphDef, ':' and a leading '^' refer to other nodes",
+        )
         node = self._nodes.add(name=name, op=op.type_name)
         node.input.extend(
             [x.reference for x in inputs] + [f"^{x}" for x in dict.fromkeys(controls)]
@@ -133,8 +137,6 @@ class Writer:
         if last := _LAST_PRODUCER.get(node.op):
             versions = self.output.graph_def.versions
             versions.producer = min(versions.producer, last)
-        if isinstance(op, PyFunc):
-            node.attr["token"].s = b"not exported"  # Without one, it refuses the whole graph.
         if isinstance(op, If | Case | While):
             # As its own builders do. Without this, a later run may call the wrong function.
             node.attr["_lower_using_switch_merge"].b = True
