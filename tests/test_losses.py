@@ -24,3 +24,11 @@ def test_metric_accumulates_until_it_is_initialised_again(session):
     assert session.run(value) == 0.75
     session.run(restart)
     assert session.run(value) == 0
+
+
+def test_a_loss_joins_the_graph_of_its_tensors():
+    with ts.Graph().as_default() as other:
+        losses = ts.ones([2])
+    loss = ts.losses.compute_weighted_loss(losses)
+    assert other.get_collection(ts.GraphKeys.LOSSES) == [loss]
+    assert not ts.losses.get_losses()

@@ -75,7 +75,7 @@ def compute_weighted_loss(
         weights = weighting.one_for_each(weights, losses)
         loss = _reduced(math.cast(losses, dtypes.float32) * weights, weights, reduction)
         loss = math.cast(loss, losses.dtype)
-    add_loss(loss, loss_collection)
+        add_loss(loss, loss_collection)
     return loss
 
 
