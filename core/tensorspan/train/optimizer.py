@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from tensorspan.errors import InvalidStateError, InvalidTypeError, UnimplementedError, require
+from tensorspan.errors import InvalidStateError, UnimplementedError, require
 from tensorspan.graph.op import Gradient
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import GraphKeys, graph_for, name_scope
@@ -14,7 +14,7 @@ from tensorspan.ops import array, autodiff, reduce
 from tensorspan.ops.identity import group
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.ops.state.assignments import AssignAdd, assign
-from tensorspan.ops.state.variable import Variable
+from tensorspan.ops.state.variable import Variable, as_variable
 from tensorspan.train.slots import create_filled_slot
 
 Done: TypeAlias = Tensor | Operation
@@ -89,7 +89,7 @@ class Optimizer:
         name: str | None = None,
     ) -> Operation:
         """One step for each variable whose gradient is not None. It adds 1 to `global_step`."""
-        given = [(grad, _as_variable(variable)) for grad, variable in grads_and_vars]
+        given = [(grad, as_variable(variable, "trained")) for grad, variable in grads_and_vars]
         require(given, "No variables provided")
         pairs = [(grad, variable) for grad, variable in given if grad is not None]
         names = ", ".join(variable.op.name for _, variable in given)
@@ -172,14 +172,6 @@ def _flattened(nest: Any) -> list[Variable | Tensor]:
     if isinstance(nest, Tensor):
         return [nest]
     if isinstance(nest, Variable | str) or not isinstance(nest, Iterable):
-        return [_as_variable(nest)]
+        return [as_variable(nest, "trained")]
     items = [nest[key] for key in sorted(nest)] if isinstance(nest, dict) else nest
     return [variable for item in items for variable in _flattened(item)]
-
-
-def _as_variable(item: Any) -> Variable:
-    if isinstance(item, Tensor) and item.op.definition.is_variable:
-        return Variable.from_nodes(item)
-    if not isinstance(item, Variable):
-        raise InvalidTypeError(f"only a variable can be trained, but got {item!r:.80}")
-    return item

@@ -21,9 +21,9 @@ from tensorspan.formats.checkpoints.reader import CheckpointReader
 from tensorspan.formats.disk import PathLike
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.scopes import graph_for
-from tensorspan.graph.tensor import Tensor, TensorLike
+from tensorspan.graph.tensor import TensorLike
 from tensorspan.ops.state import Variable, global_variables
-from tensorspan.ops.state.variable import outside_control_flow
+from tensorspan.ops.state.variable import as_variable, outside_control_flow
 from tensorspan.runtime.session import Session
 
 
@@ -205,19 +205,12 @@ def _file(prefix: str) -> Path:
 
 def _by_name(var_list: Mapping[str, Any] | Iterable[Any] | None) -> dict[str, Variable]:
     if isinstance(var_list, Mapping):
-        return {name: _as_variable(item) for name, item in var_list.items()}
+        return {name: as_variable(item, "saved") for name, item in var_list.items()}
     if isinstance(var_list, TensorLike):
         raise InvalidTypeError(f"var_list must be a list or a dict, but is {var_list!r}")
-    variables = map(_as_variable, global_variables() if var_list is None else var_list)
+    listed = global_variables() if var_list is None else var_list
+    variables = [as_variable(item, "saved") for item in listed]
     return {variable.op.name: variable for variable in variables}
-
-
-def _as_variable(item: Any) -> Variable:
-    if isinstance(item, Tensor) and item.op.definition.is_variable:
-        return Variable.from_nodes(item)
-    if not isinstance(item, Variable):
-        raise InvalidTypeError(f"only variables can be saved, so not {item!r:.80}")
-    return item
 
 
 def _require_session(sess: Any) -> None:

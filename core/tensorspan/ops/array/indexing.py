@@ -20,7 +20,7 @@ from tensorspan.ops.sources import convert_to_tensor
 __all__: list[str] = []
 
 
-def parse_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
+def _parse_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
     """What stands in square brackets, as the begin, end, strides and masks of `Strided`."""
     entries: list[tuple[Any, Any, Any]] = []
     masks: Counter[str] = Counter()
@@ -76,16 +76,16 @@ def _index(value: Any, default: int) -> Any:
     )
 
 
-def is_mask(key: Any) -> bool:
+def _is_mask(key: Any) -> bool:
     """Whether a key chooses elements by truth values."""
     return isinstance(key, bool) or getattr(key, "dtype", None) == np.dtype(bool)
 
 
 def getitem(tensor: Any, key: Any) -> Tensor:
-    if is_mask(key):
+    if _is_mask(key):
         return array.boolean_mask(tensor, key)
     with name_scope(None, "strided_slice", [tensor]) as scope:
-        bounds, masks = parse_key(key)
+        bounds, masks = _parse_key(key)
         return array.slicing.StridedSlice(**masks)(tensor, *bounds, name=scope)
 
 

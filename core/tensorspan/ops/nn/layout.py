@@ -22,7 +22,7 @@ def require_axes(data_format: str, rank: int) -> None:
     require(len(data_format) == rank, f"data_format must name {rank} axes, but is {data_format!r}")
 
 
-def channels_come_first(data_format: str) -> bool:
+def _channels_come_first(data_format: str) -> bool:
     require(
         data_format in ("NWC", "NCW", "NHWC", "NCHW", "NDHWC", "NCDHW"),
         f"data_format must be like 'NHWC' or 'NCHW', but is {data_format!r}",
@@ -32,7 +32,7 @@ def channels_come_first(data_format: str) -> bool:
 
 def channel_axis(x: Spec, data_format: str) -> int:
     require(x.rank >= 2, f"the input must have rank 2 or more, not shape {shapes.show(x.shape)}")
-    return 1 if channels_come_first(data_format) else x.rank - 1
+    return 1 if _channels_come_first(data_format) else x.rank - 1
 
 
 def other_axes(x: Spec, data_format: str) -> list[int]:
@@ -46,12 +46,14 @@ def per_channel(vector: Array, x: Array, data_format: str) -> Array:
 
 def in_nhwc_order(items: Sequence[_Item], data_format: str) -> tuple[_Item, ...]:
     """Reorder one item for each axis of `data_format`."""
-    return (items[0], *items[2:], items[1]) if channels_come_first(data_format) else tuple(items)
+    return (items[0], *items[2:], items[1]) if _channels_come_first(data_format) else tuple(items)
 
 
 def in_own_order(items: Sequence[_Item], data_format: str) -> tuple[_Item, ...]:
     """The inverse of `in_nhwc_order`."""
-    return (items[0], items[-1], *items[1:-1]) if channels_come_first(data_format) else tuple(items)
+    return (
+        (items[0], items[-1], *items[1:-1]) if _channels_come_first(data_format) else tuple(items)
+    )
 
 
 def to_nhwc(x: Array, data_format: str) -> Array:

@@ -33,7 +33,7 @@ def exponentials(logits: Array) -> tuple[Array, Array, Array]:
     return shifted, powers, p.reduce_sum(powers, [-1], keepdims=True)
 
 
-def at_labels(rows: Array, labels: Array) -> Array:
+def _at_labels(rows: Array, labels: Array) -> Array:
     """rows[i, labels[i]] for each i, as a column."""
     count, classes = rows.shape
     offsets = p.iota(count, np.int32 if rows.size < 2**31 else np.int64) * classes
@@ -83,7 +83,7 @@ class InTopKV2(Op):
         return (shapes.merge_dims(rows[0], rows[1], "the numbers of predictions and of targets"),)
 
     def lower(self, scores: Array, targets: Array, *k: Array) -> Array:
-        better = p.reduce_sum((scores > at_labels(scores, targets)).astype(targets.dtype), [1])
+        better = p.reduce_sum((scores > _at_labels(scores, targets)).astype(targets.dtype), [1])
         is_finite = p.reduce_min(abs(scores) < np.inf, [1])
         is_class = (targets >= 0) & (targets < scores.shape[1])
         return (better < (k[0] if k else self.attrs["k"])) & is_finite & is_class

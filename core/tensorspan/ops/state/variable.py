@@ -281,6 +281,15 @@ def _outside(tensor: Tensor) -> Tensor:
     return tensor
 
 
+def as_variable(item: Any, purpose: str) -> Variable:
+    """A variable, or the one whose node gives this tensor. It is to be "saved", say."""
+    if isinstance(item, Tensor) and item.op.definition.is_variable:
+        return Variable.from_nodes(item)
+    if not isinstance(item, Variable):
+        raise InvalidTypeError(f"only a variable can be {purpose}, but got {item!r:.80}")
+    return item
+
+
 def is_variable_initialized(variable: Any) -> Tensor:
     handle = handle_of(variable)
     is_resource = handle.dtype is dtypes.resource
