@@ -13,7 +13,7 @@ NOT_SCALAR = range(1, 6)
 
 
 def nonzero(x):
-    """For ops that tell zeros apart: the sign of a zero is free, and an integer zero is an error."""
+    """For a divisor or an angle: the sign of a zero is free, and an integer zero is an error."""
     return ts.where_v2(ts.equal(x, 0), ts.ones_like(x), x)
 
 
