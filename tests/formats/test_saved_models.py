@@ -1,6 +1,7 @@
 """SavedModels that TensorFlow wrote, and the command that freezes them."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -60,6 +61,13 @@ def test_freeze_a_saved_model(files, answers, tmp_path, capsys, name, file):
     with ts.Session(graph=ts.load_graph(tmp_path / file), devices=["numpy"]) as session:
         got = session.run(report["outputs"]["y"], {report["inputs"]["x"]: answers["x"]})
     assert_allclose(got, answers[name], 1e-5)
+
+
+@pytest.mark.parametrize("part", ["saved_model.pb", "variables/variables.index"])
+def test_freeze_replaces_no_part_of_a_model(files, tmp_path, part):
+    model = shutil.copytree(files / "module", tmp_path / "module")
+    assert main(["freeze", str(model), str(model / part)]) == 2
+    assert (model / part).read_bytes() == (files / "module" / part).read_bytes()
 
 
 def test_freeze_a_graph_with_a_checkpoints_values(files, graph, tmp_path, capsys, run_model):

@@ -10,6 +10,8 @@ import typer
 from tensorspan import formats, graph_util
 from tensorspan.cli import options, terminal
 from tensorspan.errors import require
+from tensorspan.formats.checkpoints.finding import prefix_of
+from tensorspan.formats.saved_model import FILE_NAMES
 from tensorspan.graph.tensor import Tensor
 from tensorspan.runtime.session import Session
 
@@ -30,6 +32,11 @@ def freeze(
 ) -> None:
     """Write a model as one graph file, with constants in place of its variables."""
     require(destination.resolve() != model.resolve(), "the destination is the model itself")
+    is_part = destination.name in FILE_NAMES or prefix_of(destination) != str(destination)
+    require(
+        not (is_part and destination.exists()),
+        f"{destination} is part of a SavedModel or a checkpoint; name another file",
+    )
     opened = formats.open_model(model, signature, checkpoint=checkpoint)
     outputs = {name: _output(opened, name) for name in fetch or opened.outputs}
     require(outputs, f"{model} has no outputs; name the nodes to keep with --fetch")
