@@ -69,7 +69,8 @@ from tensorspan.ops.math import (
 from tensorspan.ops.math import div_no_nan as divide_no_nan
 from tensorspan.ops.nn.activations import softplus, softsign
 from tensorspan.ops.nn.normalization import l2_normalize, zero_fraction
-from tensorspan.ops.nn.softmax import in_top_k, log_softmax, softmax
+from tensorspan.ops.nn.ranking import in_top_k
+from tensorspan.ops.nn.softmax import log_softmax, softmax
 from tensorspan.ops.reduce import (
     argmax,
     argmin,

@@ -47,11 +47,11 @@ from tensorspan.ops.nn.cross_entropy import (
 )
 from tensorspan.ops.nn.dropout import dropout
 from tensorspan.ops.nn.embedding import embedding_lookup
+from tensorspan.ops.nn.local_response import local_response_normalization
 from tensorspan.ops.nn.normalization import (
     batch_normalization,
     l2_loss,
     l2_normalize,
-    local_response_normalization,
     moments,
     zero_fraction,
 )
@@ -65,8 +65,9 @@ from tensorspan.ops.nn.pool import (
     max_pool_with_argmax,
     pool,
 )
+from tensorspan.ops.nn.ranking import in_top_k
 from tensorspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
-from tensorspan.ops.nn.softmax import in_top_k, log_softmax, softmax
+from tensorspan.ops.nn.softmax import log_softmax, softmax
 from tensorspan.ops.reduce import top_k
 
 avg_pool2d = avg_pool

@@ -39,7 +39,7 @@ class Backward(Function):
         if tensor.graph is not self.forward:
             return super().capture(tensor)
         if tensor.dtype is dtypes.resource:
-            tensor = passed_from(tensor)
+            tensor = _passed_from(tensor)
         if tensor not in self._recalled:
             with self.as_default(), self.control_dependencies(None):
                 if isinstance(tensor.op.definition, Const):
@@ -53,7 +53,7 @@ class Backward(Function):
         return self._recalled[tensor]
 
 
-def passed_from(tensor: Tensor) -> Tensor:
+def _passed_from(tensor: Tensor) -> Tensor:
     """The first tensor of the same graph that is sure to have the same value."""
     while True:
         definition, index = tensor.op.definition, tensor.value_index
@@ -66,7 +66,7 @@ def passed_from(tensor: Tensor) -> Tensor:
 
 
 def is_invariant(body: Function, index: int) -> bool:
-    return passed_from(body.outputs[index]) is body.inputs[index]
+    return _passed_from(body.outputs[index]) is body.inputs[index]
 
 
 def no_slices(operand: Tensor, like: IndexedSlices) -> IndexedSlices:

@@ -7,6 +7,7 @@ from tensorspan.ops.math import (
     division,
     logic,
     powers,
+    rounding,
     sigmoids,
     trigonometry,
 )
@@ -29,6 +30,7 @@ from tensorspan.ops.math.powers import *
 from tensorspan.ops.math.powers import root_of_squares as root_of_squares
 from tensorspan.ops.math.powers import xdivy as xdivy
 from tensorspan.ops.math.powers import xlogy as xlogy
+from tensorspan.ops.math.rounding import *
 from tensorspan.ops.math.selection import route as route
 from tensorspan.ops.math.selection import select as select
 from tensorspan.ops.math.selection import select_v2 as select_v2
@@ -42,5 +44,6 @@ __all__ += conversion.__all__
 __all__ += division.__all__
 __all__ += logic.__all__
 __all__ += powers.__all__
+__all__ += rounding.__all__
 __all__ += sigmoids.__all__
 __all__ += trigonometry.__all__

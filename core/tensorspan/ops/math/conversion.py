@@ -1,4 +1,4 @@
-"""Rounding, and changes of dtype."""
+"""Changes of dtype."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tensorspan import dtypes
-from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype
 from tensorspan.errors import UnimplementedError
@@ -21,18 +20,7 @@ from tensorspan.ops import math
 from tensorspan.ops.math.base import Unary
 from tensorspan.ops.sources import convert_to_tensor, holds_tensors
 
-__all__ = [
-    "cast",
-    "ceil",
-    "floor",
-    "rint",
-    "round",
-    "saturate_cast",
-    "to_double",
-    "to_float",
-    "to_int32",
-    "to_int64",
-]
+__all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int64"]
 
 
 @register
@@ -111,50 +99,3 @@ def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
 
 def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
     return cast(x, dtypes.int64, name)
-
-
-@register
-class Floor(Unary):
-    differentiable = False
-
-    def lower(self, x: Array) -> Array:
-        return p.floor(x)
-
-
-def floor(x: Any, name: str | None = None) -> Tensor:
-    return Floor()(x, name=name)
-
-
-@register
-class Ceil(Unary):
-    differentiable = False
-
-    def lower(self, x: Array) -> Array:
-        return p.ceil(x)
-
-
-def ceil(x: Any, name: str | None = None) -> Tensor:
-    return Ceil()(x, name=name)
-
-
-@register
-class Rint(Unary):
-    differentiable = False
-
-    def lower(self, x: Array) -> Array:
-        return p.rint(x) if x.dtype.kind == "f" else x
-
-
-@register
-class Round(Rint):
-    signature = "x: T=number -> y: T"
-
-
-def rint(x: Any, name: str | None = None) -> Tensor:
-    return Rint()(x, name=name)
-
-
-def round(x: Any, name: str | None = None) -> Tensor:
-    """The nearest whole number. A half goes to the even one."""
-    tensor = convert_to_tensor(x, name="x")
-    return tensor if tensor.dtype.is_integer else Round()(tensor, name=name)

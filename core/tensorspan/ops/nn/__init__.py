@@ -7,9 +7,11 @@ from tensorspan.ops.nn import (  # noqa: F401
     candidates,
     convolution,
     cross_entropy,
+    local_response,
     normalization,
     pooling,
     quantization,
+    ranking,
     softmax,
 )
 

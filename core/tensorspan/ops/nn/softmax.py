@@ -1,11 +1,9 @@
-"""From scores to probabilities and ranks."""
+"""From scores to probabilities."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from tensorspan import shapes
 from tensorspan.backend import composites
@@ -16,7 +14,6 @@ from tensorspan.errors import require
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
-from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
 from tensorspan.ops.aliases import either
@@ -31,13 +28,6 @@ def exponentials(logits: Array) -> tuple[Array, Array, Array]:
     shifted = wide - p.reduce_max(wide, [-1], keepdims=True)
     powers = p.exp(shifted)
     return shifted, powers, p.reduce_sum(powers, [-1], keepdims=True)
-
-
-def _at_labels(rows: Array, labels: Array) -> Array:
-    """rows[i, labels[i]] for each i, as a column."""
-    count, classes = rows.shape
-    offsets = p.iota(count, np.int32 if rows.size < 2**31 else np.int64) * classes
-    return p.gather(rows.reshape([rows.size]), offsets + labels.astype(offsets.dtype))[:, None]
 
 
 def softmax_gradient(probabilities: Tensor, grad: Tensor) -> Tensor:
@@ -69,30 +59,6 @@ class LogSoftmax(Softmax):
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         return grad - reduce.reduce_sum(grad, -1, keepdims=True) * math.exp(op.outputs[0])
-
-
-@register
-class InTopKV2(Op):
-    signature = "predictions: float32, targets: T=index, k: T -> precision: bool"
-    differentiable = False
-
-    def infer(self, scores: Spec, targets: Spec, *k: Spec) -> Shape:
-        for count in k:
-            count.with_rank(0, "k")
-        rows = scores.with_rank(2, "the predictions")[0], *targets.with_rank(1, "the targets")
-        return (shapes.merge_dims(rows[0], rows[1], "the numbers of predictions and of targets"),)
-
-    def lower(self, scores: Array, targets: Array, *k: Array) -> Array:
-        better = p.reduce_sum((scores > _at_labels(scores, targets)).astype(targets.dtype), [1])
-        is_finite = p.reduce_min(abs(scores) < np.inf, [1])
-        is_class = (targets >= 0) & (targets < scores.shape[1])
-        return (better < (k[0] if k else self.attrs["k"])) & is_finite & is_class
-
-
-@register
-class InTopK(InTopKV2):
-    signature = "predictions: float32, targets: T=index -> precision: bool"
-    k: int
 
 
 def _along(op: Callable[..., Tensor], logits: Any, axis: int, name: str | None) -> Tensor:
@@ -127,9 +93,3 @@ def log_softmax(
 ) -> Tensor:
     """The logarithm of `softmax`, accurate where that would underflow."""
     return _along(LogSoftmax(), logits, either(-1, axis=axis, dim=dim), name)
-
-
-def in_top_k(predictions: Any, targets: Any, k: Any, name: str | None = None) -> Tensor:
-    """For each row, whether fewer than `k` classes score above the target."""
-    with name_scope(name, "in_top_k", [predictions, targets]):
-        return InTopKV2()(predictions, targets, k, name=name)
