@@ -96,6 +96,14 @@ def test_is_one_kernel(target, name):
     assert len(launches_of(target, *ONE_KERNEL[name])) == 1
 
 
+def dense_gradients(x, weights, grad):
+    return p.matmul(turned(x), grad), p.matmul(grad, turned(weights)), p.reduce_sum(grad, [0])
+
+
+def test_the_gradients_of_a_small_layer_share_a_launch():
+    assert len(launches_of(GPU, dense_gradients, [(256, 512), (512, 256), (256, 256)])) == 1
+
+
 BY_BATCH = {
     "vector": (gelu, lambda n: [(n,)]),
     "bias": (operator.add, lambda n: [(n, 64, 64, 3), (3,)]),
@@ -105,7 +113,7 @@ BY_BATCH = {
     "bias gradient": (lambda x: p.reduce_sum(x, [0, 1, 2]), lambda n: [(n, 7, 7, 64)]),
     "transpose": (turned, lambda n: [(n, 100)]),
     "dense": (dense, lambda n: [(n, 784), (784, 512), (512,)]),
-    "weight gradient": (lambda x, y: p.matmul(turned(x), y), lambda n: [(n, 784), (n, 512)]),
+    "gradients": (dense_gradients, lambda n: [(n, 512), (512, 256), (n, 256)]),
     "convolution": (conv, lambda n: [(n, 28, 28, 64), (3, 3, 64, 64)]),
     "filter gradient": (
         functools.partial(c.conv2d_filter_grad, window=(3, 3), groups=1, **SAME),

@@ -86,7 +86,8 @@ def test_simulated_tensor_cores(gpu, monkeypatch, name):
     tile, write = tiles.Tile(32, 32, 32, 2, 8, 2), launches.write_matmul_tensor
 
     def with_scratch(body, *arguments):
-        body.local_arrays[f"__local uint scratch[{tile.items}][6];"] = None
+        words = body.local_array("uint", "scratch", 6 * tile.items)
+        body.line(f"__local uint (*scratch)[6] = (__local uint (*)[6]){words};")
         write(body, *arguments)
 
     monkeypatch.setattr(launches, "write_matmul_tensor", with_scratch)
@@ -107,6 +108,10 @@ OTHERS = {
     "columns in parts": (lambda x: p.reduce_sum(x, [0]), [(2100, 30)]),
     "transpose": (lambda x, y: x.transpose([0, 2, 1]) + y, [(2, 18, 37), (18,)]),
     "gathered rows": (lambda x, i: p.gather(x, i.astype(np.int32), 2), [(2, 12, 3, 3), (45,)]),
+    "sharing a launch": (
+        lambda x, y, z: [p.matmul(turned(x), y), p.matmul(y, z), p.reduce_sum(y, [0]), x + 1],
+        [(70, 40), (70, 10), (10, 67)],
+    ),
     "wide": (lambda *xs: [sum(xs[1:], xs[0]), p.concat(xs, 1)], [(3, 5)] * 500),
     "unrolled": (lambda x: [x[i] * (i + 0.5) for i in range(100)], [(100, 4)]),
 }

@@ -7,6 +7,7 @@ The text has two kinds of marker, which `compiler.launches` resolves. `@key@` is
 from __future__ import annotations
 
 import itertools
+import re
 from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from tensorspan_opencl.codegen.c_types import INDEX, Term
 from tensorspan_opencl.codegen.indexing import Division, Index, Unknown, variable
 from tensorspan_opencl.target import Target
 
+ARGUMENT = re.compile(r"@(\w+)@")
+CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
+
 _keys = itertools.count()
 
 
@@ -26,6 +30,12 @@ class Number(NamedTuple):
 
 
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+class LocalArray(NamedTuple):
+    size: int
+    """In bytes."""
+    declaration: str
 
 
 def constant(value: float, type: str = INDEX) -> str:
@@ -39,8 +49,8 @@ class Writer:
         """How to launch the code, which finds its place in the variables `group` and `item`."""
         self.lines: list[str] = []
         self.arguments: dict[str, Array | Number] = {}
-        self.local_arrays: dict[str, None] = {}
-        """Declarations of local memory, which C wants at the top of a kernel."""
+        self.local_arrays: dict[str, LocalArray] = {}
+        """By name. C wants them declared at the top of a kernel."""
         self.divisions: dict[Division, None] = {}
         self.known: ChainMap[Hashable, Any] = ChainMap()
         """What the open scopes have already computed."""
@@ -86,6 +96,14 @@ class Writer:
         key = key or f"number{next(_keys)}"
         self.arguments[key] = Number(type, value)
         return f"@{key}@"
+
+    def local_array(self, type: str, name: str, count: int, attribute: str = "") -> str:
+        """Kernels that share a launch also share their arrays of one name and type."""
+        name, scalar = f"{name}_{type}", type.rstrip("0123456789")
+        lanes = int(type.removeprefix(scalar) or 1)
+        size = count * (lanes + (lanes == 3)) * (8 if scalar in ("long", "ulong", "double") else 4)
+        self.local_arrays[name] = LocalArray(size, f"__local {type} {name}[{count}]{attribute};")
+        return name
 
     def buffer(self, array: Array) -> str:
         self.arguments[f"buffer{array.id}"] = array

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, stored
-from tensorspan_opencl.codegen.writer import Number, Writer
+from tensorspan_opencl.codegen.writer import ARGUMENT, CONSTANT, Number
+from tensorspan_opencl.compiler import sharing
 from tensorspan_opencl.compiler.fusion import fuse
 from tensorspan_opencl.compiler.lowering import Lowered
 from tensorspan_opencl.compiler.stages import find_stages
@@ -29,11 +29,8 @@ from tensorspan_opencl.target import Target
 
 # Positions may run a little past the end of an array before they are checked.
 _LARGEST_FOR_INT = 2**31 - 2**24
-_MAX_SHARED_LINES = 400
 _MANY_REPEATS = 4
 _SMALL = 2**15
-_ARGUMENT = re.compile(r"@(\w+)@")
-_CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,17 +69,16 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "scatter": sequences.write_scatter,
     "scatter_sorted": sequences.write_scatter_sorted,
 }
-_Piece = tuple[Kernel, Body]
 
 
 def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
     launches = []
     stages = find_stages(lowered.outputs, target)
     for level in fuse(stages, lowered.outputs, target):
-        pieces = [(kernel, Body(target, kernel.reads)) for kernel in level]
+        pieces = sharing.pieces_for(level, target)
         for kernel, body in pieces:
             _SCHEDULES[kernel.kind](body, kernel)
-        launches += [_launch(batch, lowered.marks) for batch in _batches(pieces, target)]
+        launches += [_launch(batch, lowered.marks) for batch in sharing.batches(pieces, target)]
     return _with_repeats_shared(launches, target)
 
 
@@ -108,58 +104,17 @@ def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Lau
     return shared
 
 
-def _batches(pieces: Iterable[_Piece], target: Target) -> list[list[_Piece]]:
-    """Independent kernels share a launch, each with a range of its groups."""
-    alone: list[list[_Piece]] = []
-    shared: list[list[_Piece]] = []
-    arguments = lines = 0
-    for piece in pieces:
-        kernel, body = piece
-        if body.local_arrays or kernel.kind in ("matmul", "bilinear"):
-            alone.append([piece])
-            continue
-        # Each needs its count of groups, and its constants may come to be passed too.
-        own = len(body.arguments) + 1 + len(set(_CONSTANT.findall("".join(body.lines))))
-        arguments, lines = arguments + own, lines + len(body.lines)
-        if not shared or arguments > target.max_arguments or lines > _MAX_SHARED_LINES:
-            shared.append([])
-            arguments, lines = own, len(body.lines)
-        shared[-1].append(piece)
-    return alone + shared
-
-
-def _side_by_side(bodies: Sequence[Body]) -> Writer:
-    whole = Writer(bodies[0].target)
-    whole.groups, whole.group_size = 0, bodies[0].group_size
-    # The masks change nothing, but show the compiler that no division needs to mind a sign.
-    item = f"get_local_id(0) & {whole.group_size - 1}"
-    whole.line(f"{INDEX} group = get_group_id(0) & INT_MAX, item = {item};")
-    for body in bodies:
-        whole.groups += body.groups
-        whole.arguments |= body.arguments
-        whole.local_arrays |= body.local_arrays
-        if body is bodies[-1]:
-            whole.lines += body.lines
-            break
-        groups = whole.argument(body.groups)
-        with whole.block(f"if (group < {groups})"):
-            whole.lines += ("  " + line for line in body.lines)
-            whole.line("return;")
-        whole.line(f"group -= {groups};")
-    return whole
-
-
-def _launch(pieces: Sequence[_Piece], marks: Sequence[int]) -> Launch:
+def _launch(pieces: Sequence[sharing.Piece], marks: Sequence[int]) -> Launch:
     kernels, bodies = zip(*pieces, strict=True)
-    whole = _side_by_side(bodies)
+    whole = sharing.side_by_side(bodies)
     nodes = [node for kernel in kernels for node in kernel.nodes]
     arrays = itertools.chain(nodes, *(kernel.reads for kernel in kernels))
     index = "long" if max(array.size for array in arrays) > _LARGEST_FOR_INT else "int"
-    text = "\n".join([*("  " + line for line in whole.local_arrays), *whole.lines])
+    text = "\n".join([*("  " + x.declaration for x in whole.local_arrays.values()), *whole.lines])
     text = text.replace(INDEX, index)
 
     # Names follow the order of first use, so that equal work gives equal text.
-    names = {key: f"p{i}" for i, key in enumerate(dict.fromkeys(_ARGUMENT.findall(text)))}
+    names = {key: f"p{i}" for i, key in enumerate(dict.fromkeys(ARGUMENT.findall(text)))}
     written = set().union(*(body.written for body in bodies))
     arguments: list[Array | Number] = []
     parameters = []
@@ -173,7 +128,7 @@ def _launch(pieces: Sequence[_Piece], marks: Sequence[int]) -> Launch:
             parameters.append(f"__global {access}{stored(argument.dtype)} *restrict {name}")
         arguments.append(argument)
 
-    parts = _CONSTANT.split(_ARGUMENT.sub(lambda match: names[match[1]], text))
+    parts = CONSTANT.split(ARGUMENT.sub(lambda match: names[match[1]], text))
     helpers = tuple(dict.fromkeys(text for body in bodies for text in body.operations.helpers))
     positions = {min(bisect.bisect(marks, node.id), len(marks) - 1) for node in nodes}
     kind = "+".join(dict.fromkeys(kernel.kind for kernel in kernels))
@@ -184,6 +139,6 @@ def _launch(pieces: Sequence[_Piece], marks: Sequence[int]) -> Launch:
         arguments=tuple(arguments),
         groups=whole.groups,
         group_size=whole.group_size,
-        is_small=kind != "matmul" and max(node.size for node in nodes) <= _SMALL,
+        is_small="matmul" not in kind and max(x.visits for x in kernels) <= _SMALL,
         nodes=tuple(sorted(positions)),
     )

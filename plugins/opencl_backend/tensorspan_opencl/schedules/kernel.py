@@ -20,5 +20,10 @@ class Kernel:
     nodes: list[Array]
 
     @property
+    def visits(self) -> int:
+        """The size of the largest value that it computes or reduces."""
+        return max((x.operands[0] if x.op == "reduce" else x).size for x in self.nodes)
+
+    @property
     def first(self) -> Array:
         return next(iter(self.roots))

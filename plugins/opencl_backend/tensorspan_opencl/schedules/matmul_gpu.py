@@ -28,7 +28,7 @@ class _Slices:
         self._kind = kind = accumulator(fetch.operand.node.dtype)
         self._pitch = fetch.extent + 4 * fetch.along_depth
         self._size = fetch.depth * self._pitch
-        body.local_arrays[f"__local {kind}4 {name}_slices[{2 * self._size // 4}];"] = None
+        self._slices = body.local_array(f"{kind}4", name, 2 * self._size // 4)
         body.line(f"{kind}4 {name}[2][{quads}];")
         spots = itertools.product(fetch.outers, fetch.deeps)
         self._registers = {spot: body.declare(vector(kind, fetch.width), 0).text for spot in spots}
@@ -45,7 +45,7 @@ class _Slices:
 
     def stage(self) -> None:
         body, width = self._body, self._fetch.width
-        start = f"(__local {self._kind} *){self._name}_slices + side * {self._size}"
+        start = f"(__local {self._kind} *){self._slices} + side * {self._size}"
         for (outer, deep), name in self._registers.items():
             at = f"({start} + {body.text(deep * self._pitch + outer)})"
             if width > 1 and self._fetch.along_depth:
@@ -57,7 +57,7 @@ class _Slices:
         start = f"side * {self._size // 4} + ({k}) * {self._pitch // 4} + {self._first}"
         for i in range(self._quads):
             at = f"{start} + {i * self._fetch.extent // (4 * self._quads)}"
-            self._body.line(f"{self._name}[({k}) % 2][{i}] = {self._name}_slices[{at}];")
+            self._body.line(f"{self._name}[({k}) % 2][{i}] = {self._slices}[{at}];")
 
 
 def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:

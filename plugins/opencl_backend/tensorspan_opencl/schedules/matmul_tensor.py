@@ -96,8 +96,9 @@ class _Product:
         body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
         for slices, blocks in zip(self.slices, self.blocks, strict=True):
             # Copies to an array that starts within a line take nearly twice as long.
-            array = f"{slices.name}[{stages * slices.chunks}]"
-            body.local_arrays[f"__local uint4 {array} __attribute__((aligned(128)));"] = None
+            aligned = " __attribute__((aligned(128)))"
+            array = body.local_array("uint4", slices.name, stages * slices.chunks, aligned)
+            body.line(f"__local uint4 *{slices.name} = {array};")
             body.line(f"uint {slices.name}_blocks[2][{blocks}][4];")
         self._copy_first(stages)
         body.line(f"AWAIT_COPIES({stages - 1});", BARRIER)

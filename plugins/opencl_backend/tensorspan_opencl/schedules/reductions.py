@@ -226,8 +226,8 @@ class _Reduction:
             return total
 
         kind = register(root.dtype, total.width)
-        shared, apart = f"shared_{kind}", 1 if self.rows.is_contiguous else self.abreast
-        body.local_arrays[f"__local {kind} {shared}[{body.group_size}];"] = None
+        shared = body.local_array(kind, "totals", body.group_size)
+        apart = 1 if self.rows.is_contiguous else self.abreast
         body.line(f"{shared}[item] = {total};", BARRIER)
         with body.block(f"for (int reach = {self.team // 2}; reach > 0; reach /= 2)", unroll=True):
             with body.block(f"if ({self.member} < reach)"):

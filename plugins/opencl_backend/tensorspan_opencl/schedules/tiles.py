@@ -26,6 +26,11 @@ class Tile:
     def items(self) -> int:
         return self.rows * self.columns // (self.item_rows * self.item_columns)
 
+    @property
+    def is_light(self) -> bool:
+        """Whether it needs few registers. Such a tile is chosen when there is little to do."""
+        return not self.stages and self.item_rows * self.item_columns <= 16 and self.items <= 128
+
     def count(self, problem: Problem) -> int:
         across = ceil_div(problem.columns, self.columns)
         return problem.batch * ceil_div(problem.rows, self.rows) * across

@@ -1,0 +1,91 @@
+"""Independent kernels that share a launch, each with a range of its groups.
+
+Kernels without local memory can always share. A small matmul leaves most of a GPU idle, so other
+small kernels join it even if they have some, as the three gradients of a dense layer do.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import INDEX
+from tensorspan_opencl.codegen.writer import CONSTANT, LocalArray, Writer
+from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.target import Target
+
+Piece = tuple[Kernel, Body]
+
+_MAX_LINES = 600
+_LIGHT_GROUP, _LIGHT_SIZE = 128, 2**18
+
+
+def _is_light(kernel: Kernel) -> bool:
+    if kernel.kind == "matmul":
+        return bool(kernel.first.attrs["tile"] and kernel.first.attrs["tile"].is_light)
+    return kernel.visits <= _LIGHT_SIZE
+
+
+def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:
+    """An empty body for each kernel. Those that are to join a matmul have its size of group."""
+    has_host = any(kernel.kind == "matmul" and _is_light(kernel) for kernel in level)
+    light = replace(target, group_size=min(target.group_size, _LIGHT_GROUP))
+    return [(x, Body(light if has_host and _is_light(x) else target, x.reads)) for x in level]
+
+
+def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
+    alone, light, plain = [], [], []
+    for piece in pieces:
+        kernel, body = piece
+        if body.target != target:
+            light.append(piece)
+        elif body.local_arrays or kernel.kind in ("matmul", "bilinear"):
+            alone.append([piece])
+        else:
+            plain.append(piece)
+    return alone + _packed(light, target) + _packed(plain, target)
+
+
+def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
+    packs: list[list[Piece]] = []
+    arguments = lines = 0
+    for kernel, body in pieces:
+        # Each needs its count of groups, and its constants may come to be passed too.
+        own = len(body.arguments) + 1 + len(set(CONSTANT.findall("".join(body.lines))))
+        arguments, lines = arguments + own, lines + len(body.lines)
+        arrays = _local_arrays([body, *(other for pack in packs[-1:] for _, other in pack)])
+        is_full = arguments > target.max_arguments or lines > _MAX_LINES
+        if not packs or is_full or sum(x.size for x in arrays.values()) >= target.local_bytes:
+            packs.append([])
+            arguments, lines = own, len(body.lines)
+        packs[-1].append((kernel, body))
+    return packs
+
+
+def _local_arrays(bodies: Iterable[Body]) -> dict[str, LocalArray]:
+    """The largest of each name, since a group runs only one of the bodies."""
+    return dict(sorted(pair for body in bodies for pair in body.local_arrays.items()))
+
+
+def side_by_side(bodies: Sequence[Body]) -> Writer:
+    whole = Writer(bodies[0].target)
+    whole.groups, whole.group_size = 0, max(body.group_size for body in bodies)
+    whole.local_arrays = _local_arrays(bodies)
+    # The masks change nothing, but show the compiler that no division needs to mind a sign.
+    item = f"get_local_id(0) & {whole.group_size - 1}"
+    whole.line(f"{INDEX} group = get_group_id(0) & INT_MAX, item = {item};")
+    for body in bodies:
+        whole.groups += body.groups
+        whole.arguments |= body.arguments
+        # Spare items must reach the barriers, so they repeat the work of the others.
+        spare = [f"  item &= {body.group_size - 1};"] * (body.group_size < whole.group_size)
+        if body is bodies[-1]:
+            whole.lines += spare + body.lines
+            break
+        groups = whole.argument(body.groups)
+        with whole.block(f"if (group < {groups})"):
+            whole.lines += ("  " + line for line in spare + body.lines)
+            whole.line("return;")
+        whole.line(f"group -= {groups};")
+    return whole
