@@ -146,6 +146,10 @@ class Operations:
 
 def _saturated(text: str, source: DType, dtype: DType, width: int) -> str:
     """A float as an integer. Drivers disagree on what a saturated NaN is, so none is."""
+    if dtype == np.int32 and width == 1:
+        # These are often indices, and NVIDIA's compiler overlaps the loads better in this form.
+        low = f"{text} < 0 ? INT_MIN : 0"
+        return f"({text} >= 0x1p31f ? INT_MAX : {text} >= -0x1p31f ? (int)({text}) : {low})"
     kind = register(source, width)
     number = f"({text} == {text} ? {text} : ({kind})(0))"
     if dtype.itemsize >= 4:
