@@ -16,17 +16,12 @@ DType: TypeAlias = np.dtype[Any]
 # Stands for the type of positions until a kernel is finished, when it becomes int or long.
 INDEX = "index_t"
 
-# A driver for a CPU may not inline the standard conversions, nor the loads of narrow vectors.
+# A driver for a CPU may not inline the standard conversions.
 PRELUDE = """#pragma OPENCL FP_CONTRACT OFF
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
-#define UNALIGNED(T) typedef T __attribute__((aligned(1))) unaligned
 #define CONVERT(T, x) __builtin_convertvector(x, T)
-#define LOAD(T, n, p) ({ UNALIGNED(T##n); *(__global const unaligned *)(p); })
-#define STORE(T, n, x, p) { UNALIGNED(T##n); *(__global unaligned *)(p) = x; }
 #else
 #define CONVERT(T, x) convert_##T(x)
-#define LOAD(T, n, p) vload##n(0, p)
-#define STORE(T, n, x, p) vstore##n(x, 0, p)
 #endif
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -108,9 +103,7 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
         text = f"*({address})"
     elif aligned:
         text = f"*(__global const {stored(dtype, width)} *)({address})"
-    elif dtype.itemsize < 4 and width != 3:
-        text = f"LOAD({stored(dtype)}, {width}, {address})"
-    elif dtype.itemsize < 4:
+    elif dtype.itemsize < 4 and width == 3:
         return "-" * (dtype.kind == "b") + f"(int3)(({address})[0], ({address})[1], ({address})[2])"
     else:
         text = f"vload{width}(0, {address})"
@@ -128,6 +121,4 @@ def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> s
         return f"*({address}) = {text};"
     if aligned:
         return f"*(__global {stored(dtype, width)} *)({address}) = {text};"
-    if dtype.itemsize < 4 and width != 3:
-        return f"STORE({stored(dtype)}, {width}, {text}, {address});"
     return f"vstore{width}({text}, 0, {address});"

@@ -102,7 +102,8 @@ class Operations:
         if op == "select":
             mask, yes, no = operands
             if dtype.itemsize == 8 and width > 1:
-                mask = convert(mask, "long", width)
+                # Without the comparison, Mesa 22 takes every lane for false.
+                mask = f"({convert(mask, 'long', width)} != 0)"
             return f"{mask} ? {yes} : {no}"
         names = _names(dtype, width) | dict(zip("ab", operands, strict=False))
         if op in _PREDICATES:

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from tensorspan.backend import Array, primitives
 from tensorspan_opencl.codegen.body import Body
-from tensorspan_opencl.codegen.c_types import Term, convert, literal, register, vector, widen
+from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.codegen.writer import BARRIER, constant
 from tensorspan_opencl.schedules.kernel import Kernel
@@ -22,6 +22,7 @@ from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
 
 _WARP = 32
+_STRIP = 256  # In vectors. Its totals fit in the first cache.
 _ITEMS_PER_UNIT = 2048
 _ELEMENTS_IN_REGISTERS, _STEPS_WRITTEN_OUT = 128, 64
 
@@ -104,6 +105,9 @@ class _Reduction:
 
     def write(self) -> None:
         body, tasks = self.body, self.across.steps * self.rows.parts
+        if not body.target.gpu and self.rows.parts > 1 and self._is_wide:
+            self._write_strips()
+            return
         if self.team == 1:
             elements = self.across.width * ceil_div(self.rows.length, self.rows.parts)
             with each_step(body, tasks, elements) as task:
@@ -117,6 +121,38 @@ class _Reduction:
         # Every item must reach the barriers, so those past the end repeat the last task.
         last = body.argument(tasks - 1)
         self._write_task(body.variable(f"min(group * {self.abreast} + {place}, {last})", tasks))
+
+    @property
+    def _is_wide(self) -> bool:
+        return not self.rows.is_contiguous and self.rows.sizes[-1] >= 16 * self.across.width
+
+    def _write_strips(self) -> None:
+        """Sum a strip of columns at once, so that a CPU reads memory in order."""
+        body, rows, steps = self.body, self.rows, self.across.steps
+        strips = ceil_div(steps, _STRIP)
+        elements = _STRIP * self.across.width * ceil_div(rows.length, rows.parts)
+        stores = [x for x in self.kernel.writes if not self._is_per_row(x)]
+        with each_step(body, rows.parts * strips, elements) as task:
+            part, strip = divmod(task, strips)
+            first = body.integer(f"({body.text(strip)}) * {_STRIP}")
+            count = body.integer(f"min({body.argument(steps)} - {first}, ({INDEX}){_STRIP})")
+            names = {root: body.fresh("totals") for root in self.reductions}
+
+            def columns() -> Iterator[tuple[Index, dict[Array, Term]]]:
+                with body.loop(0, count) as j:
+                    row, _ = self.across.at(body, body.variable(f"{first} + {j}", steps))
+                    yield row, {x: Term(f"{name}[{j}]", row.width) for x, name in names.items()}
+
+            for root, name in names.items():
+                body.line(f"{register(root.dtype, self.across.width)} {name}[{_STRIP}];")
+            for _, totals in columns():
+                body.line(*(f"{total} = {_identity(root)};" for root, total in totals.items()))
+            for along, _ in self._steps(part):
+                for row, totals in columns():
+                    self._visit(rows.position(row, along), None, None, totals, stores)
+            for row, totals in columns():
+                body.held |= totals
+                body.save(filter(self._is_per_row, self.kernel.writes), part * rows.count + row)
 
     def _write_task(self, task: Index) -> None:
         body, rows = self.body, self.rows
@@ -166,6 +202,10 @@ class _Reduction:
         return visits
 
     def _loop(self, part: Index, row: Index) -> Iterator[tuple[Index, None, str | None]]:
+        for elements, overlap in self._steps(part):
+            yield self.rows.position(row, elements), None, overlap
+
+    def _steps(self, part: Index) -> Iterator[tuple[Index, str | None]]:
         body, steps = self.body, self.along.steps
         start, stop = self.member, body.argument(steps) if self.is_batch else constant(steps)
         if self.rows.parts > 1:
@@ -174,8 +214,7 @@ class _Reduction:
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
         is_window = self.team == 1 and not self.is_batch and steps <= 9
         with body.loop(start, stop, self.team, unroll=is_window) as step:
-            elements, overlap = self.along.at(body, variable(step, steps))
-            yield self.rows.position(row, elements), None, overlap
+            yield self.along.at(body, variable(step, steps))
 
     def _start(self, root: Array) -> Term:
         width = self.across.width * self.along.width
