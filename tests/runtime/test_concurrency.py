@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan.backend import discovery
 
 
 def test_no_update_is_lost_and_no_reader_sees_half_of_one(session):
@@ -63,3 +64,18 @@ def test_ctrl_c_leaves_variables_whole(fakes, op, side_by_side):
     assert before == rows[1]
     session.run(step, feeds)
     assert session.run([dense, table[1]]) == [before + 1] * 2
+
+
+def test_one_threads_scopes_do_not_reach_another():
+    with ts.name_scope("mine"), ts.device("reference"), ThreadPoolExecutor(1) as pool:
+        other = pool.submit(ts.constant, 1).result()
+    assert (other.name, other.device) == ("Const:0", "")
+
+
+def test_ctrl_c_while_a_driver_opens_does_not_hide_its_devices(fakes, monkeypatch):
+    fakes.add()
+    plugin = discovery.Plugin("fake", fakes)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fakes, "devices", lambda: signal.raise_signal(signal.SIGINT))
+        plugin.devices()
+    assert len(plugin.devices()) == 1

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
+from tensorspan.ops.state.handles import ReadVariableOp
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -145,3 +146,36 @@ def test_a_chain_of_any_depth_runs():
     for _ in range(3000):
         y += one
     assert ts.Session().run(y, {x: 5}) == 3005
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x: ts.Session().run(x, [(x, 1)]),
+        lambda x: ts.Session().run(x, {(x,): 1}),
+        lambda x: ts.Session().run(x, {x: 1}, options=object()),
+        lambda x: ts.Session(config={}.keys),
+        lambda x: ts.Session(devices=0),
+        lambda x: ts.negative(x, name="a:0"),
+        lambda x: ts.compare(x, {x: 1}, devices=""),
+    ],
+)
+def test_misuse_raises_an_error_of_ours(misuse):
+    with pytest.raises(ts.errors.Error):
+        misuse(ts.placeholder(ts.float32))
+
+
+def test_a_constant_without_values_is_blank():
+    blanks = [ts.constant([], dtype, [2]) for dtype in (ts.string, ts.int32)]
+    assert [x.tolist() for x in ts.Session().run(blanks)] == [[b"", b""], [0, 0]]
+
+
+def test_a_loop_that_swaps_variables_handles_is_refused():
+    a, b = (ts.Variable(value, use_resource=True) for value in (1.0, 2.0))
+    _, first, _ = ts.while_loop(
+        lambda i, x, y: i < 2, lambda i, x, y: (i + 1, y, x), [0, a.handle, b.handle]
+    )
+    session = ts.Session()
+    session.run(ts.global_variables_initializer())
+    with pytest.raises(ts.errors.UnimplementedError, match="depends on the branch or the iter"):
+        session.run(ReadVariableOp(dtype=ts.float32)(first))

@@ -34,11 +34,14 @@ class Plugin:
         """The plugin's devices, listed on first use. There are none if it was set aside."""
         with _lock:
             if self._devices is None:
-                self._devices = ()
+                self._devices = ()  # A backend may list devices while it lists its own.
                 try:
                     self._devices = self._named_devices()
                 except (Exception, SystemExit) as error:
                     self.problem = f"listing its devices failed: {_describe(error)}"
+                except KeyboardInterrupt:
+                    self._devices = None
+                    raise
             return self._devices
 
     def _named_devices(self) -> tuple[Device, ...]:

@@ -45,6 +45,10 @@ class _PerThread(threading.local):
         self.graphs: list[Graph] = []
 
 
+class _ScopePerThread(threading.local):
+    current = Scope()
+
+
 defaults = _PerThread()
 
 
@@ -54,7 +58,7 @@ class Graph:
     def __init__(self) -> None:
         self.seed: int | None = None
         self.finalized = False
-        self.scope = Scope()
+        self._scopes = _ScopePerThread()
         self.eager: EagerEvaluator | None = None
         self.breakpoints: list[tuple[Tensor, Callable[..., object]]] = []
         self.built_in_values: set[Tensor] = set()
@@ -63,6 +67,14 @@ class Graph:
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}
+
+    @property
+    def scope(self) -> Scope:
+        return self._scopes.current
+
+    @scope.setter
+    def scope(self, scope: Scope) -> None:
+        self._scopes.current = scope
 
     @property
     def root(self) -> Graph:
@@ -120,6 +132,10 @@ class Graph:
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """`name` in the current name scope, with a number added if it is taken."""
+        if not isinstance(name, str):
+            raise InvalidTypeError(f"a name must be a string, not {name!r}")
+        if ":" in name or name.startswith("^"):
+            raise InvalidValueError(f"'{name}' cannot be a name: ':' and '^' mark inputs")
         full = self.scope.prefix + name
         unique, key = full, full.lower()
         number = self._name_uses.get(key, 0)

@@ -106,6 +106,10 @@ class Op:
         """The sub-graphs that it runs. Each one's inputs are the op's last inputs."""
         return ()
 
+    def carried_to(self, result: int, outputs: int) -> int | None:
+        """For a loop with this many outputs: the input that a result of its body replaces."""
+        return None
+
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
         signature = self.parsed_signature
         return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]

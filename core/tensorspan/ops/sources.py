@@ -117,7 +117,8 @@ def _filled_to(array: NDArray, shape: tuple[int, ...]) -> NDArray:
         f"{array.size} values are too many for the shape {list(shape)}",
     )
     if missing and array.size <= 1:
-        element = array.reshape(()) if array.size else np.zeros((), array.dtype)
+        blank = np.array(b"" if array.dtype == object else 0, array.dtype)
+        element = array.reshape(()) if array.size else blank
         return np.broadcast_to(element, shape)
     return (np.pad(array.ravel(), (0, missing), "edge") if missing else array).reshape(shape)
 
@@ -234,7 +235,7 @@ def _suits(value: Any, dtype: DType) -> bool:
 def _apply(op: Op, inputs: Sequence[Any], name: str | None) -> Operation:
     graph = graph_for(inputs)
     name = name or op.type_name
-    name = name[:-1] if name.endswith("/") else graph.unique_name(name)
+    name = name[:-1] if str(name).endswith("/") else graph.unique_name(name)
     if not all(isinstance(value, Tensor) for value in inputs):
         with graph.as_default(), name_scope(f"{name}/"):
             inputs = _converted(op, inputs, name)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
-from tensorspan.errors import Error, InvalidValueError, PlacementError, UnavailableError
+from tensorspan.errors import (
+    Error,
+    InvalidTypeError,
+    InvalidValueError,
+    PlacementError,
+    UnavailableError,
+)
 from tensorspan.planner.blame import blamed
 from tensorspan.planner.block import Step
 
@@ -19,7 +25,10 @@ def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[De
     """What the queries mean, in their order. One string may hold several, between commas."""
     if isinstance(devices, str):
         devices = [query for query in devices.split(",") if query.strip()]
-    asked = [devices] if isinstance(devices, Device) else devices
+    asked = [*devices] if isinstance(devices, Iterable) else [devices]
+    for query in asked:
+        if not isinstance(query, str | Device):
+            raise InvalidTypeError(f"{query!r} is neither a device nor a query such as 'gpu:0'")
     found = (device for query in asked for device in queries.find_devices(query, (), remote))
     return list(dict.fromkeys(found))
 

@@ -162,9 +162,13 @@ class _State:
         bodies = tuple(make_pure(body, self._bound(step, body)) for body in step.bodies)
         for body in bodies:
             for i, key in body.handles.items():
-                if i < len(step.outputs) and self.refers.setdefault(step.outputs[i], key) != key:
+                holders = list(step.outputs[i : i + 1])
+                if (carried := step.op.carried_to(i, len(step.outputs))) is not None:
+                    holders.append(step.inputs[carried])
+                if any(self.refers.setdefault(slot, key) != key for slot in holders):
                     raise UnimplementedError(
-                        f"{step.origin.label}: its branches return different variables' handles",
+                        f"{step.origin.label}: which variable a handle means depends on the "
+                        "branch or the iteration",
                         op=step.origin,
                     )
         reads = tuple(dict.fromkeys(key for body in bodies for key in body.reads))

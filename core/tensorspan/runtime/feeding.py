@@ -28,8 +28,8 @@ def _pairs(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(key, IndexedSlices):
         yield from zip((key.values, key.indices), value, strict=False)
     elif isinstance(key, tuple):
-        if len(key) != len(value):
-            raise InvalidValueError(f"cannot feed {len(value)} values to {len(key)} tensors")
+        if not hasattr(value, "__len__") or len(key) != len(value):
+            raise InvalidValueError(f"cannot feed {value!r:.60} to {len(key)} tensors")
         for pair in zip(key, value, strict=True):
             yield from _pairs(*pair)
     else:

@@ -20,6 +20,7 @@ from tensorspan.errors import (
     InvalidTypeError,
     InvalidValueError,
     ResourceExhaustedError,
+    UnimplementedError,
     require,
 )
 from tensorspan.graph.graph import Graph
@@ -78,6 +79,8 @@ class Session:
         require(max_plans > 0, "max_plans must be at least 1")
         require(cache_bytes is None or cache_bytes >= 0, "cache_bytes must not be negative")
         config = config or ConfigProto()
+        if not isinstance(config, ConfigProto):
+            raise InvalidTypeError(f"config must be a ConfigProto, not {config!r}")
         if fallback is None:
             fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
         cluster = discovery.connect(target)
@@ -107,6 +110,8 @@ class Session:
         self,
         fetches: Any,
         feed_dict: Mapping[Any, Any] | None = None,
+        options: None = None,
+        run_metadata: None = None,
         *,
         download: bool = True,
         log_intermediates: bool = False,
@@ -115,6 +120,8 @@ class Session:
 
         With `download=False` the values stay on their devices, as `Resident`s.
         """
+        if options is not None or run_metadata is not None:
+            raise UnimplementedError("for `options` and `run_metadata`, see `last_run` instead")
         asked, plan, feeds = self._prepare(fetches, feed_dict, download, log_intermediates)
         self.last_run = report = RunReport(self.profile_enabled)
         if log_intermediates:
@@ -137,7 +144,9 @@ class Session:
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
     ) -> tuple[Request, Plan, list[Resident]]:
-        wanted, feeds = fetching.leaves(fetches, []), feed_dict or {}
+        wanted, feeds = fetching.leaves(fetches, []), {} if feed_dict is None else feed_dict
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            raise InvalidTypeError(f"feed_dict must map tensors to values, but is {feeds!r:.60}")
         key = (*wanted, None, *feeds, download, logs, len(self.graph.breakpoints))
         entry = self._plans.get(key)
         if entry is None:

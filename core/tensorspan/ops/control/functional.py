@@ -159,6 +159,9 @@ class While(HostOp):
     def bodies(self) -> tuple[Function, ...]:
         return self.cond, self.body
 
+    def carried_to(self, result: int, outputs: int) -> int | None:
+        return result
+
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
         require(len(self.cond.outputs) == 1, f"'{self.cond.name}' must return one tensor")
         _check_dtypes(self.cond, "takes", self.cond.inputs, inputs)

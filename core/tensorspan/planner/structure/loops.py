@@ -27,6 +27,9 @@ class Repeat(HostOp):
     signature = "input: *Tin -> output: *Tout"
     carried: int
 
+    def carried_to(self, result: int, outputs: int) -> int | None:
+        return result - outputs if result >= outputs else None
+
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
         values = list(operands)
         while True:

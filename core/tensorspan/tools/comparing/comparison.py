@@ -75,7 +75,8 @@ def compare(
     """Run `fetches` on each device, whatever their pins, and find the ops that differ.
 
     Variables start from their values in `session`, or in the default one, and keep them. Their
-    new values are compared too. That session's cluster adds its devices. See `docs/commands.md` for the error and the baseline.
+    new values are compared too. That session's cluster adds its devices.
+    See `docs/commands.md` for the error and the baseline.
     """
     require(tolerance is None or tolerance >= 0, "the tolerance must not be negative")
     session = session or get_default_session()
@@ -87,6 +88,7 @@ def compare(
     is_small = contest.operations <= REFERENCE_OPERATIONS
     remote = [device for device in session.list_devices() if device.task is not None]
     present = [*list_devices(), *remote] if devices is None else named_devices(devices, remote)
+    require(present, "there is no device to compare")
     if baseline is None:
         available = is_small and any(device.backend == _REFERENCE for device in list_devices())
         baseline = _REFERENCE if available else FALLBACK_BACKEND
