@@ -20,7 +20,7 @@ class Contest:
     def __init__(self, workload):
         self.workload = workload
         self.built = build(workload)
-        self.inputs = workload.drawn_inputs()
+        self.inputs = dict(zip(workload.inputs, self.built.feeds.values(), strict=True))
         self.weights = self.built.weights
 
     @functools.cached_property

@@ -121,6 +121,7 @@ def test_a_training_step_is_compared_from_one_state_which_stays_as_it_is(fakes):
         ([2.0, 1.0, 1.0, -1e9], [1.0, 1.0, 1.0, -1e9], 0.5),
         ([2**62 + 1], [2**62], 2.0**-62),
         ([True], [False], 1),
+        ([1.0] * 99_999 + [2.0], [1.0] * 100_000, 0.5),
     ],
 )
 def test_the_measure_of_error(actual, expected, error):

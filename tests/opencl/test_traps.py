@@ -58,6 +58,20 @@ def test_arithmetic(opencl, dtype):
         np.testing.assert_array_equal(opencl.download(result), np.resize(want, result.shape), name)
 
 
+@pytest.mark.parametrize("lanes", [1, 2, 3, 16])
+def test_every_float16_converts_exactly(pocl, lanes):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        middles = (halves.astype("f4") + np.nextafter(halves, np.float16(INF)).astype("f4")) / 2
+        middles = np.append(middles, np.float32([65520, -65520, 1e-30, 1e30]))
+        floats = np.concatenate([middles, *(np.nextafter(middles, end) for end in (-INF, INF))])
+        for given, dtype in [(halves, "f4"), (floats, "f2")]:
+            rows = np.repeat(given[:, None], lanes + 1, 1)
+            program = trace(lambda x, dtype=dtype: [x[:, :lanes].astype(dtype)], rows)
+            (result,) = pocl.compile(program)(pocl.upload(rows))
+            np.testing.assert_array_equal(pocl.download(result), rows[:, :lanes].astype(dtype))
+
+
 def test_empty_tensors_need_no_buffer_and_no_work_item(on_opencl):
     x = ts.placeholder(ts.float32, [None, 3])
     doubled, sums = on_opencl.run([x + x, ts.reduce_sum(x, 0)], {x: np.zeros((0, 3))})

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from tensorspan.dtypes import NDArray
 
 TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
+# The float64 copies of a block stay in the cache.
+_BLOCK = 2**13
 
 
 def largest_error(actual: NDArray, expected: NDArray) -> float:
@@ -20,27 +24,35 @@ def largest_error(actual: NDArray, expected: NDArray) -> float:
     actual, expected = np.asarray(actual), np.asarray(expected)
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return math.inf
+    typical = functools.cache(lambda: _typical_size(expected))
+    got, wanted = actual.ravel(), expected.ravel()
+    blocks = (slice(start, start + _BLOCK) for start in range(0, got.size, _BLOCK))
+    return max((_block_error(got[x], wanted[x], typical) for x in blocks), default=0.0)
+
+
+def _block_error(actual: NDArray, expected: NDArray, typical: Callable[[], float]) -> float:
     differs = (actual != expected) & ((actual == actual) | (expected == expected))
     if not differs.any():
         return 0.0
     if expected.dtype.kind not in "biuf":
         return math.inf
-    got, wanted = actual[differs].astype(np.float64), expected[differs].astype(np.float64)
+    places = np.flatnonzero(differs)
+    got, wanted = actual[places].astype(np.float64), expected[places].astype(np.float64)
     if not (np.isfinite(got).all() and np.isfinite(wanted).all()):
         return math.inf
     if expected.dtype.kind != "f":
         # Large integers that differ may round to one double.
         return float((np.maximum(abs(got - wanted), 1) / (abs(wanted) + 1)).max())
-    typical = max(_typical_size(expected), float(np.finfo(expected.dtype).tiny))
     with np.errstate(over="ignore"):
-        return float((abs(got - wanted) / (abs(wanted) + typical)).max())
+        return float((abs(got - wanted) / (abs(wanted) + typical())).max())
 
 
 def _typical_size(array: NDArray) -> float:
     """The upper quartile of the sizes that are not zero. A mean would let one mask value of -1e9
     hide every error."""
     sizes = abs(array[np.isfinite(array) & (array != 0)])
-    return float(np.quantile(sizes, 0.75, method="lower")) if sizes.size else 1.0
+    quartile = np.quantile(sizes, 0.75, method="lower", overwrite_input=True) if sizes.size else 1
+    return max(float(quartile), float(np.finfo(array.dtype).tiny))
 
 
 def tolerance_for(*arrays: NDArray, chosen: float | None = None) -> float:

@@ -16,7 +16,7 @@ from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
 # Rises when the same kernel comes to be built or saved differently.
-_FORMAT = 4
+_FORMAT = 5
 
 
 class Library:

@@ -1,8 +1,9 @@
-"""Replacements for some of PoCL's built-in functions on vectors.
+"""Replacements for some of PoCL's built-in functions.
 
-- float32 sin, cos and tan are wrong below 2^-7 if another lane of the vector is huge.
-- float64 fmod and pow are wrong when a step overflows, and fmod may then never return.
+- Vector sin, cos and tan of float32 are wrong below 2^-7 if another lane of the vector is huge.
+- Vector fmod and pow of float64 are wrong when a step overflows, and fmod may then never return.
 - Loads and stores of float16 assume that the whole vector is aligned, and may crash if it is not.
+  They also branch for each lane, so that a few in a row can take minutes to compile.
 - Other loads and stores go element by element, which is slow to compile and, for bytes, to run.
 """
 
@@ -17,33 +18,59 @@ _NEAR_ZERO = {
     "cos": "1.0f - a * a * 0.5f",
     "tan": "a * (1.0f + a * a * (1.0f / 3))",
 }
-# The parameters and the statements of a macro. `at` is the address, and `N` the width.
 _ACCESS = {
-    "vload": ("i, p", "__typeof__(vload{N}(0, p)) got; {copy}(&got, {at}, sizeof got); got"),
-    "vstore": ("a, i, p", "__typeof__(vload{N}(0, p)) put = a; {copy}({at}, &put, sizeof put)"),
-    "vload_half": (
-        "i, p",
-        "ushort{N} got; {copy}(&got, {at}, sizeof got); vload_half{N}(0, (half *)&got)",
-    ),
-    "vstore_half": (
-        "a, i, p",
-        "ushort{N} put; vstore_half{N}(a, 0, (half *)&put); {copy}({at}, &put, sizeof put)",
-    ),
+    "vload": """#define our_vload{N}(i, p) ({{ \\
+  __typeof__(vload{N}(0, p)) got; __builtin_memcpy(&got, (p) + (i) * {width}, sizeof got); got; }})
+""",
+    "vstore": """#define our_vstore{N}(a, i, p) ({{ \\
+  __typeof__(vload{N}(0, p)) put = a; __builtin_memcpy((p) + (i) * {width}, &put, sizeof put); }})
+""",
+    # A denormal float16 is the low bits of a float32 just above 0.5.
+    "vload_half": """static float{N} from_half{N}(ushort{N} half_bits) {{
+  uint{N} bits = {to_uint}, size = bits & 0x7fff;
+  uint{N} normal = (size << 13) + 0x38000000;
+  uint{N} tiny = as_uint{N}(as_float{N}(size | 0x3f000000) - .5f);
+  size = size < 0x400 ? tiny : size < 0x7c00 ? normal : normal | 0x7f800000;
+  return as_float{N}(size | (bits & 0x8000) << 16);
+}}
+#define our_vload_half{N}(i, p) ({{ \\
+  ushort{N} got; __builtin_memcpy(&got, (p) + (i) * {width}, 2 * {width}); from_half{N}(got); }})
+""",
+    "vstore_half": """static ushort{N} __attribute__((overloadable)) to_half(float{N} a) {{
+  uint{N} size = as_uint{N}(a) & 0x7fffffff, tiny = as_uint{N}(as_float{N}(size) + .5f) & 0x7ff;
+  uint{N} normal = (size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+  uint{N} beyond = size > 0x7f800000 ? (uint{N})(0x7e00) : (uint{N})(0x7c00);
+  uint{N} bits = size < 0x38800000 ? tiny : size < 0x47800000 ? normal : beyond;
+  bits |= as_uint{N}(a) >> 16 & 0x8000;
+  return {to_ushort};
+}}
+static ushort{N} __attribute__((overloadable, noinline)) to_half(double{N} a) {{
+  ushort{N} bits;
+  vstore_half{N}(a, 0, (half *)&bits);
+  return bits;
+}}
+#define our_vstore_half{N}(a, i, p) ({{ \\
+  ushort{N} put = to_half(a); __builtin_memcpy((p) + (i) * {width}, &put, 2 * {width}); }})
+""",
 }
-_CALL = re.compile(rf"\b(sin|cos|tan|fmod|pow|(?:{'|'.join(_ACCESS)})(?=\d))(|4|8|16)\(")
+_CALL = re.compile(r"\b(sin|cos|tan|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16)))(\d*)\(")
 
 
 def corrected(source: str) -> str:
     """`source`, calling our version of each of those functions."""
     used = sorted(set(_CALL.findall(source)))
-    definitions = [_macro(name, width) if width else _overloads(name) for name, width in used]
+    definitions = [_access(name, n) if name in _ACCESS else _overloads(name) for name, n in used]
     return "".join(definitions) + _CALL.sub(r"our_\1\2(", source)
 
 
-def _macro(name: str, width: str) -> str:
-    parameters, statements = _ACCESS[name]
-    statements = statements.format(N=width, at=f"(p) + (i) * {width}", copy="__builtin_memcpy")
-    return f"#define our_{name}{width}({parameters}) ({{ {statements}; }})\n"
+def _access(name: str, lanes: str) -> str:
+    cast = "__builtin_convertvector({1}, {0})" if lanes else "({0}){1}"
+    return _ACCESS[name].format(
+        N=lanes,
+        width=lanes or 1,
+        to_uint=cast.format(f"uint{lanes}", "half_bits"),
+        to_ushort=cast.format(f"ushort{lanes}", "bits"),
+    )
 
 
 def _overloads(name: str) -> str:
