@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -56,7 +57,7 @@ class Library:
         if (binary := self._disk.load(name)) is None:
             return None
         try:
-            return self._built(cl.Program(self._context, [self._device], [binary]))
+            return self._from_binary(binary)
         except cl.Error:
             return None
 
@@ -65,18 +66,28 @@ class Library:
         if pocl.is_pocl(self._device) and drivers.kind_of(self._device) == "CPU":
             text = pocl_builtins.corrected(text)
         try:
-            program = self._built(cl.Program(self._context, text))
+            program = self._built(cl.Program(self._own_context, text))
+            (binary,) = program.binaries
             if ptx.needs_second_build(text):
-                binary = ptx.uncommented(program.binaries[program.devices.index(self._device)])
-                program = self._built(cl.Program(self._context, [self._device], [binary]))
+                binary = ptx.uncommented(binary)
+                program = self._from_binary(binary)
+            elif self._own_context is not self._context:
+                program = self._from_binary(binary)
         except cl.Error as error:
             raise UnavailableError(
                 f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
                 f"driver, or use another device. It said: {str(error)[:2000]}"
             ) from error
-        binary = program.binaries[program.devices.index(self._device)]
         self._disk.save(bytes(binary), (source.name for source in sources))
         return program
+
+    @functools.cached_property
+    def _own_context(self) -> cl.Context:
+        """Where sources are built. Asked for the binary of one device among many, PoCL crashes."""
+        return self._context if self._context.num_devices == 1 else cl.Context([self._device])
+
+    def _from_binary(self, binary: bytes) -> cl.Program:
+        return self._built(cl.Program(self._context, [self._device], [binary]))
 
     def _built(self, program: cl.Program) -> cl.Program:
         # Without this attribute, pyopencl asks the driver for a kernel of that name.
