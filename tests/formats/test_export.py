@@ -175,7 +175,7 @@ def test_a_pin_to_a_backend_is_kept_out_of_the_device_field(graph):
         assert [x.device for x in copy.graph.get_operations()] == ["numpy:0", "/device:CPU:0"]
 
 
-@pytest.mark.parametrize("name", ["a:0", "^a"])
+@pytest.mark.parametrize("name", ["a:0/", "^a/"])
 def test_a_name_that_would_mean_another_node_is_not_exported(graph, name):
     ts.constant(1.0, name="a")
     ts.negative(ts.constant(2.0, name=name))
