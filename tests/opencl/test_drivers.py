@@ -1,5 +1,6 @@
 """Which devices are listed, and what happens when a driver is absent or does not work."""
 
+import ctypes
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import tensorspan as ts
 from tensorspan_opencl.runtime import drivers, library
+from tensorspan_opencl.runtime import pocl as pocl_driver
 
 CPU, GPU = cl.device_type.CPU, cl.device_type.GPU
 
@@ -146,3 +148,26 @@ def test_two_devices_of_a_platform_copy_directly(pocl, run_script):
 def test_an_unknown_schedule_is_refused(reopen):
     with pytest.raises(ts.errors.InvalidValueError, match="'cpu' or 'gpu'"):
         reopen("fast")
+
+
+@pytest.mark.parametrize(
+    ("version", "believed", "lanes", "named"),
+    [
+        (pocl_driver._WHEEL, "generic", 16, "skylake-avx512"),
+        (pocl_driver._WHEEL, "generic", 8, "haswell"),
+        (pocl_driver._WHEEL, "znver3", 16, "skylake-avx512"),
+        (pocl_driver._WHEEL, "znver3", 8, "znver3"),
+        (pocl_driver._WHEEL, "sapphirerapids", 16, "sapphirerapids"),
+        ("OpenCL 3.0 PoCL 5.0", "generic", 16, "generic"),
+    ],
+)
+def test_only_a_processor_that_the_wheel_mistakes_is_renamed(version, believed, lanes, named):
+    name = ctypes.c_char_p(believed.encode())
+    device = SimpleNamespace(
+        platform=SimpleNamespace(version=version),
+        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{believed}",
+        native_vector_width_int=lanes,
+        int_ptr=ctypes.addressof(name) - pocl_driver._NAME_OFFSET,
+    )
+    pocl_driver.name_processor(device)
+    assert name.value.decode() == named

@@ -17,7 +17,6 @@ from tensorspan.errors import UnavailableError
 
 # The one build that the `pocl` extra installs, and where its devices keep the processor's name.
 _WHEEL = "OpenCL 3.0 PoCL 3.0-rc2  Linux, Release, RELOC, LLVM 14.0.6, SLEEF, DISTRO, POCL_DEBUG"
-_UNKNOWN_PROCESSOR = "pthread-x86_64-unknown-linux-gnu-generic"
 _NAME_OFFSET = 0x280
 # By the int32 lanes of a vector: the processors that the wheel's maths libraries were built for.
 _STAND_INS = {16: b"skylake-avx512", 8: b"haswell"}
@@ -69,16 +68,20 @@ def require_linker(device: cl.Device) -> None:
 
 
 def name_processor(device: cl.Device) -> None:
-    """Let the wheel build kernels on a processor that is newer than its compiler, such as Zen 5.
+    """Let the wheel build kernels on a processor that is newer than its compiler.
 
-    It calls such a processor "generic", and then refuses that name. Later versions of PoCL use an
-    older processor with the same vectors. This one has no setting for that, so we change the name
-    in the device's own record.
+    It calls Zen 5 "generic", and then refuses that name. It takes Zen 4 for Zen 3, which lacks the
+    AVX-512 of the maths library that it links, and then crashes on some kernels. Later versions of
+    PoCL use an older processor with the same vectors. This one has no setting for that, so we
+    change the name in the device's own record.
     """
-    if device.platform.version != _WHEEL or not device.version.endswith(_UNKNOWN_PROCESSOR):
+    if device.platform.version != _WHEEL:
+        return
+    lanes, believed = device.native_vector_width_int, device.version.rpartition("-")[2]
+    if believed != "generic" and (believed, lanes) != ("znver3", 16):
         return
     name = ctypes.c_char_p.from_address(device.int_ptr + _NAME_OFFSET)
-    if name.value == b"generic":
+    if name.value == believed.encode():
         duplicate = ctypes.CDLL(None).strdup  # The driver owns the string, and may free it.
         duplicate.restype = ctypes.c_void_p
-        name.value = duplicate(_STAND_INS.get(device.native_vector_width_int, b"x86-64"))
+        name.value = duplicate(_STAND_INS.get(lanes, b"x86-64"))
