@@ -40,7 +40,7 @@ def test_jax(gpu, contest, measure):
 
 
 def test_tinygrad(gpu, contest, measure):
-    contest.enter(measure, "tinygrad", peer("tinygrad", "tinygrad_opencl")(contest))
+    contest.enter(measure, "tinygrad", peer("tinygrad", "tinygrad_opencl")(contest, gpu))
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,12 @@
-"""tinygrad on its first OpenCL device, under `TinyJit`, with no kernel search. Images are NCHW."""
+"""tinygrad on our OpenCL device, under `TinyJit`, with no kernel search. Images are NCHW."""
 
+import ctypes
 import os
 
 os.environ.setdefault("DEV", "CL")
 
 from tinygrad import Context, Device, Tensor, TinyJit, nn
+from tinygrad.runtime.ops_cl import CLDevice, cl
 
 from tensorspan.tools.workloads.job import CHECKED_STEP
 from tensorspan.tools.workloads.library import BATCH_NORM_EPSILON
@@ -47,7 +49,9 @@ class Library:
 
 
 class Runner:
-    def __init__(self, contest):
+    def __init__(self, contest, device):
+        # By itself it looks only at the first platform, which may be a CPU's.
+        CLDevice.device_ids = [ctypes.cast(device.engine.queue.device.int_ptr, cl.cl_device_id)]
         workload = contest.workload
 
         def placed(array, axes):
