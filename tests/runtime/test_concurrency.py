@@ -34,15 +34,23 @@ def test_threads_get_their_own_results(session):
         assert list(results) == [2 * i * (3 + i % 2) for i in range(100)]
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell starts its background jobs with this signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize("op", ["mul", "add", "scatter"])
 @pytest.mark.parametrize("side_by_side", [False, True])
-def test_ctrl_c_leaves_variables_whole(fakes, op, side_by_side):
+def test_ctrl_c_leaves_variables_whole(fakes, ctrl_c, op, side_by_side):
     armed = []
 
     def interrupt(program, node, result):
         if node.op == op and armed:
             armed.clear()
-            signal.raise_signal(signal.SIGINT)
+            ctrl_c()
         return result
 
     gpu = fakes.add(spoil=interrupt)
@@ -72,10 +80,10 @@ def test_one_threads_scopes_do_not_reach_another():
     assert (other.name, other.device) == ("Const:0", "")
 
 
-def test_ctrl_c_while_a_driver_opens_does_not_hide_its_devices(fakes, monkeypatch):
+def test_ctrl_c_while_a_driver_opens_does_not_hide_its_devices(fakes, ctrl_c, monkeypatch):
     fakes.add()
     plugin = discovery.Plugin("fake", fakes)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(fakes, "devices", lambda: signal.raise_signal(signal.SIGINT))
+        patch.setattr(fakes, "devices", ctrl_c)
         plugin.devices()
     assert len(plugin.devices()) == 1
