@@ -20,6 +20,11 @@ def test_ours(gpu, contest, measure):
     contest.enter_ours(measure, gpu)
 
 
+# An OpenCL context that is made after PyTorch has started makes `torch.compile`'s launches fail.
+def test_tinygrad(gpu, contest, measure):
+    contest.enter(measure, "tinygrad", peer("tinygrad", "tinygrad_opencl")(contest, gpu))
+
+
 def test_torch_eager(gpu, contest, measure):
     contest.enter(measure, "PyTorch eager", peer("torch", "pytorch")(contest))
 
@@ -37,10 +42,6 @@ def test_torch_compile(gpu, contest, measure):
 
 def test_jax(gpu, contest, measure):
     contest.enter(measure, "JAX", peer("jax", "jax_jit")(contest))
-
-
-def test_tinygrad(gpu, contest, measure):
-    contest.enter(measure, "tinygrad", peer("tinygrad", "tinygrad_opencl")(contest, gpu))
 
 
 @pytest.fixture(scope="module")

@@ -51,6 +51,7 @@ _SMALLEST = Tile(32, 32, 32, 4, 4)
 # From this depth on, a second kernel that adds up parts can pay for itself.
 _DEEP = 512
 _LEAST_PART, _MOST_PARTS = 64, 256
+_LAUNCH_CYCLES = 8000
 # Below this many products for each row, preparing the operands for tensor cores costs more.
 _TENSOR_WORK = 1024
 
@@ -115,5 +116,5 @@ def _cycles(problem: Problem, target: Target, tile: Tile, parts: int) -> float:
     arithmetic = 1 / 16 if tile.stages else 1
     step = tile.item_rows * tile.item_columns * (arithmetic + 16 / tile.rows + 16 / tile.columns)
     results = problem.batch * problem.rows * problem.columns / target.units
-    adding_up = 8000 + parts * (0.3 * results + 40) if parts > 1 else 0
+    adding_up = _LAUNCH_CYCLES + parts * (0.3 * results + 40) if parts > 1 else 0
     return turns * steps * step * (0.4 if tile.stages else 1) + adding_up
