@@ -121,3 +121,14 @@ def test_profiling_times_each_kernel_and_names_its_ops(opencl):
     assert len(kernels) == session.last_run.launches > 1
     assert "peak" in kernels[0].ops
     assert "shifted" in kernels[-1].ops
+
+
+def test_tanh_over_the_range_of_float32(pocl):
+    """Every 1,021st bit pattern, so each exponent comes with many fractions, NaN included."""
+    values = np.arange(0, 2**32, 1021).astype(np.uint32).view(np.float32)
+    values = np.append(values[~np.isnan(values)], np.float32([NAN, INF, -INF]))
+    x = ts.placeholder(ts.float32, values.shape)
+    got = ts.Session(devices=[pocl], fallback=False).run(ts.tanh(x), {x: values})
+    limits = np.finfo(np.float32)
+    np.testing.assert_allclose(got, np.tanh(values.astype("f8")), 2 * limits.eps, limits.tiny)
+    assert np.nanmax(abs(got)) == 1

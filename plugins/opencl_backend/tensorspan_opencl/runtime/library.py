@@ -17,7 +17,7 @@ from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _REMEMBERED = 2048
 # Rises when the same kernel comes to be built or saved differently.
-_FORMAT = 5
+_FORMAT = 6
 
 
 class Library:

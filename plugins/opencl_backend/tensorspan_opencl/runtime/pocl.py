@@ -21,6 +21,7 @@ _NAME_OFFSET = 0x280
 # By the int32 lanes of a vector: the processors that the wheel's maths libraries were built for.
 _STAND_INS = {16: b"skylake-avx512", 8: b"haswell"}
 _FOLDER_VARIABLE = "POCL_CACHE_DIR"
+_THREAD_VARIABLES = ("POCL_AFFINITY", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
 
 
 @contextmanager
@@ -32,14 +33,26 @@ def starting() -> Iterator[None]:
     """
     # Or else each kernel is compiled again at its first launch, and is no faster for it.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if (folder := None if _FOLDER_VARIABLE in os.environ else _temporary_folder()) is None:
-        yield
-        return
-    os.environ[_FOLDER_VARIABLE] = folder
+    settings = {}
+    if _FOLDER_VARIABLE not in os.environ and (folder := _temporary_folder()):
+        settings[_FOLDER_VARIABLE] = folder
+    if _has_every_core():
+        # Threads that wake together often start on one core, and a short kernel is over by the
+        # time that one has been moved.
+        settings["POCL_AFFINITY"] = "1"
+    os.environ.update(settings)
     try:
         yield
     finally:
-        del os.environ[_FOLDER_VARIABLE]
+        for name in settings:
+            del os.environ[name]
+
+
+def _has_every_core() -> bool:
+    """PoCL pins its nth thread to the nth core, which suits no process that is given only some."""
+    if sys.platform != "linux" or any(name in os.environ for name in _THREAD_VARIABLES):
+        return False
+    return len(os.sched_getaffinity(0)) == os.cpu_count()
 
 
 def _temporary_folder() -> str | None:

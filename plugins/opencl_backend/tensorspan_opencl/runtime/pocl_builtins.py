@@ -5,10 +5,12 @@
 - Loads and stores of float16 assume that the whole vector is aligned, and may crash if it is not.
   They also branch for each lane, so that a few in a row can take minutes to compile.
 - Other loads and stores go element by element, which is slow to compile and, for bytes, to run.
+- tanh of float32 takes twice as long as it needs to for an error of 2 ε.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 
 from tensorspan_opencl.codegen.c_types import vector
@@ -18,6 +20,18 @@ _NEAR_ZERO = {
     "cos": "1.0f - a * a * 0.5f",
     "tan": "a * (1.0f + a * a * (1.0f / 3))",
 }
+_BY_LANE = ("fmod", "pow")
+# tanh |a| is e / (e + 2) for e = expm1(x) and x = 2 |a|. With x = n ln 2 + r, e follows from the
+# Taylor series of expm1(r). Adding 1.5 * 2^23 rounds n, and leaves it in the low bits.
+_TANH = """
+  #pragma OPENCL FP_CONTRACT ON
+  {F} x = fabs(a) > 10.f ? ({F})(20) : 2.f * fabs(a), rounded = x * M_LOG2E_F + 0x1.8p23f;
+  {F} n = rounded - 0x1.8p23f, r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;
+  {F} tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
+  {F} series = r + r * r * (.5f + r * (1.f / 6 + r * tail));
+  {F} power = as_{F}((as_{U}(rounded) + 127) << 23), e = power * series + (power - 1.f);
+  return copysign(e / (e + 2.f), a);
+"""
 _ACCESS = {
     "vload": """#define our_vload{N}(i, p) ({{ \\
   __typeof__(vload{N}(0, p)) got; __builtin_memcpy(&got, (p) + (i) * {width}, sizeof got); got; }})
@@ -53,7 +67,7 @@ static ushort{N} __attribute__((overloadable, noinline)) to_half(double{N} a) {{
   ushort{N} put = to_half(a); __builtin_memcpy((p) + (i) * {width}, &put, 2 * {width}); }})
 """,
 }
-_CALL = re.compile(r"\b(sin|cos|tan|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16)))(\d*)\(")
+_CALL = re.compile(r"\b(sin|cos|tanh?|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16)))(\d*)\(")
 
 
 def corrected(source: str) -> str:
@@ -74,15 +88,22 @@ def _access(name: str, lanes: str) -> str:
 
 
 def _overloads(name: str) -> str:
-    operands, text = "a" if name in _NEAR_ZERO else "ab", ""
-    for scalar in ("float", "double"):
-        for width in (1, 2, 3, 4, 8, 16):
-            kind, result = vector(scalar, width), f"{name}({', '.join(operands)})"
-            if width > 1 and scalar == "float" and name in _NEAR_ZERO:
-                result = f"fabs(a) < 0x1p-7f ? {_NEAR_ZERO[name]} : {result}"
-            if width > 1 and scalar == "double" and name not in _NEAR_ZERO:
-                lanes = (f"{name}(a.s{i:x}, b.s{i:x})" for i in range(width))
-                result = f"({kind})({', '.join(lanes)})"
-            header = f"our_{name}({', '.join(f'{kind} {x}' for x in operands)})"
-            text += f"static {kind} __attribute__((overloadable)) {header} {{ return {result}; }}\n"
+    operands, text = "ab" if name in _BY_LANE else "a", ""
+    for scalar, width in itertools.product(("float", "double"), (1, 2, 3, 4, 8, 16)):
+        kind = vector(scalar, width)
+        header = f"our_{name}({', '.join(f'{kind} {x}' for x in operands)})"
+        body = _body(name, operands, scalar, width)
+        text += f"static {kind} __attribute__((overloadable)) {header} {{ {body} }}\n"
     return text
+
+
+def _body(name: str, operands: str, scalar: str, width: int) -> str:
+    if scalar == "float" and name == "tanh":
+        return _TANH.format(F=vector("float", width), U=vector("uint", width))
+    result = f"{name}({', '.join(operands)})"
+    if width > 1 and scalar == "float" and name in _NEAR_ZERO:
+        result = f"fabs(a) < 0x1p-7f ? {_NEAR_ZERO[name]} : {result}"
+    if width > 1 and scalar == "double" and name in _BY_LANE:
+        lanes = (f"{name}(a.s{i:x}, b.s{i:x})" for i in range(width))
+        result = f"({vector(scalar, width)})({', '.join(lanes)})"
+    return f"return {result};"
