@@ -170,6 +170,26 @@ def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fake
     assert len(gpu.programs) == 1
 
 
+@pytest.mark.parametrize(
+    ("incumbent_ms", "rival_ms", "winner"),
+    [
+        ([5] + [10] * 200, [7] * 100, "rival"),  # One lucky run.
+        ([10] * 200, [14] * 8 + [7] * 100, "rival"),  # A slow start.
+        ([10] * 200, [9] + [12] * 100, "incumbent"),
+        ([900] * 2, [5000, 1000, 800, 800], "rival"),
+    ],
+)
+def test_the_placement_that_is_usually_faster_stays(incumbent_ms, rival_ms, winner):
+    trial, times = audition.Audition(), iter(rival_ms)
+    for ms in incumbent_ms:
+        trial.record(ms / 1000)
+    trial.begin_trial("incumbent")
+    while not trial.is_over:
+        trial.record(next(times) / 1000)
+        verdict = trial.verdict()
+    assert (verdict or "rival") == winner
+
+
 def test_a_device_that_cannot_build_is_passed_over_with_one_warning(fakes, x):
     def fail(program):
         raise ts.errors.UnavailableError("no compiler")
