@@ -46,6 +46,10 @@ class Body(Writer):
         term: Term = self.known[key]
         return term
 
+    def assume(self, node: Array, position: Index, term: Term) -> None:
+        """Take `term` as the node's value at this position, until the block ends."""
+        self.known[node, position, self.width(position)] = term
+
     def compute(self, node: Array, position: Index) -> Term:
         op = node.op or ""
         if op == "full":

@@ -2,7 +2,8 @@
 
 The kernel passes over a row once for each reduction that waits for another: a softmax takes three
 passes. The lanes of a vector lie along the row if it is contiguous, and across rows if not. On a
-GPU, a team of work items shares a long row, and keeps it in registers between passes if it fits.
+GPU, a team of work items shares a long row, and keeps it in registers between passes if it fits. A
+CPU keeps only costly terms, such as a softmax's exponentials.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from tensorspan.backend import Array, primitives
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.codegen.operations import COSTLY
 from tensorspan_opencl.codegen.writer import BARRIER, constant
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
@@ -23,6 +25,7 @@ from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
 
 _WARP = 32
 _STRIP = 256  # In vectors. Its totals fit in the first cache.
+_LONGEST_KEPT_ROW = 4096
 _ITEMS_PER_UNIT = 2048
 _ELEMENTS_IN_REGISTERS, _STEPS_WRITTEN_OUT = 128, 64
 
@@ -73,6 +76,8 @@ class _Reduction:
         self.team = _team(rows, body.target)
         self.abreast = body.target.group_size // self.team
         self.member = "0"
+        self.kept: dict[Array, str] = {}
+        """Private arrays that hold a term at each step, from an earlier pass."""
         # Counts that involve the first axis tend to follow the batch size.
         self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
         self.across, self.along = self._choose_lanes()
@@ -147,7 +152,7 @@ class _Reduction:
                 body.line(f"{register(root.dtype, self.across.width)} {name}[{_STRIP}];")
             for _, totals in columns():
                 body.line(*(f"{total} = {_identity(root)};" for root, total in totals.items()))
-            for along, _ in self._steps(part):
+            for _, along, _ in self._steps(part):
                 for row, totals in columns():
                     self._visit(rows.position(row, along), None, None, totals, stores)
             for row, totals in columns():
@@ -173,7 +178,8 @@ class _Reduction:
             totals = {root: self._start(root) for root in roots if root.op == "reduce"}
             stores = [x for x in roots if x in self.kernel.writes and not self._is_per_row(x)]
             if totals or stores:
-                for position, is_new, overlap in held_steps or self._loop(part, row):
+                terms = [root.operands[0] for root in totals] if number + 1 < count else []
+                for position, is_new, overlap in held_steps or self._loop(part, row, terms):
                     self._visit(position, is_new, overlap, totals, stores)
             for root in filter(self._is_per_row, roots):
                 is_total = root in totals
@@ -201,11 +207,27 @@ class _Reduction:
             visits.append((self.rows.position(row, at), is_new, overlap))
         return visits
 
-    def _loop(self, part: Index, row: Index) -> Iterator[tuple[Index, None, str | None]]:
-        for elements, overlap in self._steps(part):
-            yield self.rows.position(row, elements), None, overlap
+    def _loop(
+        self, part: Index, row: Index, terms: Sequence[Array]
+    ) -> Iterator[tuple[Index, None, str | None]]:
+        """One pass. Later ones may need its `terms` again."""
+        body, width = self.body, self.across.width * self.along.width
+        room = _LONGEST_KEPT_ROW // width
+        fits = self.along.steps <= room and not self.is_batch and not body.target.gpu
+        costly = [x for x in terms if x.op in COSTLY and x not in self.kernel.reads]
+        keeping = {x: body.fresh("kept") for x in costly if fits}
+        for node, array in keeping.items():
+            body.line(f"{register(node.dtype, width)} {array}[{room}];")
+        for step, elements, overlap in self._steps(part):
+            position = self.rows.position(row, elements)
+            for node, array in self.kept.items():
+                body.assume(node, position, Term(f"{array}[{step}]", width))
+            yield position, None, overlap
+            for node, array in keeping.items():
+                body.assign(Term(f"{array}[{step}]", width), node, position)
+        self.kept |= keeping
 
-    def _steps(self, part: Index) -> Iterator[tuple[Index, str | None]]:
+    def _steps(self, part: Index) -> Iterator[tuple[str, Index, str | None]]:
         body, steps = self.body, self.along.steps
         start, stop = self.member, body.argument(steps) if self.is_batch else constant(steps)
         if self.rows.parts > 1:
@@ -214,7 +236,7 @@ class _Reduction:
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
         is_window = self.team == 1 and not self.is_batch and steps <= 9
         with body.loop(start, stop, self.team, unroll=is_window) as step:
-            yield self.along.at(body, variable(step, steps))
+            yield step, *self.along.at(body, variable(step, steps))
 
     def _start(self, root: Array) -> Term:
         width = self.across.width * self.along.width
