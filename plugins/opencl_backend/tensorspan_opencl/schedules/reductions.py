@@ -12,12 +12,15 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from tensorspan.backend import Array, primitives
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
 from tensorspan_opencl.codegen.writer import BARRIER, constant
+from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.rows import Rows
@@ -81,6 +84,17 @@ class _Reduction:
         # Counts that involve the first axis tend to follow the batch size.
         self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
         self.across, self.along = self._choose_lanes()
+        self.width = self.across.width * self.along.width
+        self.short = {root for root in self.reductions if self._fits_in_16_bits(root)}
+
+    def _fits_in_16_bits(self, root: Array) -> bool:
+        """Whether each lane's total does. A CPU adds twice as many of those at a time."""
+        term = source_of(root.operands[0])
+        while term.op == "cast" and term.dtype.kind in "iu" and term.dtype.itemsize > 1:
+            term = source_of(term.operands[0])
+        sums_bytes = root.attrs["combine"] == "add" and term.dtype == np.uint8
+        most = 255 * ceil_div(self.along.steps, self.rows.parts)
+        return sums_bytes and root.dtype.itemsize > 2 and most < 2**16 and not self.body.target.gpu
 
     def _is_per_row(self, root: Array) -> bool:
         return root.op == "reduce" or root.size == self.rows.count
@@ -149,14 +163,14 @@ class _Reduction:
                     yield row, {x: Term(f"{name}[{j}]", row.width) for x, name in names.items()}
 
             for root, name in names.items():
-                body.line(f"{register(root.dtype, self.across.width)} {name}[{_STRIP}];")
+                body.line(f"{self._total_type(root)} {name}[{_STRIP}];")
             for _, totals in columns():
-                body.line(*(f"{total} = {_identity(root)};" for root, total in totals.items()))
+                body.line(*(f"{total} = {self._identity(root)};" for root, total in totals.items()))
             for _, along, _ in self._steps(part):
                 for row, totals in columns():
                     self._visit(rows.position(row, along), None, None, totals, stores)
             for row, totals in columns():
-                body.held |= totals
+                body.held |= {root: self._finish(root, total) for root, total in totals.items()}
                 body.save(filter(self._is_per_row, self.kernel.writes), part * rows.count + row)
 
     def _write_task(self, task: Index) -> None:
@@ -211,7 +225,7 @@ class _Reduction:
         self, part: Index, row: Index, terms: Sequence[Array]
     ) -> Iterator[tuple[Index, None, str | None]]:
         """One pass. Later ones may need its `terms` again."""
-        body, width = self.body, self.across.width * self.along.width
+        body, width = self.body, self.width
         room = _LONGEST_KEPT_ROW // width
         fits = self.along.steps <= room and not self.is_batch and not body.target.gpu
         costly = [x for x in terms if x.op in COSTLY and x not in self.kernel.reads]
@@ -239,8 +253,13 @@ class _Reduction:
             yield step, *self.along.at(body, variable(step, steps))
 
     def _start(self, root: Array) -> Term:
-        width = self.across.width * self.along.width
-        return self.body.declare(register(root.dtype, width), _identity(root), width)
+        return self.body.declare(self._total_type(root), self._identity(root), self.width)
+
+    def _total_type(self, root: Array) -> str:
+        return vector("ushort" if root in self.short else register(root.dtype), self.width)
+
+    def _identity(self, root: Array) -> Term:
+        return Term("(ushort)0") if root in self.short else _identity(root)
 
     def _visit(
         self,
@@ -264,7 +283,10 @@ class _Reduction:
                     fresh = f"({lanes} >= {convert(overlap, 'int', 1)})"
                     text = body.operations.apply("select", dtype, [fresh, *choices], width)
                     value = body.declare(register(dtype, width), text, width)
-                body.line(f"{total} = {self._combine(root, total, value)};")
+                if root in self.short:
+                    body.line(f"{total} += {convert(widen(value, dtype, width), 'ushort', width)};")
+                else:
+                    body.line(f"{total} = {self._combine(root, total, value)};")
 
     def _combine(self, root: Array, a: Term, b: Term) -> str:
         return self.body.combine(root.attrs["combine"], root.dtype, a, b)
@@ -272,6 +294,9 @@ class _Reduction:
     def _finish(self, root: Array, total: Term) -> Term:
         """Combine the lanes along the row, and then the members of the team."""
         body = self.body
+        if root in self.short:
+            whole = convert(total.text, register(root.dtype), total.width)
+            total = body.declare(register(root.dtype, total.width), whole, total.width)
         while self.along.width > 1 and total.width > 1:
             if total.width == 3:
                 pair = self._combine(root, Term(f"{total}.x"), Term(f"{total}.y"))
