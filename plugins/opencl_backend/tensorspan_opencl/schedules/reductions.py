@@ -249,6 +249,8 @@ class _Reduction:
             first = body.integer(f"({body.text(part)}) * {share}")
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
         is_window = self.team == 1 and not self.is_batch and steps <= 9
+        if self.short and self.rows.is_contiguous and not is_window:
+            body.line("#pragma unroll 8")  # The loop would cost as much as its one addition.
         with body.loop(start, stop, self.team, unroll=is_window) as step:
             yield step, *self.along.at(body, variable(step, steps))
 
