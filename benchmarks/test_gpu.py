@@ -20,11 +20,6 @@ def test_ours(gpu, contest, measure):
     contest.enter_ours(measure, gpu)
 
 
-# An OpenCL context that is made after PyTorch has started makes `torch.compile`'s launches fail.
-def test_tinygrad(gpu, contest, measure):
-    contest.enter(measure, "tinygrad", peer("tinygrad", "tinygrad_opencl")(contest, gpu))
-
-
 def test_torch_eager(gpu, contest, measure):
     contest.enter(measure, "PyTorch eager", peer("torch", "pytorch")(contest))
 
@@ -67,3 +62,11 @@ def test_feed_torch(gpu, large_array, measure):
 
     assert copy().max().item() == large_array.max()
     measure(FEED, "PyTorch eager", copy)
+
+
+# This comes last: once tinygrad has run beside PyTorch, `torch.compile`'s launches fail.
+@pytest.mark.parametrize("name", LARGE)
+def test_tinygrad(gpu, name, measure):
+    runner = peer("tinygrad", "tinygrad_opencl")
+    contest = Contest(LARGE[name])
+    contest.enter(measure, "tinygrad", runner(contest, gpu))
