@@ -110,6 +110,15 @@ class Body(Writer):
         for array in arrays:
             self.store(array, position, self.value(array, position))
 
+    def prefetch(self, array: Array, position: Index, cache_level: int = 2) -> None:
+        """The position may lie past the end. OpenCL's own `prefetch` does nothing on PoCL."""
+        address = f"(void *)(size_t)({self.buffer(array)} + ({self.text(position)}))"
+        self.line(
+            "#if defined(__x86_64__) || defined(__aarch64__)",
+            f"__builtin_prefetch({address}, 0, {4 - cache_level});",
+            "#endif",
+        )
+
     def _is_aligned(self, position: Index) -> bool:
         # On a CPU alignment gains nothing, and a borrowed numpy array may not have it.
         first, width = position.first_lane(), self.width(position)

@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, vector, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
@@ -181,7 +180,7 @@ class _Block:
     def _prefetch_operand(self, operand: Operand, outer: Index, deep: Index) -> None:
         trial = Body(self.body.target, self.kernel.reads)
         operand.value(trial, self.batch, outer, deep)
-        _prefetch(self.body, *trial.reads[0])
+        self.body.prefetch(*trial.reads[0])
 
     def _prefetch_tail(self, row: str) -> None:
         body, kernel, problem = self.body, self.kernel, self.problem
@@ -192,14 +191,4 @@ class _Block:
             position = start + self._first_column(j)
             for array in dict.fromkeys(arrays):
                 if array.size == kernel.first.size:
-                    _prefetch(body, array, position)
-
-
-def _prefetch(body: Body, array: Array, position: Index) -> None:
-    """The position may lie past the end. OpenCL's own `prefetch` does nothing on PoCL."""
-    address = f"(void *)(size_t)({body.buffer(array)} + ({body.text(position)}))"
-    body.line(
-        "#if defined(__x86_64__) || defined(__aarch64__)",
-        f"__builtin_prefetch({address}, 0, 2);",
-        "#endif",
-    )
+                    body.prefetch(array, position)

@@ -239,7 +239,18 @@ class _Reduction:
             yield position, None, overlap
             for node, array in keeping.items():
                 body.assign(Term(f"{array}[{step}]", width), node, position)
+            if keeping and self.rows.is_contiguous:
+                self._prefetch_coming(position)
         self.kept |= keeping
+
+    def _prefetch_coming(self, position: Index) -> None:
+        """A costly pass leaves memory idle, so it fetches this row's results and the next row."""
+        kernel, here = self.kernel, position.first_lane()
+        whole = self.rows.count * self.rows.length
+        for arrays, ahead in (kernel.reads, self.rows.length), (kernel.writes, 0):
+            for array in sorted(arrays, key=lambda x: x.id):
+                if here is not None and array.size == whole:
+                    self.body.prefetch(array, here + ahead, cache_level=1)
 
     def _steps(self, part: Index) -> Iterator[tuple[str, Index, str | None]]:
         body, steps = self.body, self.along.steps
