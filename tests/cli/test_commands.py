@@ -1,5 +1,7 @@
 """`devices`, `inspect`, `run`, `explain` and `bench`."""
 
+import io
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -114,3 +116,11 @@ def test_bench_checks_results_and_writes_a_page(command, fakes, tmp_path):
     html = page.read_text(encoding="utf-8")
     assert "&lt;script&gt;" in html and "<script" not in html and "http" not in html
     assert html.count('class="bar"') == 2
+
+
+def test_a_terminal_that_lacks_a_character_gets_its_escape(command, saved, monkeypatch):
+    ts.constant(1.0, name="größe")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert command("run", saved()) == 0
+    terminal.flush()
+    assert rb"gr\xf6\xdfe" in terminal.buffer.getvalue()

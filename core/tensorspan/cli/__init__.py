@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 
@@ -33,6 +35,8 @@ for _command in (devices, *_ON_MODELS, bench, ops, conformance, new_backend):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 1 for a result that is wrong, and 2 for any error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does.
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: terminal.complain("warning", message)
         try:
