@@ -124,7 +124,7 @@ def test_profiling_times_each_kernel_and_names_its_ops(opencl):
 
 
 def test_tanh_over_the_range_of_float32(pocl):
-    """Every 1,021st bit pattern, so each exponent comes with many fractions, NaN included."""
+    """Every 1,021st bit pattern, so each exponent comes with many fractions."""
     values = np.arange(0, 2**32, 1021).astype(np.uint32).view(np.float32)
     values = np.append(values[~np.isnan(values)], np.float32([NAN, INF, -INF]))
     x = ts.placeholder(ts.float32, values.shape)

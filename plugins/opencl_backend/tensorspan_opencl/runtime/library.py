@@ -83,7 +83,7 @@ class Library:
 
     @functools.cached_property
     def _own_context(self) -> cl.Context:
-        """Where sources are built. Asked for the binary of one device among many, PoCL crashes."""
+        """Where sources are built. In a shared context, PoCL's binaries and devices don't pair."""
         return self._context if self._context.num_devices == 1 else cl.Context([self._device])
 
     def _from_binary(self, binary: bytes) -> cl.Program:

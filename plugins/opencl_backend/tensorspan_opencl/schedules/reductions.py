@@ -165,7 +165,7 @@ class _Reduction:
             for root, name in names.items():
                 body.line(f"{self._total_type(root)} {name}[{_STRIP}];")
             for _, totals in columns():
-                body.line(*(f"{total} = {self._identity(root)};" for root, total in totals.items()))
+                body.line(*(f"{total} = {self._empty(root)};" for root, total in totals.items()))
             for _, along, _ in self._steps(part):
                 for row, totals in columns():
                     self._visit(rows.position(row, along), None, None, totals, stores)
@@ -266,12 +266,12 @@ class _Reduction:
             yield step, *self.along.at(body, variable(step, steps))
 
     def _start(self, root: Array) -> Term:
-        return self.body.declare(self._total_type(root), self._identity(root), self.width)
+        return self.body.declare(self._total_type(root), self._empty(root), self.width)
 
     def _total_type(self, root: Array) -> str:
         return vector("ushort" if root in self.short else register(root.dtype), self.width)
 
-    def _identity(self, root: Array) -> Term:
+    def _empty(self, root: Array) -> Term:
         return Term("(ushort)0") if root in self.short else _identity(root)
 
     def _visit(
