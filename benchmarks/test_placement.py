@@ -1,5 +1,7 @@
 """Default placement against each single device, and two branches together against each alone."""
 
+import contextlib
+import functools
 import time
 
 import numpy as np
@@ -16,19 +18,22 @@ def matrix(size):
     return np.random.default_rng(size).normal(0, size**-0.5, (size, size)).astype(np.float32)
 
 
-@pytest.mark.parametrize("device", ["default", *AUTOMATIC])
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("formula", GRAPHS)
-def test_steady_state(measure, formula, size, device):
-    with ts.Session(graph=ts.Graph(), devices=() if device == "default" else device) as session:
+def test_steady_state(measure_in_turns, formula, size):
+    with ts.Graph().as_default(), contextlib.ExitStack() as sessions:
         x = ts.placeholder(ts.float32, [size, size])
         y, feeds = GRAPHS[formula](x), {x: matrix(size)}
-        result = session.run(y, feeds)
-        while not session.last_run.settled:
+        expected, calls = ts.Session(devices="numpy").run(y, feeds), {}
+        for devices in [(), *AUTOMATIC]:
+            session = sessions.enter_context(ts.Session(devices=devices))
             result = session.run(y, feeds)
-        expected = ts.Session(devices="numpy").run(y, feeds)
-        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-5)
-        measure(f"{formula}, {size}²", device, lambda: session.run(y, feeds))
+            while not session.last_run.settled:
+                result = session.run(y, feeds)
+            np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-5)
+            contender = devices or f"default ({session.last_run.placement[y.op.name]})"
+            calls[contender] = functools.partial(session.run, y, feeds)
+        measure_in_turns(f"{formula}, {size}²", calls)
 
 
 class Branch:
@@ -51,18 +56,14 @@ class Branch:
             return ts.reduce_max(product)
 
 
-@pytest.fixture(scope="module")
-def branches(gpu):
+def test_two_branches(measure_in_turns, gpu):
     with ts.Session(graph=ts.Graph()) as session:
-        yield session, Branch(session, gpu, 4096, 0.1), Branch(session, "numpy", 1024, 0.1)
-
-
-@pytest.mark.parametrize("which", ["both", "the GPU's", "the CPU's"])
-def test_two_branches(measure, branches, which):
-    session, first, second = branches
-    feeds = first.feeds | second.feeds
-    both = session.run([first.result, second.result], feeds)
-    assert both == [session.run(branch.result, feeds) for branch in (first, second)]
-    chosen = {"both": [first, second], "the GPU's": [first], "the CPU's": [second]}[which]
-    fetches = [branch.result for branch in chosen]
-    measure("balanced branches", which, lambda: session.run(fetches, feeds))
+        first, second = Branch(session, gpu, 4096, 0.1), Branch(session, "numpy", 1024, 0.1)
+        run = functools.partial(session.run, feed_dict=first.feeds | second.feeds)
+        assert run([first.result, second.result]) == [run(first.result), run(second.result)]
+        calls = {
+            "both": lambda: run([first.result, second.result]),
+            "the GPU's": lambda: run(first.result),
+            "the CPU's": lambda: run(second.result),
+        }
+        measure_in_turns("balanced branches", calls)

@@ -1,6 +1,7 @@
 """Queries, pins, fallbacks, partitions, and placement by cost."""
 
 import dataclasses
+import itertools
 import threading
 
 import numpy as np
@@ -157,7 +158,7 @@ def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fake
     record = audition.Audition.record
 
     def on_a_made_up_clock(self, seconds):
-        record(self, 0.5 if self.incumbent is None else 0.01)
+        record(self, 0.5 if self.resting is None else 0.01)
 
     monkeypatch.setattr(audition.Audition, "record", on_a_made_up_clock)
     x, session, places = ts.placeholder(ts.float32, [128, 128]), ts.Session(), []
@@ -170,24 +171,60 @@ def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fake
     assert len(gpu.programs) == 1
 
 
+def winner_of_trial(ms, slowness):
+    """`ms` has each side's times, of which the last goes on. `slowness` has factors by turn."""
+    times = {side: itertools.chain(own, itertools.repeat(own[-1])) for side, own in ms.items()}
+    trial = audition.Audition()
+    for _ in ms["incumbent"]:
+        trial.record(next(times["incumbent"]) * slowness.get(0, 1) / 1000)
+    trial.rest("incumbent")
+    running = "rival"
+    while not trial.is_over:
+        trial.record(next(times[running]) * slowness.get(trial.turns, 1) / 1000)
+        running = trial.successor(running)
+    return running, trial.turns
+
+
 @pytest.mark.parametrize(
-    ("incumbent_ms", "rival_ms", "winner"),
+    ("incumbent", "rival", "winner", "turns"),
     [
-        ([5] + [10] * 200, [7] * 100, "rival"),  # One lucky run.
-        ([10] * 200, [14] * 8 + [7] * 100, "rival"),  # A slow start.
-        ([10] * 200, [9] + [12] * 100, "incumbent"),
-        ([900] * 2, [5000, 1000, 800, 800], "rival"),
+        ([5] + [10] * 200, [7], "rival", 3),  # One lucky run.
+        ([10] * 200, [14] * 8 + [7], "rival", 3),  # A slow start.
+        ([10] * 200, [9, 12], "incumbent", 3),
+        ([900] * 2, [5000, 1000, 800], "rival", 3),
+        ([10] * 200, [4], "rival", 1),
+        ([10] * 200, [21], "incumbent", 1),
     ],
 )
-def test_the_placement_that_is_usually_faster_stays(incumbent_ms, rival_ms, winner):
-    trial, times = audition.Audition(), iter(rival_ms)
-    for ms in incumbent_ms:
-        trial.record(ms / 1000)
-    trial.begin_trial("incumbent")
-    while not trial.is_over:
-        trial.record(next(times) / 1000)
-        verdict = trial.verdict()
-    assert (verdict or "rival") == winner
+def test_the_placement_that_is_usually_faster_stays(incumbent, rival, winner, turns):
+    assert winner_of_trial({"incumbent": incumbent, "rival": rival}, {}) == (winner, turns)
+
+
+@pytest.mark.parametrize("change", [1.5, 1 / 1.5])
+@pytest.mark.parametrize(("rival", "winner"), [(8, "rival"), (12, "incumbent")])
+def test_a_spell_of_other_load_does_not_decide_the_trial(rival, winner, change):
+    ms = {"incumbent": [10] * 20, "rival": [rival]}
+    for start, stop in itertools.combinations(range(9), 2):
+        assert winner_of_trial(ms, dict.fromkeys(range(start, stop), change))[0] == winner
+
+
+def test_a_trial_between_equals_ends():
+    assert winner_of_trial({"incumbent": [10] * 20, "rival": [10]}, {})[1] == 7
+
+
+def test_variables_keep_every_update_while_placements_take_turns(fakes, monkeypatch):
+    fakes.add(costs=dataclasses.replace(FAST, build=0.0))
+    record = audition.Audition.record
+    monkeypatch.setattr(audition.Audition, "record", lambda self, _: record(self, 0.1))
+    total = ts.Variable(np.zeros((128, 128), np.float32))
+    x = ts.placeholder(ts.float32, [128, 128])
+    step, session, places = total.assign_add(ts.matmul(x, x, name="y")), ts.Session(), []
+    session.run(total.initializer)
+    for count in range(1, 41):
+        np.testing.assert_array_equal(session.run(step, {x: np.eye(128)}), count * np.eye(128))
+        places.append(session.last_run.placement["y"])
+    assert len([*itertools.groupby(places)]) >= 8
+    assert session.last_run.settled
 
 
 def test_a_device_that_cannot_build_is_passed_over_with_one_warning(fakes, x):

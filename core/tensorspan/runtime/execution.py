@@ -201,9 +201,9 @@ class Run:
             audition.record(seconds)
             if challenger:
                 stage.deployment = deploy(self.engine, self.report, stage, challenger)
-                audition.begin_trial(deployment)
+                audition.rest(deployment)
             else:
-                stage.deployment = audition.verdict() or deployment
+                stage.deployment = audition.successor(deployment)
             if audition.is_over:
                 stage.audition = None
 
