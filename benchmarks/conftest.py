@@ -11,10 +11,10 @@ import pytest
 import tensorspan as ts
 
 OURS = "tensorspan"
-# After its last call, a BLAS keeps the cores spinning for about 0.1 s.
-_WARM_UP_SECONDS = 0.15
+# After its last call, a BLAS keeps the cores spinning for up to 0.2 s.
+_WARM_UP_SECONDS = 0.25
 _TURN_SECONDS = 0.05
-_ROUNDS = 15
+_ROUNDS = 11
 _MEDIANS = pytest.StashKey[dict]()
 
 

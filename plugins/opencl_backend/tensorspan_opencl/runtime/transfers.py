@@ -10,8 +10,9 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-_STAGED_FROM = 2**20
 _CHUNK = 4 * 2**20
+# With nothing to overlap, the driver's own copy is faster.
+_STAGED_FROM = 2 * _CHUNK
 _CHUNKS = 8
 _Bytes = NDArray[np.uint8]
 
