@@ -212,10 +212,15 @@ def test_a_trial_between_equals_ends():
     assert winner_of_trial({"incumbent": [10] * 20, "rival": [10]}, {})[1] == 7
 
 
-def test_variables_keep_every_update_while_placements_take_turns(fakes, monkeypatch):
-    fakes.add(costs=dataclasses.replace(FAST, build=0.0))
+@pytest.fixture
+def rival(fakes, monkeypatch):
+    """A device that gets a trial once numpy has run for a while. Both seem to take 0.1 s."""
     record = audition.Audition.record
     monkeypatch.setattr(audition.Audition, "record", lambda self, _: record(self, 0.1))
+    return fakes.add(costs=dataclasses.replace(FAST, build=0.1))
+
+
+def test_variables_keep_every_update_while_placements_take_turns(rival):
     total = ts.Variable(np.zeros((128, 128), np.float32))
     x = ts.placeholder(ts.float32, [128, 128])
     step, session, places = total.assign_add(ts.matmul(x, x, name="y")), ts.Session(), []
@@ -225,6 +230,32 @@ def test_variables_keep_every_update_while_placements_take_turns(fakes, monkeypa
         places.append(session.last_run.placement["y"])
     assert len([*itertools.groupby(places)]) >= 8
     assert session.last_run.settled
+
+
+@pytest.mark.parametrize("matrices_that_fit", [0, 2], ids=["no constant fits", "no run fits"])
+def test_a_trial_that_runs_out_of_memory_fails_no_run(rival, matrices_that_fit):
+    identity = np.eye(128, dtype=np.float32)
+    rival.memory = matrices_that_fit * identity.nbytes
+    x, total = ts.placeholder(ts.float32, identity.shape), ts.Variable(0 * identity)
+    step = total.assign_add(ts.matmul(x, ts.constant(identity) @ identity, name="y"))
+    session = ts.Session()
+    session.run(total.initializer)
+    for count in range(1, 21):
+        np.testing.assert_array_equal(session.run(step, {x: identity}), count * identity)
+        assert session.last_run.placement["y"] == "numpy:0"
+    assert rival.programs
+    assert session.last_run.settled
+
+
+def test_the_log_follows_each_move(rival, capsys):
+    x, places = ts.placeholder(ts.float32, [128, 128]), []
+    y, session = ts.matmul(x, x, name="y"), ts.Session(log_device_placement=True)
+    for _ in range(40):
+        session.run(y, {x: np.eye(128)})
+        places.append(f"y : {session.last_run.placement['y']}")
+    logged = [line for line in capsys.readouterr().out.splitlines() if line.startswith("y ")]
+    assert logged == [place for place, _ in itertools.groupby(places)]
+    assert len(logged) > 2
 
 
 def test_a_device_that_cannot_build_is_passed_over_with_one_warning(fakes, x):

@@ -33,9 +33,15 @@ def deploy(
     deployment = Deployment(layout, stage.lowered, compiled, given)
     for part in deployment.in_phase(Phase.ONCE):
         _compute_once(engine, report, deployment, part)
-    if engine.log_placement:
+    return deployment
+
+
+def adopt(engine: Engine, stage: Stage, deployment: Deployment) -> Deployment:
+    """Make this the deployment of the stage's next runs."""
+    if engine.log_placement and deployment is not stage.deployment:
         for name, device in deployment.placement().items():
             print(f"{printable(name)} : {device}")
+    stage.deployment = deployment
     return deployment
 
 

@@ -12,18 +12,19 @@ from typing import Any
 
 from tensorspan.backend.device import Device
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import Error
+from tensorspan.errors import Error, ResourceExhaustedError
 from tensorspan.graph.op import UNSET, HostOp, Op
 from tensorspan.planner.blame import blamed, uninitialised
 from tensorspan.planner.block import Step
 from tensorspan.planner.partition import Partition
 from tensorspan.planner.purify import StateKey
-from tensorspan.runtime.deploying import deploy
+from tensorspan.runtime.deploying import adopt, deploy
 from tensorspan.runtime.engine import Engine
 from tensorspan.runtime.launching import Values, launch, launch_side_by_side, raise_failed_check
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import Kernel, RunReport
 from tensorspan.runtime.resident import HOST, Resident
+from tensorspan.runtime.reviewing import forfeit, review
 from tensorspan.runtime.stage import Deployment, Stage
 from tensorspan.runtime.variables import uninterrupted
 from tensorspan.spec import Spec
@@ -153,10 +154,10 @@ class Run:
             values = deployment.given.copy()
             for i, key in enumerate(stage.inputs):
                 values[key] = inputs[i]
-            if stage.audition:
-                self._launch_timed(plan, stage, deployment, values)
-            else:
+            if stage.audition is None:
                 self._launch(deployment, values)
+            elif not self._launch_timed(plan, stage, deployment, values):
+                continue
             for step, operands, results in stage.host_steps:
                 outputs = self._host_step(plan, step, [*map(values.__getitem__, operands)])
                 values.update(zip(results, outputs, strict=True))
@@ -166,10 +167,11 @@ class Run:
 
     def _deploy(self, plan: Plan, stage: Stage) -> Deployment:
         with plan.lock:
-            if stage.deployment is None:
-                stage.deployment = deploy(self.engine, self.report, stage)
-                self.report.stages_planned += 1
-            return stage.deployment
+            if stage.deployment:
+                return stage.deployment
+            deployment = deploy(self.engine, self.report, stage)
+            self.report.stages_planned += 1
+            return adopt(self.engine, stage, deployment)
 
     def _launch(self, deployment: Deployment, values: Values) -> None:
         self.report.placements[deployment] = deployment.placement
@@ -184,28 +186,24 @@ class Run:
 
     def _launch_timed(
         self, plan: Plan, stage: Stage, deployment: Deployment, values: Values
-    ) -> None:
+    ) -> bool:
+        """False if the stage lacked memory, and is to be launched again where it ran before."""
         self.report.settled = False
         start = time.perf_counter()
-        self._launch(deployment, values)
-        for device in deployment.devices:
-            device.wait()
-        placement = deployment.layout.placement
-        seconds = time.perf_counter() - start + placement.download_seconds
+        try:
+            self._launch(deployment, values)
+            for device in deployment.devices:
+                device.wait()
+        except ResourceExhaustedError:
+            with plan.lock:
+                if not forfeit(self.engine, stage, deployment):
+                    raise
+            del self.report.placements[deployment]
+            return False
+        seconds = time.perf_counter() - start + deployment.layout.placement.download_seconds
         with plan.lock:
-            audition = stage.audition
-            if audition is None or stage.deployment is not deployment:
-                return
-            # The review comes before the count, so that a job that runs once never waits for it.
-            challenger = audition.challenger(stage.placer, placement)
-            audition.record(seconds)
-            if challenger:
-                stage.deployment = deploy(self.engine, self.report, stage, challenger)
-                audition.rest(deployment)
-            else:
-                stage.deployment = audition.successor(deployment)
-            if audition.is_over:
-                stage.audition = None
+            review(self.engine, self.report, stage, deployment, seconds)
+        return True
 
     def _host_step(self, plan: Plan, step: Step, operands: list[Resident]) -> list[Resident]:
         assert isinstance(step.op, HostOp)
