@@ -247,6 +247,20 @@ def test_a_trial_that_runs_out_of_memory_fails_no_run(rival, matrices_that_fit):
     assert session.last_run.settled
 
 
+@pytest.mark.parametrize("tables_that_fit", [0.5, 1.5, 10])
+def test_a_trial_fails_no_update_in_place(rival, tables_that_fit):
+    identity, zeros = np.eye(128, dtype=np.float32), np.zeros((4096, 128), np.float32)
+    rival.memory = tables_that_fit * zeros.nbytes
+    x, table = ts.placeholder(ts.float32, identity.shape), ts.Variable(zeros)
+    step, session = ts.scatter_add(table, np.arange(128), x @ x).op, ts.Session()
+    session.run(table.initializer)
+    for _ in range(40):
+        session.run(step, {x: identity})
+    assert rival.programs
+    assert session.last_run.settled
+    np.testing.assert_array_equal(session.run(table)[:128], 40 * identity)
+
+
 def test_the_log_follows_each_move(rival, capsys):
     x, places = ts.placeholder(ts.float32, [128, 128]), []
     y, session = ts.matmul(x, x, name="y"), ts.Session(log_device_placement=True)

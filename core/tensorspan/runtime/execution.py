@@ -192,6 +192,8 @@ class Run:
         start = time.perf_counter()
         try:
             self._launch(deployment, values)
+            if stage.audition and stage.audition.resting:
+                self._rehearse_commit(deployment, values.copy())
             for device in deployment.devices:
                 device.wait()
         except ResourceExhaustedError:
@@ -204,6 +206,12 @@ class Run:
         with plan.lock:
             review(self.engine, self.report, stage, deployment, seconds)
         return True
+
+    def _rehearse_commit(self, deployment: Deployment, values: Values) -> None:
+        """A variable that has to move may not fit, and at the commit it is too late to go back."""
+        for part in deployment.at_commit:
+            if any(part.device not in table.copies for table in _tables(part, values)):
+                self._launch_copying(deployment, part, values)
 
     def _host_step(self, plan: Plan, step: Step, operands: list[Resident]) -> list[Resident]:
         assert isinstance(step.op, HostOp)
@@ -265,7 +273,11 @@ class _Host:
         return results[: len(routine.outputs)]
 
 
+def _tables(part: Partition, values: Values) -> list[Resident]:
+    return [values[key] for i, key in enumerate(part.inputs) if i in part.program.donated]
+
+
 def _may_overwrite(part: Partition, values: Values, replaced: list[Resident | None]) -> bool:
     """Whether each donated input is the only copy of a value that this commit leaves unused."""
-    tables = [values[key] for i, key in enumerate(part.inputs) if i in part.program.donated]
+    tables = _tables(part, values)
     return all(x.owned and list(x.copies) == [part.device] and x in replaced for x in tables)
