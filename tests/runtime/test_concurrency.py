@@ -34,6 +34,17 @@ def test_threads_get_their_own_results(session):
         assert list(results) == [2 * i * (3 + i % 2) for i in range(100)]
 
 
+def test_a_run_under_way_does_not_replace_the_last_report(fakes):
+    seen = []
+    device = fakes.add(on_compile=lambda _: seen.append(session.last_run))
+    session, x = ts.Session(devices=[device]), ts.placeholder(ts.float32, [2])
+    session.run(x + 1, {x: [1, 2]})
+    first = session.last_run
+    session.run(ts.negative(x, name="y"), {x: [1, 2]})
+    assert seen[-1] is first
+    assert session.last_run.placement["y"] == "fake:0"
+
+
 @pytest.fixture
 def ctrl_c():
     """A shell starts its background jobs with this signal ignored."""

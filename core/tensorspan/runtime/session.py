@@ -123,23 +123,26 @@ class Session:
         if options is not None or run_metadata is not None:
             raise UnimplementedError("for `options` and `run_metadata`, see `last_run` instead")
         asked, plan, feeds = self._prepare(fetches, feed_dict, download, log_intermediates)
-        self.last_run = report = RunReport(self.profile_enabled)
-        if log_intermediates:
-            with watching.logging_to(report):
+        report = RunReport(self.profile_enabled)
+        try:
+            if log_intermediates:
+                with watching.logging_to(report):
+                    values = Run(self._engine, report).whole(plan, feeds, download)
+            else:
                 values = Run(self._engine, report).whole(plan, feeds, download)
-        else:
-            values = Run(self._engine, report).whole(plan, feeds, download)
-        if not download:
-            for value, slot in zip(values, asked.routine.outputs, strict=True):
-                self._settle(value, slot.name)
+            if not download:
+                for value, slot in zip(values, asked.routine.outputs, strict=True):
+                    self._settle(value, slot.name, report)
+        finally:
+            self.last_run = report  # Only now, so that no other thread reads half a report.
         values.append(None)  # What an operation gives.
         return fetching.rebuilt(fetches, map(values.__getitem__, asked.positions))
 
-    def _settle(self, value: Resident, name: str) -> None:
+    def _settle(self, value: Resident, name: str, report: RunReport) -> None:
         """Give a device to a result that no device has touched, such as a constant."""
         if not value.copies and value.dtype != object:
             device, *_ = self._engine.policy.listed or queries.find_devices("cpu")
-            self._engine.transfers.buffer(value, device, name, self.last_run)
+            self._engine.transfers.buffer(value, device, name, report)
 
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
