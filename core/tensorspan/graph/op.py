@@ -60,6 +60,11 @@ class Op:
     """It keeps a hidden variable, which starts as `initial_state()`. `lower` gets the state as a
     last operand, and returns the next state as a last result."""
 
+    inert_attributes: ClassVar[frozenset[str]] = frozenset()
+    """The attributes that TensorFlow's op has and this class leaves out, because they cannot
+    change the answer: hints about speed, and dtypes or counts that follow from the inputs. The
+    variables of `signature` need not be listed."""
+
     fields: ClassVar[dict[str, str]] = {}
     """Each attribute's annotation, as text."""
 
@@ -80,6 +85,20 @@ class Op:
         for name in self.fields:
             if not hasattr(self, name):
                 raise InvalidTypeError(f"{self.type_name} needs the attribute '{name}'")
+
+    @classmethod
+    def knows_attribute(cls, name: str) -> bool:
+        """Whether a node of this op may carry the attribute without any of its meaning being lost.
+
+        A name that starts with an underscore is a note to TensorFlow's runtime, on any op.
+        """
+        signature = parse(cls.signature)
+        return (
+            name.startswith("_")
+            or name in cls.fields
+            or name in cls.inert_attributes
+            or any(name in (p.type, p.count) for p in signature.inputs + signature.outputs)
+        )
 
     def __call__(self, *inputs: Any, name: str | None = None) -> Tensor:
         """Add the op to the graph, and return its first output."""
