@@ -124,3 +124,8 @@ def require(condition: object, message: str) -> None:
     """Refuse a shape or attribute. Whoever applies the op adds the node's name and source line."""
     if not condition:
         raise InvalidValueError(message)
+
+
+def printable(text: str) -> str:
+    """`text` with each control character, such as an escape or a line end, spelt out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tensorspan.errors import printable
 from tensorspan.runtime.compiling import build_log
-from tensorspan.words import printable
 
 # Lines that go to a file or a pipe are not wrapped.
 _UNLIMITED = 10_000

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from tensorspan.dtypes import DType
 from tensorspan.graph.op import Op
@@ -47,3 +49,32 @@ class Block:
     """The `done` of the steps that were asked for as operations."""
     captured: int = 0
     """How many of the last inputs stay variables, if they are given variables."""
+
+
+# A variable's operation, or its shared name. A random op is the key of its own state.
+StateKey: TypeAlias = Operation | str
+
+
+@dataclass(frozen=True)
+class Call:
+    """A step's bodies. Its last inputs are the variables `reads`, and its last outputs `writes`."""
+
+    bodies: tuple[Routine, ...]
+    reads: tuple[StateKey, ...]
+    writes: tuple[StateKey, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """A block without state: from `inputs` and `reads` it computes `outputs` and `writes`."""
+
+    inputs: tuple[Slot, ...]
+    reads: Mapping[StateKey, Slot]
+    steps: tuple[Step, ...]
+    outputs: tuple[Slot, ...]
+    writes: Mapping[StateKey, Slot]
+    targets: tuple[Slot, ...] = ()
+    """What ops asked for as operations compute, though nobody takes it."""
+    calls: Mapping[Step, Call] = field(default_factory=dict)
+    handles: Mapping[int, StateKey] = field(default_factory=dict)
+    """The outputs that are a variable's resource handle."""

@@ -9,12 +9,14 @@ from tensorspan.backend.device import Device
 from tensorspan.backend.program import Node, Program, Value
 from tensorspan.backend.tracing import next_id
 from tensorspan.planner.blame import backend_fault
-from tensorspan.planner.workload import Work, is_literal
+from tensorspan.planner.workload import StepNodes, is_literal
 
 
-def fit(works: Sequence[Work], device: Device) -> dict[Work, Sequence[Node] | str]:
+def supported_nodes(
+    works: Sequence[StepNodes], device: Device
+) -> dict[StepNodes, Sequence[Node] | str]:
     """For each work, the nodes that `device` would run, or its reason for refusing."""
-    fitted: dict[Work, Sequence[Node] | str] = {}
+    fitted: dict[StepNodes, Sequence[Node] | str] = {}
     open_nodes = {work: work.nodes for work in works}
     while open_nodes:
         # A literal that the device cannot make is handed to it as a constant.

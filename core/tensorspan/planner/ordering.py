@@ -8,9 +8,7 @@ from typing import TypeVar
 _Node = TypeVar("_Node")
 
 
-def each_after_its_needs(
-    nodes: Iterable[_Node], needs: Callable[[_Node], Iterable[_Node]]
-) -> list[_Node]:
+def stable_order(nodes: Iterable[_Node], needs: Callable[[_Node], Iterable[_Node]]) -> list[_Node]:
     """`nodes`, and what they need, in order. A cycle is cut where it is entered."""
     ordered: list[_Node] = []
     entered: set[_Node] = set()

@@ -23,7 +23,7 @@ from tensorspan.dtypes import NDArray
 from tensorspan.planner import costs
 from tensorspan.planner.block import Step
 from tensorspan.planner.placement import Placement
-from tensorspan.planner.workload import Workload, constant_values, is_literal
+from tensorspan.planner.workload import DeviceWork, constant_values, is_literal
 
 # With this many operations, a group takes longer than handing it to a thread does.
 _HEAVY_OPERATIONS = 1_000_000
@@ -56,7 +56,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Partitioning:
     """A stage's partitions, in an order in which they can run."""
 
     partitions: Sequence[Partition]
@@ -80,9 +80,11 @@ class _Group:
         return self.phase is Phase.EACH_RUN and self.operations >= _HEAVY_OPERATIONS
 
 
-def partition(workload: Workload, placement: Placement, in_place: Collection[int]) -> Layout:
+def partition(
+    device_work: DeviceWork, placement: Placement, in_place: Collection[int]
+) -> Partitioning:
     """`in_place` holds the results of the scatters that are to run at commit."""
-    literals, nodes, devices, steps = dict(workload.literals), [], {}, {}
+    literals, nodes, devices, steps = dict(device_work.literals), [], {}, {}
     for work, device in placement.devices.items():
         for node in placement.nodes[work]:
             if is_literal(node):
@@ -91,7 +93,7 @@ def partition(workload: Workload, placement: Placement, in_place: Collection[int
                 nodes.append(node)
                 devices[node.output.id], steps[node.output.id] = device, work.step
 
-    constant = constant_values(nodes, [*workload.constants, *literals])
+    constant = constant_values(nodes, [*device_work.constants, *literals])
     phases = dict.fromkeys(_hoisted(nodes, constant), Phase.ONCE)
     phases |= dict.fromkeys(in_place, Phase.COMMIT)
     groups = _by_level(nodes, devices, phases)
@@ -99,14 +101,16 @@ def partition(workload: Workload, placement: Placement, in_place: Collection[int
     groups = _merged(groups, overlaps)
 
     order = {node.output.id: i for i, node in enumerate(nodes)}
-    shared = set(workload.kept)
+    shared = set(device_work.results)
     for group in groups:
         group.nodes.sort(key=lambda node: order[node.output.id])
         own = {node.output.id for node in group.nodes}
         shared.update(x.id for node in group.nodes for x in node.inputs if x.id not in own)
-    maker = _ProgramMaker(workload, literals, steps, shared, constant, dict(workload.constants))
+    maker = _ProgramMaker(
+        device_work, literals, steps, shared, constant, dict(device_work.constants)
+    )
     partitions = [maker.partition(group) for group in groups]
-    return Layout(partitions, maker.constants, overlaps, placement)
+    return Partitioning(partitions, maker.constants, overlaps, placement)
 
 
 def _hoisted(nodes: Sequence[Node], constant: set[int]) -> set[int]:
@@ -178,7 +182,7 @@ def _detours(first: _Group, last: _Group) -> bool:
 
 @dataclass
 class _ProgramMaker:
-    workload: Workload
+    device_work: DeviceWork
     literals: Mapping[int, Node]
     steps: Mapping[int, Step]
     shared: set[int]
@@ -225,7 +229,7 @@ class _ProgramMaker:
 
     def _one_status(self, group: _Group) -> tuple[list[Node], list[Value]]:
         """The nodes that reduce the group's statuses to the first failure, if its device can."""
-        statuses = [n.output for n in group.nodes if n.output.id in self.workload.statuses]
+        statuses = [n.output for n in group.nodes if n.output.id in self.device_work.statuses]
         nodes: list[Node] = []
         for status in statuses[1:]:
             operands = (nodes[-1].output if nodes else statuses[0], status)
@@ -236,4 +240,4 @@ class _ProgramMaker:
 
     def _name(self, value: Value) -> str:
         step = self.steps.get(value.id)
-        return self.workload.names.get(value.id) or (step.origin.name if step else "a constant")
+        return self.device_work.names.get(value.id) or (step.origin.name if step else "a constant")

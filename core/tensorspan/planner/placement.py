@@ -11,9 +11,9 @@ from tensorspan.backend.program import Node, Value
 from tensorspan.errors import PlacementError, UnimplementedError
 from tensorspan.graph.operation import Operation
 from tensorspan.planner import costs
-from tensorspan.planner.fitting import fit
+from tensorspan.planner.fitting import supported_nodes
 from tensorspan.planner.policy import Policy
-from tensorspan.planner.workload import Work, Workload, constant_values
+from tensorspan.planner.workload import DeviceWork, StepNodes, constant_values
 
 # A job that numpy does this fast is not worth opening a driver for, unless it is repeated.
 _QUICK_SECONDS = 0.02
@@ -23,9 +23,9 @@ _TRIVIAL_OPERATIONS = 4096
 
 @dataclass(frozen=True)
 class Placement:
-    devices: Mapping[Work, Device]
-    nodes: Mapping[Work, Sequence[Node]]
-    reasons: Mapping[Work, str]
+    devices: Mapping[StepNodes, Device]
+    nodes: Mapping[StepNodes, Sequence[Node]]
+    reasons: Mapping[StepNodes, str]
     """For each work that is not on its first choice, why not."""
     seconds: float = 0.0
     """The estimated time of a run, once all is built."""
@@ -35,17 +35,17 @@ class Placement:
 
 @dataclass
 class Placer:
-    """Places one workload. `origins` says where inputs arrive (None is the host); an input that is
+    """Places one stage. `origins` says where inputs arrive (None is the host); an input that is
     not in it stays wherever it is used. `downloads` are the values that the host takes."""
 
-    workload: Workload
+    device_work: DeviceWork
     policy: Policy
     origins: Mapping[int, Device | None]
     downloads: Iterable[Value]
-    _fits: dict[Device, dict[Work, Sequence[Node] | str]] = field(default_factory=dict)
+    _fits: dict[Device, dict[StepNodes, Sequence[Node] | str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        works = self.workload.works
+        works = self.device_work.works
         self._makers = {node.output.id: work for work in works for node in work.nodes}
         self._operands = {
             work: {
@@ -53,11 +53,11 @@ class Placer:
             }
             for work in works
         }
-        self._users: dict[int, list[Work]] = {}
+        self._users: dict[int, list[StepNodes]] = {}
         for work, operands in self._operands.items():
             for key in operands:
                 self._users.setdefault(key, []).append(work)
-        given = [*self.workload.constants, *self.workload.literals]
+        given = [*self.device_work.constants, *self.device_work.literals]
         self._constant = constant_values((n for work in works for n in work.nodes), given)
         self._free = [work for work in works if not self.policy.pinned(work.step)]
 
@@ -71,9 +71,9 @@ class Placer:
 
     def place(self) -> Placement:
         """The placement for a first run, in which building counts."""
-        if self.policy.listed or not self.workload.works:
+        if self.policy.listed or not self.device_work.works:
             return self._preferring(self.policy.listed)
-        pinned = [d for work in self.workload.works for d in self.policy.pinned(work.step)[:1]]
+        pinned = [d for work in self.device_work.works for d in self.policy.pinned(work.step)[:1]]
         in_use = [d for d in [*pinned, *self.origins.values()] if d is not None and d.costs]
         options = self._options([*queries.fallback_devices(), *in_use])
         if not options or min(x.seconds + x.build_seconds for x in options) > _QUICK_SECONDS:
@@ -88,24 +88,24 @@ class Placer:
         usable = [device for device in dict.fromkeys(bases) if device not in self.policy.broken]
         return [self._preferring([base, *queries.fallback_devices()], True) for base in usable]
 
-    def _fit(self, work: Work, device: Device) -> Sequence[Node] | str:
+    def _fit(self, work: StepNodes, device: Device) -> Sequence[Node] | str:
         if device in self.policy.broken:
             return self.policy.broken[device]
         if device not in self._fits:
-            self._fits[device] = fit(self.workload.works, device)
+            self._fits[device] = supported_nodes(self.device_work.works, device)
         return self._fits[device][work]
 
-    def _nodes(self, work: Work, device: Device) -> Sequence[Node]:
+    def _nodes(self, work: StepNodes, device: Device) -> Sequence[Node]:
         fitted = self._fit(work, device)
         assert not isinstance(fitted, str)
         return fitted
 
-    def _takes(self, work: Work, device: Device) -> bool:
+    def _takes(self, work: StepNodes, device: Device) -> bool:
         return not isinstance(self._fit(work, device), str)
 
     def _preferring(self, preferred: Sequence[Device], by_cost: bool = False) -> Placement:
         devices, reasons = {}, {}
-        for work in self.workload.works:
+        for work in self.device_work.works:
             devices[work], refusals = self._first_taker(work, preferred)
             if refusals:
                 reasons[work] = refusals
@@ -117,7 +117,7 @@ class Placer:
         estimate = self._estimate(devices, nodes) if by_cost else ()
         return Placement(devices, nodes, reasons, *estimate)
 
-    def _first_taker(self, work: Work, preferred: Sequence[Device]) -> tuple[Device, str]:
+    def _first_taker(self, work: StepNodes, preferred: Sequence[Device]) -> tuple[Device, str]:
         pinned, origin = self.policy.pinned(work.step), work.step.origin
 
         def candidates() -> Iterator[Device]:
@@ -142,7 +142,7 @@ class Placer:
         advice = "" if self.policy.fallback else ". Fallback is off"
         raise UnimplementedError(f"{origin.label} cannot run: {why}{advice}", op=origin)
 
-    def _follow(self, devices: dict[Work, Device]) -> None:
+    def _follow(self, devices: dict[StepNodes, Device]) -> None:
         """Send colocated work after its leader, and constant work after its first consumer."""
         leaders: dict[Operation, Device] = {}
         for work in self._free:
@@ -158,7 +158,7 @@ class Placer:
                 if users and self._takes(work, devices[users[0]]):
                     devices[work] = devices[users[0]]
 
-    def _join_neighbours(self, devices: dict[Work, Device]) -> None:
+    def _join_neighbours(self, devices: dict[StepNodes, Device]) -> None:
         """Move each work to a neighbour's device, if the transfers saved are worth more."""
         for work in [*self._free, *reversed(self._free)]:
             values = [*self._operands[work].values(), *(node.output for node in work.nodes)]
@@ -178,7 +178,7 @@ class Placer:
             devices[work] = min(seconds, key=seconds.__getitem__, default=devices[work])
 
     def _surrounding(
-        self, work: Work, neighbours: Sequence[Work], devices: Mapping[Work, Device]
+        self, work: StepNodes, neighbours: Sequence[StepNodes], devices: Mapping[StepNodes, Device]
     ) -> Device | None:
         """The one device on both sides of a cheap op. No estimate is worth a trip away and back."""
         around = {devices[other] for other in neighbours if other is not work}
@@ -186,7 +186,7 @@ class Placer:
             return None
         return next((device for device in around if self._takes(work, device)), None)
 
-    def _moving_seconds(self, value: Value, devices: Mapping[Work, Device]) -> float:
+    def _moving_seconds(self, value: Value, devices: Mapping[StepNodes, Device]) -> float:
         maker = self._makers.get(value.id)
         if value.id in self._constant or (maker is None and value.id not in self.origins):
             return 0.0
@@ -195,7 +195,7 @@ class Placer:
         return sum(costs.transfer_seconds(value.nbytes, source, to) for to in destinations)
 
     def _estimate(
-        self, devices: Mapping[Work, Device], nodes: Mapping[Work, Sequence[Node]]
+        self, devices: Mapping[StepNodes, Device], nodes: Mapping[StepNodes, Sequence[Node]]
     ) -> tuple[float, float, float]:
         values = {key: x for operands in self._operands.values() for key, x in operands.items()}
         seconds = sum(self._moving_seconds(value, devices) for value in values.values())
@@ -212,7 +212,9 @@ class Placer:
             if figures.fuses:
                 # What fused nodes read and write at the edges, they pay for nowhere else.
                 edges = {x for node in repeated for x in node.inputs if x.id not in self._makers}
-                edges |= {node.output for node in repeated if node.output.id in self.workload.kept}
+                edges |= {
+                    node.output for node in repeated if node.output.id in self.device_work.results
+                }
                 seconds += sum(x.nbytes for x in edges) / figures.memory_bandwidth
             kernels = {(n.op, n.output.shape) for n in own if costs.starts_kernel(n, figures)}
             build += figures.build * (len(kernels) + 1)

@@ -15,7 +15,7 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control.functional import While
 from tensorspan.planner.block import Block, Slot, Step
-from tensorspan.planner.ordering import each_after_its_needs
+from tensorspan.planner.ordering import stable_order
 
 # A tensor, or an operation with all its outputs, is needed in one use of a graph.
 _Need: TypeAlias = "tuple[_Use, Tensor | Operation]"
@@ -101,7 +101,7 @@ class _Use:
         created = sorted(self.running, key=lambda operation: operation.position)
         return Block(
             tuple(slots[x] for x in inputs),
-            tuple(map(step, each_after_its_needs(created, self._earlier))),
+            tuple(map(step, stable_order(created, self._earlier))),
             tuple(slots[x] for x in outputs),
             tuple(done[effect] for effect in effects if effect in done),
             captured,

@@ -7,42 +7,13 @@ reads the last version among its ancestors, which it finds in a bit mask with on
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from dataclasses import replace
 
 from tensorspan import dtypes
 from tensorspan.errors import InvalidArgumentError, UnimplementedError
 from tensorspan.graph.operation import Operation
 from tensorspan.ops.identity import NoOp
-from tensorspan.planner.block import Block, Slot, Step
-
-# A variable's operation, or its shared name. A random op is the key of its own state.
-StateKey: TypeAlias = Operation | str
-
-
-@dataclass(frozen=True)
-class Call:
-    """A step's bodies. Its last inputs are the variables `reads`, and its last outputs `writes`."""
-
-    bodies: tuple[Routine, ...]
-    reads: tuple[StateKey, ...]
-    writes: tuple[StateKey, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Routine:
-    """A block without state: from `inputs` and `reads` it computes `outputs` and `writes`."""
-
-    inputs: tuple[Slot, ...]
-    reads: Mapping[StateKey, Slot]
-    steps: tuple[Step, ...]
-    outputs: tuple[Slot, ...]
-    writes: Mapping[StateKey, Slot]
-    targets: tuple[Slot, ...] = ()
-    """What ops asked for as operations compute, though nobody takes it."""
-    calls: Mapping[Step, Call] = field(default_factory=dict)
-    handles: Mapping[int, StateKey] = field(default_factory=dict)
-    """The outputs that are a variable's resource handle."""
+from tensorspan.planner.block import Block, Call, Routine, Slot, StateKey, Step
 
 
 def make_pure(block: Block, bound: Mapping[Slot, StateKey] | None = None) -> Routine:

@@ -71,7 +71,7 @@ def specialise(
         array.known = frontier.partly_known.get(slot)
         arrays[slot] = p.constant(values[i]) if i in values else array
 
-    stage = _Stage(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
+    stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
     for step in frontier.steps:
         stage.add(step)
     if stage.wanted_inputs:
@@ -84,7 +84,7 @@ def specialise(
     )
 
 
-class _Stage:
+class _StageBuilder:
     def __init__(
         self,
         arrays: dict[Slot, Array],

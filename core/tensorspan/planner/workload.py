@@ -17,7 +17,7 @@ _SMALL = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class StepNodes:
     """The nodes of one step, which all go to one device."""
 
     step: Step
@@ -25,12 +25,12 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Workload:
-    works: Sequence[Work]
+class DeviceWork:
+    works: Sequence[StepNodes]
     literals: Mapping[int, Node]
     """Scalars, which each program that uses them repeats."""
     constants: Mapping[int, NDArray]
-    kept: Mapping[int, Value]
+    results: Mapping[int, Value]
     """What must exist when the devices are done."""
     statuses: Collection[int]
     names: Mapping[int, str]
@@ -40,7 +40,7 @@ def is_literal(node: Node) -> bool:
     return node.op == "full" and node.output.size <= 1
 
 
-def workload(lowered: Lowered, targets: Iterable[Slot]) -> Workload:
+def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
     """Everything that the stage's exits, host steps, checks and `targets` need."""
     slots = [*lowered.exits, *(x for step in lowered.host_steps for x in step.inputs), *targets]
     kept = [lowered.arrays[slot] for slot in slots if slot in lowered.arrays]
@@ -62,8 +62,8 @@ def workload(lowered: Lowered, targets: Iterable[Slot]) -> Workload:
             literals[array.id] = node
         else:
             nodes.setdefault(bisect.bisect(lowered.first_ids, array.id) - 1, []).append(node)
-    return Workload(
-        [Work(lowered.steps[i], members) for i, members in nodes.items()],
+    return DeviceWork(
+        [StepNodes(lowered.steps[i], members) for i, members in nodes.items()],
         literals,
         constants,
         {array.id: array.as_value() for array in kept},

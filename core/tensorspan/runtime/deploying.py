@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 
-from tensorspan.errors import UnavailableError
+from tensorspan.errors import UnavailableError, printable
 from tensorspan.planner.partition import Partition, Phase, partition
 from tensorspan.planner.placement import Placement
 from tensorspan.planner.specialise import PASSED
@@ -13,7 +13,6 @@ from tensorspan.runtime.engine import ConstantResults, Engine
 from tensorspan.runtime.launching import launch
 from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.stage import Deployment, Stage
-from tensorspan.words import printable
 
 
 @collector_paused()
@@ -21,7 +20,7 @@ def deploy(
     engine: Engine, report: RunReport, stage: Stage, placement: Placement | None = None
 ) -> Deployment:
     """A device that cannot build is passed over, if the session's policy leaves another."""
-    layout = partition(stage.placer.workload, placement or stage.placer.place(), stage.in_place)
+    layout = partition(stage.placer.device_work, placement or stage.placer.place(), stage.in_place)
     compiled = {}
     for part in layout.partitions:
         try:

@@ -15,9 +15,8 @@ from tensorspan.dtypes import NDArray
 from tensorspan.errors import Error, ResourceExhaustedError
 from tensorspan.graph.op import UNSET, HostOp, Op
 from tensorspan.planner.blame import blamed, uninitialised
-from tensorspan.planner.block import Step
+from tensorspan.planner.block import StateKey, Step
 from tensorspan.planner.partition import Partition
-from tensorspan.planner.purify import StateKey
 from tensorspan.runtime.deploying import adopt, deploy
 from tensorspan.runtime.engine import Engine
 from tensorspan.runtime.launching import Values, launch, launch_side_by_side, raise_failed_check

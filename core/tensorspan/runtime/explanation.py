@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tensorspan.errors import UnavailableError, require
-from tensorspan.planner.partition import Layout, Phase, partition
+from tensorspan.errors import UnavailableError, printable, require
+from tensorspan.planner.partition import Partitioning, Phase, partition
 from tensorspan.runtime.engine import Engine
 from tensorspan.runtime.execution import Run
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport, Transfer
 from tensorspan.runtime.resident import HOST, Resident
 from tensorspan.runtime.stage import Stage
-from tensorspan.words import printable
 
 _COLOURS = ("#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6", "#fb9a99", "#ffff99")
 _OPS_SHOWN = 12
@@ -113,7 +112,7 @@ def explain(engine: Engine, plan: Plan, feeds: list[Resident]) -> Explanation:
     if deployed:
         layout, values = deployed.layout, dict(deployed.given)
     else:
-        layout = partition(stage.placer.workload, stage.placer.place(), stage.in_place)
+        layout = partition(stage.placer.device_work, stage.placer.place(), stage.in_place)
         values = {key: engine.transfers.constant(x) for key, x in layout.constants.items()}
     values.update(zip(stage.inputs, inputs, strict=True))
 
@@ -137,7 +136,7 @@ def explain(engine: Engine, plan: Plan, feeds: list[Resident]) -> Explanation:
 
 
 def _add_transfers(
-    result: Explanation, plan: Plan, stage: Stage, layout: Layout, values: dict[int, Resident]
+    result: Explanation, plan: Plan, stage: Stage, layout: Partitioning, values: dict[int, Resident]
 ) -> None:
     # For each value: the box that it comes from, its size, and the places that hold it, home first.
     boxes = dict.fromkeys(values, HOST)

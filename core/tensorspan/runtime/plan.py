@@ -9,13 +9,12 @@ from collections.abc import Callable, Hashable, Sequence
 
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.graph.op import Op
-from tensorspan.planner.block import Slot, Step
+from tensorspan.planner.block import Routine, Slot, Step
 from tensorspan.planner.in_place import in_place_updates
 from tensorspan.planner.placement import Placer
 from tensorspan.planner.policy import Policy
-from tensorspan.planner.purify import Routine
 from tensorspan.planner.specialise import Frontier, NeedsValues, specialise
-from tensorspan.planner.workload import workload
+from tensorspan.planner.workload import device_work
 from tensorspan.runtime.collection import collector_paused
 from tensorspan.runtime.lru import LruCache
 from tensorspan.runtime.resident import Resident
@@ -82,7 +81,7 @@ class Plan:
             (*routine.outputs, *routine.writes.values()),
             self._policy.is_strict,
         )
-        needed = workload(lowered, routine.targets)
+        needed = device_work(lowered, routine.targets)
         variables = set(routine.reads.values())
         origins = {
             array.id: value.home

@@ -11,10 +11,11 @@ from tensorspan.graph.feedable import require_feedable
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
+from tensorspan.planner.block import Routine
 from tensorspan.planner.counters import count_on_host
 from tensorspan.planner.observe import Observer, observe
 from tensorspan.planner.prune import prune
-from tensorspan.planner.purify import Routine, make_pure
+from tensorspan.planner.purify import make_pure
 from tensorspan.planner.structure import structure
 from tensorspan.runtime.collection import collector_paused
 

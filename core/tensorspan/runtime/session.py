@@ -30,8 +30,8 @@ from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import as_array
 from tensorspan.planner.blame import backend_fault
+from tensorspan.planner.block import Routine
 from tensorspan.planner.policy import DeviceList, Policy, named_devices
-from tensorspan.planner.purify import Routine
 from tensorspan.runtime import fetching, watching
 from tensorspan.runtime.config import ConfigProto
 from tensorspan.runtime.engine import Engine

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 
 from tensorspan.backend.device import Device
 from tensorspan.backend.tracing import next_id
-from tensorspan.planner.block import Slot, Step
-from tensorspan.planner.partition import Layout, Partition, Phase
+from tensorspan.planner.block import Routine, Slot, Step
+from tensorspan.planner.partition import Partition, Partitioning, Phase
 from tensorspan.planner.placement import Placer
-from tensorspan.planner.purify import Routine
 from tensorspan.planner.specialise import Frontier, Lowered
 from tensorspan.runtime.audition import Audition
 from tensorspan.runtime.compiling import CompiledProgram
@@ -31,7 +30,7 @@ class Junction:
 class Deployment:
     """A layout that is ready to run. `given` holds its constants and what follows from them."""
 
-    layout: Layout
+    layout: Partitioning
     lowered: Lowered
     compiled: dict[Partition, CompiledProgram]
     given: dict[int, Resident]
@@ -83,7 +82,7 @@ class Stage:
         self.written = dict(zip(routine.writes, results[len(routine.outputs) :], strict=False))
 
 
-def op_devices(layout: Layout, lowered: Lowered) -> Mapping[str, str]:
+def op_devices(layout: Partitioning, lowered: Lowered) -> Mapping[str, str]:
     """Each op's device. An op without work goes with what makes its value, or else takes it."""
     working: dict[Step, Device] = {w.step: device for w, device in layout.placement.devices.items()}
     holders = {

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 
 from tensorspan.graph.op import UNSET
-from tensorspan.planner.purify import StateKey
+from tensorspan.planner.block import StateKey
 from tensorspan.runtime.resident import Resident
 
 _NO_VALUE = Resident(UNSET, (), None, {})

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorspan.errors import InvalidTypeError, InvalidValueError, require
+from tensorspan.errors import InvalidTypeError, InvalidValueError, printable, require
 from tensorspan.formats import disk, messages, schema
 from tensorspan.formats.graphdef.library import Library
 from tensorspan.formats.graphdef.nodes import NodeReader
@@ -20,7 +20,6 @@ from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control.dataflow import Enter
 from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.words import printable
 
 
 def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:

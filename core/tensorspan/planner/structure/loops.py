@@ -16,7 +16,7 @@ from tensorspan.graph.op import Held, Host, HostOp
 from tensorspan.ops.control.dataflow import Enter, Exit, LoopCond, Merge, NextIteration
 from tensorspan.ops.identity import NoOp
 from tensorspan.planner.block import Block, Step
-from tensorspan.planner.ordering import each_after_its_needs
+from tensorspan.planner.ordering import stable_order
 from tensorspan.planner.structure.branches import Choose, without_switches
 
 
@@ -153,7 +153,7 @@ def _in_order(steps: Sequence[Step]) -> tuple[Step, ...]:
     def needs(step: Step) -> list[Step]:
         return [makers[slot] for slot in step.inputs + step.after if slot in makers]
 
-    ordered = each_after_its_needs(steps, needs)
+    ordered = stable_order(steps, needs)
     places = {step: i for i, step in enumerate(ordered)}
     for step in ordered:
         if any(places[other] >= places[step] for other in needs(step)):

@@ -13,8 +13,8 @@ from tensorspan.backend.discovery import list_devices
 from tensorspan.backend.queries import FALLBACK_BACKEND, find_devices
 from tensorspan.errors import Error, require
 from tensorspan.graph.scopes import graph_for
+from tensorspan.planner.block import Routine
 from tensorspan.planner.policy import DeviceList, named_devices
-from tensorspan.planner.purify import Routine
 from tensorspan.runtime import fetching
 from tensorspan.runtime.resident import HOST
 from tensorspan.runtime.session import Session, get_default_session, pure_form

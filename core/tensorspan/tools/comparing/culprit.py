@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from tensorspan.backend.device import Device
 from tensorspan.errors import Error
-from tensorspan.planner.block import Slot, Step
-from tensorspan.planner.purify import Routine
+from tensorspan.planner.block import Routine, Slot, Step
 from tensorspan.shapes import show
 from tensorspan.tools.comparing.trial import Cutter, Trial, Values, numbers
 from tensorspan.tools.differences import largest_error, tolerance_for

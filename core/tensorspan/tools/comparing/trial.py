@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from tensorspan.backend.device import Device
 from tensorspan.dtypes import NDArray
 from tensorspan.ops.sources import Const
-from tensorspan.planner.block import Slot, Step
+from tensorspan.planner.block import Routine, Slot, Step
 from tensorspan.planner.policy import Policy
-from tensorspan.planner.purify import Routine
 from tensorspan.runtime.engine import Engine
 from tensorspan.runtime.execution import Run
 from tensorspan.runtime.plan import Plan
