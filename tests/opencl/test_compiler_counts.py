@@ -180,7 +180,7 @@ def test_a_chain_of_layers_takes_turns_in_two_buffers(target):
         target, lambda x, *each: functools.reduce(conv, each, x), [shape] + [(3, 3, 32, 32)] * 9
     )
     plan = plan_memory(program, plan_launches(program, target))
-    assert plan.slot_sizes == [4 * math.prod(shape)] * 2
+    assert plan.scratch_sizes == [4 * math.prod(shape)] * 2
 
 
 @pytest.mark.parametrize(

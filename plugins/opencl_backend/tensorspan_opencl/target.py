@@ -21,6 +21,8 @@ class Target:
     """Whether NVIDIA's float16 matrix instructions can be written inline."""
     warp_groups: bool = False
     """Whether it has the faster ones of compute capability 9.0. See `codegen.ptx`."""
+    exact_division: bool = True
+    """Whether the driver rounds float32 division and sqrt correctly. If not, kernels do."""
 
     @property
     def max_buffers(self) -> int:

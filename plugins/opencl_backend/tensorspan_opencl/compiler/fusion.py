@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body, is_literal
 from tensorspan_opencl.codegen.indexing import Index, variable
-from tensorspan_opencl.compiler.stages import POINTWISE, Stage
+from tensorspan_opencl.compiler.inlining import POINTWISE, Stage
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target

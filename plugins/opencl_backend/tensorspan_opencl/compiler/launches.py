@@ -12,10 +12,10 @@ from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, stored
 from tensorspan_opencl.codegen.writer import ARGUMENT, CONSTANT, Number
-from tensorspan_opencl.compiler import sharing
+from tensorspan_opencl.compiler import merged_launches
 from tensorspan_opencl.compiler.fusion import fuse
-from tensorspan_opencl.compiler.lowering import Lowered
-from tensorspan_opencl.compiler.stages import find_stages
+from tensorspan_opencl.compiler.inlining import find_stages
+from tensorspan_opencl.compiler.lowering import KernelGraph
 from tensorspan_opencl.compiler.variants import Template
 from tensorspan_opencl.schedules import sequences
 from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
@@ -71,14 +71,16 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
 }
 
 
-def plan_launches(lowered: Lowered, target: Target) -> list[Launch]:
+def plan_launches(lowered: KernelGraph, target: Target) -> list[Launch]:
     launches = []
     stages = find_stages(lowered.outputs, target)
     for level in fuse(stages, lowered.outputs, target):
-        pieces = sharing.pieces_for(level, target)
+        pieces = merged_launches.pieces_for(level, target)
         for kernel, body in pieces:
             _SCHEDULES[kernel.kind](body, kernel)
-        launches += [_launch(batch, lowered.marks) for batch in sharing.batches(pieces, target)]
+        launches += [
+            _launch(batch, lowered.marks) for batch in merged_launches.batches(pieces, target)
+        ]
     return _with_repeats_shared(launches, target)
 
 
@@ -104,9 +106,9 @@ def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Lau
     return shared
 
 
-def _launch(pieces: Sequence[sharing.Piece], marks: Sequence[int]) -> Launch:
+def _launch(pieces: Sequence[merged_launches.Piece], marks: Sequence[int]) -> Launch:
     kernels, bodies = zip(*pieces, strict=True)
-    whole = sharing.side_by_side(bodies)
+    whole = merged_launches.side_by_side(bodies)
     nodes = [node for kernel in kernels for node in kernel.nodes]
     arrays = itertools.chain(nodes, *(kernel.reads for kernel in kernels))
     index = "long" if max(array.size for array in arrays) > _LARGEST_FOR_INT else "int"

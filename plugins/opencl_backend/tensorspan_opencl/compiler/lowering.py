@@ -17,8 +17,8 @@ from functools import partial
 from tensorspan.backend import Array, Node, Program, decompose
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.codegen.views import VIEWS
-from tensorspan_opencl.compiler import combining, products
-from tensorspan_opencl.compiler.combining import COMBINERS, new_node, widened
+from tensorspan_opencl.compiler import products, reductions
+from tensorspan_opencl.compiler.reductions import COMBINERS, new_node, widened
 from tensorspan_opencl.schedules import bilinear_cpu
 from tensorspan_opencl.target import Target
 
@@ -30,7 +30,7 @@ REWRITTEN = frozenset(
 
 
 @dataclass(frozen=True)
-class Lowered:
+class KernelGraph:
     inputs: list[Array]
     outputs: list[Array]
     overwritten: frozenset[int]
@@ -39,7 +39,7 @@ class Lowered:
     """For each node of the program, an id above those of all the arrays made for it."""
 
 
-def lower(program: Program, target: Target) -> Lowered:
+def lower(program: Program, target: Target) -> KernelGraph:
     inputs = [Array(value.dtype, value.shape) for value in program.inputs]
     uses = Counter(value.id for node in program.nodes for value in node.inputs)
     # A donated buffer that something else reads is not worth ordering the kernels for.
@@ -51,7 +51,7 @@ def lower(program: Program, target: Target) -> Lowered:
     outputs: dict[Array, None] = {}
     for result in _Lowering(target, spare).replay(program, inputs, marks):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
-    return Lowered(inputs, list(outputs), overwritten, marks)
+    return KernelGraph(inputs, list(outputs), overwritten, marks)
 
 
 class _Lowering:
@@ -61,17 +61,17 @@ class _Lowering:
         self._target, self._spare = target, spare
         self._rules: dict[str, Callable[..., Array | None]] = {
             **{f"reduce_{name}": partial(self._reduce, op) for name, op in COMBINERS.items()},
-            "argmax": partial(combining.first_extreme, target, "maximum"),
-            "argmin": partial(combining.first_extreme, target, "minimum"),
-            "argsort": combining.argsort,
+            "argmax": partial(reductions.first_extreme, target, "maximum"),
+            "argmin": partial(reductions.first_extreme, target, "minimum"),
+            "argsort": reductions.argsort,
             "bilinear": self._bilinear,
             "concat": self._concat,
             "conv2d": partial(products.conv2d, target),
             "conv2d_filter_grad": partial(products.conv2d_filter_grad, target),
             "conv2d_input_grad": partial(products.conv2d_input_grad, target),
-            "cumprod": lambda x, axis: combining.scan("mul", widened(x), axis).astype(x.dtype),
-            "cumsum": lambda x, axis: combining.scan("add", widened(x), axis).astype(x.dtype),
-            "fold": partial(combining.fold, target),
+            "cumprod": lambda x, axis: reductions.scan("mul", widened(x), axis).astype(x.dtype),
+            "cumsum": lambda x, axis: reductions.scan("add", widened(x), axis).astype(x.dtype),
+            "fold": partial(reductions.fold, target),
             "matmul": partial(products.matmul, target),
             "pow": self._power,
             "random_bits": lambda x, blocks: new_node("random_bits", x.dtype, (blocks, 4), x),
@@ -115,8 +115,8 @@ class _Lowering:
         return parts[0]
 
     def _reduce(self, combine: str, x: Array, axes: Sequence[int]) -> Array:
-        return combining.reduce(self._target, combine, widened(x), axes).astype(x.dtype)
+        return reductions.reduce(self._target, combine, widened(x), axes).astype(x.dtype)
 
     def _scatter(self, x: Array, indices: Array, rows: Array, combine: str) -> Array:
         table = x if x in self._spare else p.copy(x)
-        return combining.scatter(self._target, table, indices, rows, combine)
+        return reductions.scatter(self._target, table, indices, rows, combine)

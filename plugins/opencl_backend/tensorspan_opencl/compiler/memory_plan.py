@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorspan.backend import Array
+from tensorspan_opencl.compiler.inlining import IN_PLACE
 from tensorspan_opencl.compiler.launches import Launch
-from tensorspan_opencl.compiler.lowering import Lowered
-from tensorspan_opencl.compiler.stages import IN_PLACE
+from tensorspan_opencl.compiler.lowering import KernelGraph
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class MemoryPlan:
     """Places in the list of the inputs followed by the outputs."""
     overwrites: dict[int, int]
     """For an output that takes over a donated input's memory, that input."""
-    slots: dict[Array, int]
-    slot_sizes: list[int]
+    scratch: dict[Array, int]
+    scratch_sizes: list[int]
     """In bytes, largest first."""
 
 
@@ -33,7 +33,7 @@ def _home(array: Array) -> Array:
     return array.operands[0] if array.op in IN_PLACE else array
 
 
-def plan_memory(lowered: Lowered, launches: Sequence[Launch]) -> MemoryPlan:
+def plan_memory(lowered: KernelGraph, launches: Sequence[Launch]) -> MemoryPlan:
     own = {array: place for place, array in enumerate(lowered.inputs)}
     overwrites = {}
     for number, output in enumerate(lowered.outputs):
@@ -66,6 +66,6 @@ def plan_memory(lowered: Lowered, launches: Sequence[Launch]) -> MemoryPlan:
     return MemoryPlan(
         own={array: own[home] for array, home in homes.items() if home in own},
         overwrites=overwrites,
-        slots={array: rank[slots[home]] for array, home in homes.items() if home in slots},
-        slot_sizes=[sizes[slot] for slot in order],
+        scratch={array: rank[slots[home]] for array, home in homes.items() if home in slots},
+        scratch_sizes=[sizes[slot] for slot in order],
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorspan.backend import Array
 from tensorspan.backend import primitives as p
-from tensorspan_opencl.compiler.combining import Pair, fold, new_node, reduce, widened
+from tensorspan_opencl.compiler.reductions import Pair, fold, new_node, reduce, widened
 from tensorspan_opencl.schedules import chunks, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem

@@ -12,9 +12,9 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tensorspan.backend import Device, Executable, Node, Program, decompose
+from tensorspan_opencl.compiler.inlining import POINTWISE
 from tensorspan_opencl.compiler.launches import plan_launches
 from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
-from tensorspan_opencl.compiler.stages import POINTWISE
 from tensorspan_opencl.compiler.variants import Variants
 from tensorspan_opencl.runtime import drivers, pocl
 from tensorspan_opencl.runtime.engine import Engine, Guard, drain

@@ -93,12 +93,16 @@ def target_of(device: cl.Device, schedule: str | None = None) -> Target:
         max_arguments=min(device.max_parameter_size // 8, 128),
         tensor_cores=gpu and is_nvidia and device.compute_capability_major_nv >= 8,
         warp_groups=gpu and is_nvidia and device.compute_capability_major_nv == 9,
+        exact_division=_offers_exact_division(device),
     )
 
 
+def _offers_exact_division(device: cl.Device) -> bool:
+    return bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+
+
 def build_options(device: cl.Device) -> list[str]:
-    exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    return ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+    return ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * _offers_exact_division(device)]
 
 
 def costs_of(device: cl.Device) -> Costs:

@@ -10,7 +10,7 @@ from tensorspan.backend import Executable, KernelTime
 from tensorspan_opencl.codegen.c_types import SCALARS
 from tensorspan_opencl.codegen.writer import Number
 from tensorspan_opencl.compiler.launches import Launch
-from tensorspan_opencl.compiler.lowering import Lowered
+from tensorspan_opencl.compiler.lowering import KernelGraph
 from tensorspan_opencl.compiler.memory_plan import nbytes, plan_memory
 from tensorspan_opencl.runtime.engine import Engine, drain
 from tensorspan_opencl.runtime.memory import Buffer
@@ -23,7 +23,7 @@ class KernelSequence(Executable):
     def __init__(
         self,
         engine: Engine,
-        lowered: Lowered,
+        lowered: KernelGraph,
         launches: Sequence[Launch],
         kernels: Sequence[cl.Kernel],
         extras: Sequence[Sequence[Number]],
@@ -31,7 +31,7 @@ class KernelSequence(Executable):
     ) -> None:
         self.launches, self.builds = len(launches), builds
         plan = plan_memory(lowered, launches)
-        self._engine, self._slot_sizes, self._slots_version = engine, plan.slot_sizes, -1
+        self._engine, self._slot_sizes, self._slots_version = engine, plan.scratch_sizes, -1
         self._labels = [(launch.name, launch.nodes) for launch in launches]
         self._outputs = [
             (x.dtype, x.shape, nbytes(x), plan.overwrites.get(i))
@@ -50,7 +50,7 @@ class KernelSequence(Executable):
                 elif argument in plan.own:
                     self._users[plan.own[argument]].append((kernel, number))
                 else:
-                    self._in_slots.append((kernel, number, plan.slots[argument]))
+                    self._in_slots.append((kernel, number, plan.scratch[argument]))
             size = launch.group_size
             self._steps.append((kernel, (launch.groups * size,), (size,)))
 
