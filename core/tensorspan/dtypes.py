@@ -141,3 +141,14 @@ def as_dtype(type_value: Any) -> DType:
         return _BY_NUMPY[native]
     names = ", ".join(dtype.name for dtype in (*ON_DEVICE, string))
     raise InvalidTypeError(f"{type_value!r} is not a supported dtype; these are: {names}")
+
+
+def with_plain_bools(array: NDArray) -> NDArray:
+    """Return `array`, or a copy of it in which every true bool is the byte 1.
+
+    numpy takes any byte but 0 for True, and Pillow's 1-bit images use 255. Devices may compute with
+    the bytes, so every array from outside passes through here.
+    """
+    if array.dtype != np.bool_ or array.view(np.uint8).max(initial=0) <= 1:
+        return array
+    return array.view(np.uint8).astype(np.bool_)

@@ -13,7 +13,7 @@ import numpy.typing as npt
 from tensorspan import shapes
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, with_plain_bools
 from tensorspan.errors import InvalidTypeError, UnimplementedError, require
 from tensorspan.spec import Spec
 
@@ -188,7 +188,7 @@ def constant(value: NDArray) -> Array:
     if value.size <= 1 and value.dtype != object:
         return full(value.shape, value.item() if value.size else 0, value.dtype)
     result = Array(value.dtype, value.shape)
-    result.known = value
+    result.known = with_plain_bools(value)
     return result
 
 

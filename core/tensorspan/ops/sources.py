@@ -144,6 +144,7 @@ def as_array(value: Any, dtype: DType | None) -> NDArray:
         raise InvalidValueError("a constant's rows must all have the same length") from None
     if array.dtype.kind in "OSU":
         return _as_strings(value, dtype)
+    array = dtypes.with_plain_bools(array)
     if dtype is None:
         return array.astype(
             as_dtype(array.dtype).numpy if is_numpy else _default_dtype(array), copy=False

@@ -87,4 +87,4 @@ class SafetensorsReader(CheckpointReader):
         is_ours = _VERSION_KEY in self._metadata
         if is_ours and self._metadata.get(_CHECKSUM_KEY.format(name)) != _checksum(array):
             raise DataLossError("its checksum is wrong, so the file is damaged")
-        return array
+        return dtypes.with_plain_bools(array)
