@@ -1,11 +1,14 @@
 """Where OpenCL C, or a driver, does not do what numpy does."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tensorspan as ts
 from tensorspan.backend import primitives as p
 from tensorspan.backend import trace
+from tensorspan_opencl.codegen import operations
 from tensorspan_opencl.runtime import library
 
 NAN, INF, LOW, HIGH = np.nan, np.inf, -(2**31), 2**31 - 1
@@ -19,6 +22,18 @@ TRAPS = {
     "int division": (p.div, "i4", [[7, LOW, -7], [0, -1, 2]], [0, LOW, -3]),
     "int remainder": (p.rem, "i4", [[7, LOW, -7], [0, -1, 2]], [0, 0, -1]),
     "overflow wraps": (lambda x: (x + 1 > x).astype("i4"), "i4", [[HIGH, 0]], [0, 1]),
+    "abs wraps": (lambda x: p.maximum(abs(x), 0) + abs(x) % 10, "i4", [[LOW, -5]], [2, 10]),
+    "long abs wraps": (lambda x: (abs(x) >= 0).astype("i8"), "i8", [[-(2**63), -5]], [0, 1]),
+    "negation wraps": (lambda x: ((x < 0) & (-x < 0)).astype("i4"), "i4", [[LOW, -5]], [1, 0]),
+    "squares wrap": (lambda x: (x * x < 0).astype("i4"), "i4", [[46_341, 5]], [1, 0]),
+    "powers wrap": (p.power, "i4", [[-2, 3, 2], [31, 21, -1]], [LOW, 3**21 - 2**33, 0]),
+    "narrowing wraps": (lambda x: x.astype("i4"), "i8", [[2**31, -(2**32) - 1]], [LOW, -1]),
+    "long to float": (
+        lambda x: x.astype("f4"),
+        "i8",
+        [[-(2**63), -(2**60) - 2**36 - 1]],
+        [-(2**63), -(2**60) - 2**37],
+    ),
     "wide shifts": (p.shift_left, "i4", [[1, 1], [32, -1]], [LOW, 1]),
     "narrow shifts": (p.shift_right, "i1", [[-128, 64], [8, 33]], [-1, 0]),
     "NaN in maximum": (p.maximum, "f4", [[NAN, 1, -INF], [1, NAN, INF]], [NAN, NAN, INF]),
@@ -36,7 +51,7 @@ TRAPS = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "i4", "i8"])
 def test_arithmetic(opencl, dtype):
     if dtype == "f8" and not opencl._has_float64:
         pytest.skip("the device has no float64")
@@ -70,6 +85,66 @@ def test_every_float16_converts_exactly(pocl, lanes):
             program = trace(lambda x, dtype=dtype: [x[:, :lanes].astype(dtype)], rows)
             (result,) = pocl.compile(program)(pocl.upload(rows))
             np.testing.assert_array_equal(pocl.download(result), rows[:, :lanes].astype(dtype))
+
+
+def run(device, function, *arrays):
+    (result,) = device.compile(trace(function, *arrays))(*map(device.upload, arrays))
+    return device.download(result)
+
+
+@pytest.mark.parametrize("lanes", [1, 3, 16])
+def test_any_byte_but_zero_is_true(opencl, lanes):
+    rows = np.resize(np.uint8([0, 255, 2, 1, 128]), (7, lanes + 1)).view(bool)
+    found = run(
+        opencl, lambda x: x[:, :lanes].astype("f4") + (~x[:, :lanes]).astype("f4") * 2, rows
+    )
+    np.testing.assert_array_equal(found, np.where(rows[:, :lanes], 1, 2))
+
+
+def test_a_gap_beyond_the_range_of_int(opencl):
+    x = np.float32([[1, 2]])
+    found = run(opencl, lambda x: p.pad(x, [(1, 1), (0, 0)], 7, (2**32, 0)), x)
+    assert found.tolist() == [[7, 7], [1, 2], [7, 7]]
+
+
+@pytest.fixture(params=[1, -1], ids=["too large", "too small"])
+def inexact(request, reopen, monkeypatch):
+    """A device whose quotients and roots are about 2 ulp off, as OpenCL allows."""
+    error = f" * (1.f + {request.param} * 0x1p-23f)"
+    monkeypatch.setitem(operations._FLOAT, "div", "{a} * (1.f / {b})" + error)
+    monkeypatch.setitem(operations._FLOAT, "sqrt", "sqrt({a})" + error)
+    device = reopen()
+    device.target = replace(device.target, exact_division=False)
+    return device
+
+
+@pytest.mark.parametrize("width", [1, 4])
+def test_an_inexact_driver_is_corrected_to_the_last_bit(pocl, inexact, width):
+    random, limits = np.random.default_rng(0), np.finfo("f4")
+    edges = np.float32([0, limits.smallest_subnormal, limits.tiny, 1, 2, 3, limits.max, INF, NAN])
+    edges = np.concatenate([edges, -edges, np.nextafter(edges, 0), np.nextafter(edges[:6], 4)])
+    pairs = np.reshape(np.meshgrid(edges, edges), (2, -1))
+    any_bits = random.integers(2**32, size=(2, 2**17), dtype="u4").view("f4")
+    # These quotients are barely subnormal, where rounding twice would often show.
+    tiny = (random.uniform(1, 2, (2, 2**14)) * [[2.0**-100], [2.0**27]]).astype("f4")
+    x, y = np.concatenate([pairs, any_bits, tiny], 1)
+
+    inexact.target = replace(inexact.target, width=width)
+    found = run(inexact, lambda x, y: p.concat([x / y, p.sqrt(x)], 0), x, y)
+    with np.errstate(all="ignore"):
+        expected = np.concatenate([x / y, np.sqrt(x)])
+    np.testing.assert_array_equal(found, expected)
+    assert (np.signbit(found) == np.signbit(expected))[expected == 0].all()
+
+
+def test_crops_and_floor_division_on_an_inexact_driver(inexact):
+    image, boxes = ts.placeholder(ts.float32, [1, 62, 62, 1]), ts.placeholder(ts.float32, [1, 4])
+    x, y = ts.placeholder(ts.float32, [99]), ts.placeholder(ts.float32, [99])
+    fetches = [ts.image.crop_and_resize(image, boxes, [0], (8, 8)), x // y, ts.sqrt(x * y) // x]
+    numbers = np.arange(1, 100)
+    feeds = {image: np.ones(image.shape), boxes: [[0, 0, 1, 1]], x: numbers, y: numbers}
+    for result in ts.Session(devices=[inexact], fallback=False).run(fetches, feeds):
+        np.testing.assert_array_equal(result, 1)
 
 
 def test_empty_tensors_need_no_buffer_and_no_work_item(on_opencl):

@@ -107,6 +107,14 @@ def _integers_wrap_at_each_node(x: Array, y: Array) -> list[Array]:
     return [(x + y) / 3, (x * y) >> 2, x + 100 < x, (-x).astype(np.float64), (x - y) % 7]
 
 
+@_program((67,), dtypes="int8 int16 int32 int64", tolerance=EXACT)
+def _the_lowest_integer_between_ops(x: Array) -> list[Array]:
+    """A C compiler assumes that no result overflows, and simplifies the next op to match."""
+    lowest = x & p.lowest(x.dtype)  # Or 0, where x is not negative.
+    results = [abs(lowest), -lowest, lowest / -1, lowest - 1, lowest * lowest, lowest << 1]
+    return [p.concat([y % 10, p.maximum(y, 0), (y < 0).astype(y.dtype)], 0) for y in results]
+
+
 @_program((259,), (259,), dtypes="float16", tolerance=EXACT)
 def _floats_round_at_each_node(x: Array, y: Array) -> list[Array]:
     narrowed = (x.astype(np.float32) * 1.001).astype(np.float16)

@@ -25,7 +25,7 @@ from tensorspan_opencl.target import Target
 class Body(Writer):
     def __init__(self, target: Target, in_memory: Container[Array]) -> None:
         super().__init__(target)
-        self.operations = Operations()
+        self.operations = Operations(target.exact_division)
         self.held: dict[Array, Term] = {}
         """Values that a schedule has in registers. Fusion made sure that they are the ones read."""
         self.reads: list[tuple[Array, Index]] = []

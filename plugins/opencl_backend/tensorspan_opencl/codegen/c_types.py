@@ -104,12 +104,15 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
     elif aligned:
         text = f"*(__global const {stored(dtype, width)} *)({address})"
     elif dtype.itemsize < 4 and width == 3:
-        return "-" * (dtype.kind == "b") + f"(int3)(({address})[0], ({address})[1], ({address})[2])"
+        text = f"(int3)(({address})[0], ({address})[1], ({address})[2])"
     else:
         text = f"vload{width}(0, {address})"
     if dtype.itemsize < 4:
         text = convert(text, "int", width)
-    return f"-{text}" if dtype.kind == "b" else text
+    if dtype.kind == "b":
+        # Any byte but 0 is true. A true comparison gives 1 for scalars, and -1 for vectors.
+        return f"{'-' * (width == 1)}({text} != 0)"
+    return text
 
 
 def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorspan_opencl.codegen import functions
 from tensorspan_opencl.codegen.c_types import DType, convert, register, stored, vector
 
 _BUILT_IN = (
@@ -36,7 +37,8 @@ _FLOAT = {
 # Signed overflow is undefined in C, so arithmetic is unsigned.
 _INTEGER = {
     "neg": "as_{T}(-as_{U}({a}))",
-    "abs": "as_{T}(abs({a}))",
+    # Compilers assume that the built-in `abs` never meets the lowest integer.
+    "abs": "{a} < ({T})(0) ? as_{T}(-as_{U}({a})) : {a}",
     "add": "as_{T}(as_{U}({a}) + as_{U}({b}))",
     "sub": "as_{T}(as_{U}({a}) - as_{U}({b}))",
     "mul": "as_{T}(as_{U}({a}) * as_{U}({b}))",
@@ -66,26 +68,11 @@ _PREDICATES = {
 # Ops whose results already fit their dtype, however wide the registers are.
 _EXACT = {"maximum", "minimum", "floor", "ceil", "rint", "rem", "bit_and", "bit_or", "bit_xor"}
 
-# The hardware may trap on x / 0 and on MIN / -1.
-_DIVIDE = """{T} divide_{T}({T} a, {T} b) {{
-  {T} zero = 0, minus_one = -1;
-  {T} quotient = a / (((b == zero) | (b == minus_one)) ? ({T})(1) : b);
-  return b == zero ? zero : b == minus_one ? as_{T}(-as_{U}(a)) : quotient;
-}}"""
-_DIVIDE_UNSIGNED = """{T} divide_{T}({T} a, {T} b) {{
-  return b == ({T})(0) ? ({T})(0) : a / max(b, ({T})(1));
-}}"""
-_POWER = """{T} power_{T}({T} a, {T} b) {{
-  {U} result = 1, base = as_{U}(a), bits = as_{U}(b);
-  for (int i = 0; i < 8 * sizeof({scalar}); i++, base *= base, bits >>= 1)
-    result = (bits & ({U})(1)) == ({U})(1) ? result * base : result;
-  return b < ({T})(0) ? ({T})(0) : as_{T}(result);
-}}"""
-_ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
-  ushort bits[{width}];
-  vstore_half{lanes}(a, 0, (half *)bits);
-  return vload_half{lanes}(0, (half *)bits);
-}}"""
+# For a driver that does not round these correctly: the call, and the function that it calls.
+_CORRECTED = {
+    "div": ("divide_{T}({a}, {b})", functions.EXACT_DIVIDE),
+    "sqrt": ("root_{T}({a})", functions.EXACT_ROOT),
+}
 
 OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
 COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT | {"rem"}
@@ -94,7 +81,8 @@ COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT 
 class Operations:
     """Writes expressions, and collects the functions that they call in `helpers`."""
 
-    def __init__(self) -> None:
+    def __init__(self, exact_division: bool) -> None:
+        self._exact_division = exact_division
         self.helpers: dict[str, None] = {}
 
     def apply(self, op: str, dtype: DType, operands: Sequence[str], width: int) -> str:
@@ -112,9 +100,15 @@ class Operations:
                 return f"-({text})"
             return convert(text, "int", width) if dtype.itemsize == 8 else text
         if dtype.kind != "f" and op in ("div", "rem", "pow"):
-            divide = _DIVIDE_UNSIGNED if dtype == np.uint32 else _DIVIDE
-            self.helpers[(_POWER if op == "pow" else divide).format_map(names)] = None
-        text = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op].format_map(names)
+            divide = functions.DIVIDE_UNSIGNED if dtype == np.uint32 else functions.DIVIDE_SIGNED
+            function = functions.INTEGER_POWER if op == "pow" else divide
+            self.helpers[function.format_map(names)] = None
+        template = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op]
+        if op in _CORRECTED and register(dtype) == "float" and not self._exact_division:
+            driver = template.format_map(names | {"a": "a", "b": "b"})
+            template, function = _CORRECTED[op]
+            self.helpers[function.format_map(names | {"driver": driver})] = None
+        text = template.format_map(names)
         return text if op in _EXACT else self._fit(text, dtype, dtype, width)
 
     def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
@@ -130,7 +124,10 @@ class Operations:
         if source == np.int64 and register(dtype) == "float":
             # A driver may go by way of double. Rounding to odd first makes that harmless.
             odd = f"({text} | (({text} & 0x7ffL) + 0x7ffL)) & ~0x7ffL"
-            text = f"(abs({text}) > 0x20000000000000UL ? {odd} : {text})"
+            is_large = f"({text} > {2**53:#x}L) | ({text} < -{2**53:#x}L)"
+            text = f"(({is_large}) ? {odd} : {text})"
+        if dtype.kind in "iu" and not np.can_cast(source, dtype):
+            return _wrapped(text, dtype, width)
         if register(source) != register(dtype):
             text = convert(text, register(dtype), width)
         return text if np.can_cast(source, dtype) else self._fit(text, dtype, dtype, width)
@@ -138,11 +135,18 @@ class Operations:
     def _fit(self, text: str, held_as: DType, dtype: DType, width: int) -> str:
         """Round or wrap a register that is wider than `dtype`."""
         if dtype == np.float16:
-            self.helpers[_ROUND_TO_HALF.format_map(_names(held_as, width))] = None
+            self.helpers[functions.ROUND_TO_HALF.format_map(_names(held_as, width))] = None
             return f"half_from_{register(held_as, width)}({text})"
         if dtype.kind in "iu" and dtype.itemsize < 4:
-            return convert(convert(text, stored(dtype), width), "int", width)
+            return _wrapped(text, dtype, width)
         return text
+
+
+def _wrapped(text: str, dtype: DType, width: int) -> str:
+    """Keep the low bits of an integer. C defines that only for conversions to unsigned types."""
+    bits = convert(text, "u" + stored(dtype).removeprefix("u"), width)
+    text = f"as_{stored(dtype, width)}({bits})"
+    return convert(text, "int", width) if dtype.itemsize < 4 else text
 
 
 def _saturated(text: str, source: DType, dtype: DType, width: int) -> str:
@@ -163,6 +167,7 @@ def _names(dtype: DType, width: int) -> dict[str, object]:
     scalar = register(dtype)
     return {
         "T": vector(scalar, width),
+        "I": vector("long" if dtype.itemsize == 8 else "int", width),
         "U": vector("ulong" if dtype.itemsize == 8 else "uint", width),
         "scalar": scalar,
         "width": width,

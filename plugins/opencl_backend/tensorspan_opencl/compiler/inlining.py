@@ -75,7 +75,7 @@ def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
             stages.append(Stage(node))
             own = [_Use(stages[-1])]
         if node.op in IN_PLACE:
-            needs_memory.add(node.operands[0])
+            needs_memory.update([node.operands[0], *node.operands[3:] * (node.op == "scatter")])
         elif node.op == "matmul" and node.attrs["tile"] and node.attrs["tile"].stages:
             needs_memory.update(map(source_of, node.operands))
         for use in own:

@@ -111,8 +111,10 @@ def _launch(pieces: Sequence[merged_launches.Piece], marks: Sequence[int]) -> La
     whole = merged_launches.side_by_side(bodies)
     nodes = [node for kernel in kernels for node in kernel.nodes]
     arrays = itertools.chain(nodes, *(kernel.reads for kernel in kernels))
-    index = "long" if max(array.size for array in arrays) > _LARGEST_FOR_INT else "int"
     text = "\n".join([*("  " + x.declaration for x in whole.local_arrays.values()), *whole.lines])
+    # A stride or a gap may be larger than any array, if no second element ever uses it.
+    strides = [abs(int(value)) for kind, value in CONSTANT.findall(text) if kind == INDEX]
+    index = "long" if max([*(x.size for x in arrays), *strides]) > _LARGEST_FOR_INT else "int"
     text = text.replace(INDEX, index)
 
     # Names follow the order of first use, so that equal work gives equal text.

@@ -19,7 +19,8 @@ from tensorspan_opencl.schedules import chunks, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
 from tensorspan_opencl.schedules.matmul import parts as parts_on_cpu
-from tensorspan_opencl.target import Target
+from tensorspan_opencl.schedules.sums import LONGEST_SUM
+from tensorspan_opencl.target import Target, ceil_div
 
 Padding = tuple[Pair, Pair]
 
@@ -52,6 +53,8 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
     plan = tiles.choose(problem, target)
     tile, parts = plan or (None, parts_on_cpu(problem, target))
+    if a.dtype in (np.float16, np.float32):
+        parts = max(parts, ceil_div(problem.depth, LONGEST_SUM))
     if tile and tile.stages:
         deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
         is_large = min(problem.rows, problem.columns) >= _WORTH_ALIGNING

@@ -13,6 +13,7 @@ from tensorspan.backend import primitives as p
 from tensorspan_opencl.schedules import reductions
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.schedules.sequences import RUN
+from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target, ceil_div
 
 widened = composites.widened
@@ -20,6 +21,7 @@ Pair = tuple[int, int]
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _SCAN_BLOCK = 256
+_ALWAYS_COMPENSATED = 2**20
 
 
 def new_node(op: str, dtype: Any, shape: Iterable[int], *operands: Array, **attrs: Any) -> Array:
@@ -55,7 +57,8 @@ def scan(combine: str, x: Array, axis: int) -> Array:
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis:])
     inner //= length
     rows = x.reshape([outer, length, inner])
-    if length <= 4 * _SCAN_BLOCK:
+    # One block's product may overflow after an earlier block's was 0, and 0 * inf would be NaN.
+    if length <= 4 * _SCAN_BLOCK or (combine == "mul" and x.dtype.kind == "f"):
         return new_node("scan", x.dtype, rows.shape, rows, combine=combine).reshape(x.shape)
     blocks, identity = ceil_div(length, _SCAN_BLOCK), int(combine == "mul")
     padded = p.pad(rows, [(0, 0), (0, blocks * _SCAN_BLOCK - length), (0, 0)], identity)
@@ -80,7 +83,12 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
     combine = COMBINERS.get(combine, combine)
     rounds = combine == "add" and table.dtype == np.float16
     if not rounds and (not target.gpu or indices.size <= RUN):
-        return new_node("scatter", table.dtype, table.shape, table, indices, rows, combine=combine)
+        operands = [table, indices, rows]
+        # Compensation needs a second table, which is too dear for a few rows of a large one.
+        is_long = indices.size > min(max(table.shape[0], LONGEST_SUM), _ALWAYS_COMPENSATED)
+        if is_long and combine == "add" and table.dtype == np.float32:
+            operands.append(p.full(table.shape, 0, table.dtype))
+        return new_node("scatter", table.dtype, table.shape, *operands, combine=combine)
 
     # Sorted, the rows for one index are neighbours, and one work item can own them. Where they
     # are many, it takes whole runs of them from `totals`.

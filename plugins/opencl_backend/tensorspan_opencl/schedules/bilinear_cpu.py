@@ -48,6 +48,9 @@ def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
         f"float shares[{_room(across)}];",
         f"int lefts[{_room(across)}], rights[{_room(across)}];",
     )
+    # The last pixel's spare lanes read past the end of the row, so that part must have a value.
+    zeros = f"(float{_PIXEL_LANES})(0)"
+    body.line(_put(zeros, "blended", body.argument(width * channels), _PIXEL_LANES))
     with body.loop(0, body.argument(across)) as x:
         left, right, share = _neighbours(body, columns, variable(x, across), width)
         body.line(
@@ -74,9 +77,10 @@ def _neighbours(body: Body, table: Array, sample: Index, size: int) -> tuple[Ind
     """The two pixels that a sample lies between, and the second one's share."""
     first, second, share = (body.value(table, sample + i * table.shape[1]) for i in range(3))
     last = body.argument(size - 1, "int")
-    low, high = (
-        body.variable(f"clamp(convert_int_sat({x}), 0, {last})", size) for x in (first, second)
+    pixels = (
+        body.operations.cast(x.text, table.dtype, np.dtype(np.int32), 1) for x in (first, second)
     )
+    low, high = (body.variable(f"clamp({pixel}, 0, {last})", size) for pixel in pixels)
     return low, high, share
 
 

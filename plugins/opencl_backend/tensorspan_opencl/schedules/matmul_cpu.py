@@ -64,9 +64,12 @@ class _Block:
         self.height = body.integer(f"min({each}, {rows} - {self.top})")
         self.matrix = body.variable(f"group / {blocks[0]} / {blocks[1]}", matrices)
         part, self.batch = divmod(self.matrix, problem.batch)
-        share = body.argument(ceil_div(problem.depth, parts * self.run) * self.run)
-        self.start = body.integer(f"({body.text(part)}) * {share}")
-        self.stop = body.integer(f"min({self.start} + {share}, {body.argument(problem.depth)})")
+        # The first `spare` parts take one run more. An empty part would never write its result.
+        share, spare = map(body.argument, divmod(problem.depth // self.run, parts))
+        self.start, self.stop = (
+            body.integer(f"({n} * {share} + min({n}, {spare})) * {self.run}")
+            for n in (body.integer(body.text(part)), body.integer(body.text(part + 1)))
+        )
 
     def write(self) -> None:
         body, vectors, deepest = self.body, self.vectors, self.panel_depth

@@ -10,6 +10,7 @@ from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import each_step
+from tensorspan_opencl.schedules.sums import LONGEST_SUM, add_compensated
 
 RUN = 64
 """How many elements are sorted by counting, and how many rows a scatter totals ahead."""
@@ -93,7 +94,7 @@ def _in_table(body: Body, node: Array, index: Term) -> str:
 def write_scatter(body: Body, kernel: Kernel) -> None:
     """Each work item owns some columns of the table, and goes through all the indices in turn."""
     node = kernel.first
-    (_, indices, rows), combine = node.operands, node.attrs["combine"]
+    (_, indices, rows, *excesses), combine = node.operands, node.attrs["combine"]
     count, size = indices.size, math.prod(node.shape[1:])
     vectors, lane = _columns(body, size)
     with each_step(body, vectors, count * lane.width) as step:
@@ -103,7 +104,12 @@ def write_scatter(body: Body, kernel: Kernel) -> None:
             with body.block(f"if ({_in_table(body, node, index)})"):
                 at = body.variable(index, node.shape[0]) * size + column
                 new = body.value(rows, variable(i, count) * size + column)
-                if combine != "set":
+                if excesses:
+                    total, excess = body.load(node, at), body.load(excesses[0], at)
+                    add_compensated(body, total, excess, new)
+                    body.store(excesses[0], at, excess)
+                    new = total
+                elif combine != "set":
                     text = body.combine(combine, node.dtype, body.load(node, at), new)
                     new = body.declare(register(node.dtype, lane.width), text, lane.width)
                 body.store(node, at, new)
@@ -133,10 +139,16 @@ def write_scatter_sorted(body: Body, kernel: Kernel) -> None:
                 return
             old = widen(body.load(node, at), node.dtype, lane.width)
             total = body.declare(register(node.dtype, lane.width), old, lane.width)
+            kind = register(rows.dtype)
+            is_long_sum = combine == "add" and kind == "float" and count > LONGEST_SUM
+            excess = body.declare(register(rows.dtype, lane.width), 0) if is_long_sum else None
 
             def take(source: Array, number: Index, advance: int) -> None:
                 new = body.value(source, number * size + column)
-                body.line(f"{total} = {body.combine(combine, rows.dtype, total, new)};")
+                if excess:
+                    add_compensated(body, total, excess, new)
+                else:
+                    body.line(f"{total} = {body.combine(combine, rows.dtype, total, new)};")
                 body.line(f"{i} += {advance};")
 
             with body.block("for (;;)"):
