@@ -19,7 +19,7 @@ from tensorspan.backend.device import (
 )
 from tensorspan.backend.kernel_device import KernelDevice
 from tensorspan.backend.program import Attributes, Node, Program, Value
-from tensorspan.backend.tracing import Array, trace
+from tensorspan.backend.tracing import Array, ancestors, trace
 
 if TYPE_CHECKING:
     from tensorspan.backend.hooks import hookimpl
@@ -41,6 +41,7 @@ __all__ = [
     "Program",
     "ProgramOp",
     "Value",
+    "ancestors",
     "composites",
     "decompose",
     "hookimpl",

@@ -131,7 +131,8 @@ def _from_groups(x: Array, shape: tuple[int, ...], taps: int = 1) -> Array:
     return x.reshape(shape)
 
 
-def _swapped(x: Array) -> Array:
+def swapped(x: Array) -> Array:
+    """Swap the last two axes of `x`, which transposes each of its matrices."""
     return x.transpose([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
@@ -168,7 +169,7 @@ def conv2d_input_grad(
     batch, rows, columns, _ = grad.shape
     product = p.matmul(
         _by_group(widened(grad), batch * rows * columns, groups),
-        _swapped(_by_group(widened(filters), height * width * depth, groups)),
+        swapped(_by_group(widened(filters), height * width * depth, groups)),
     )
     shape = (batch, rows, columns, height, width, depth * groups)
     windows = _from_groups(product, shape, height * width)
@@ -191,7 +192,7 @@ def conv2d_filter_grad(
     batch, rows, columns, outputs = grad.shape
     pixels, windows = batch * rows * columns, _windows(x, window, strides, dilations, padding)
     product = p.matmul(
-        _swapped(_by_group(windows, pixels, groups, window[0] * window[1])),
+        swapped(_by_group(windows, pixels, groups, window[0] * window[1])),
         _by_group(grad, pixels, groups),
     )
     return _from_groups(product, (*window, x.shape[-1] // groups, outputs))

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, ancestors
 from tensorspan_opencl.codegen.body import is_literal
 from tensorspan_opencl.codegen.choices import CHOICES
 from tensorspan_opencl.codegen.operations import COSTLY, OPS
@@ -64,7 +64,7 @@ def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
     stages: list[Stage] = []
     uses: defaultdict[Array, dict[_Use, None]] = defaultdict(dict)
     needs_memory = set(outputs)
-    for node in _ancestors(outputs):
+    for node in reversed(ancestors(outputs)):
         own = list(uses.pop(node, ()))
         if node.op is None or node in needs_memory or not _can_inline(node, own, target):
             for use in own:
@@ -84,16 +84,6 @@ def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
             for number, operand in enumerate(node.operands):
                 uses[operand][_use_of(node, number, use)] = None
     return stages[::-1]
-
-
-def _ancestors(outputs: Sequence[Array]) -> list[Array]:
-    """All that `outputs` need, with each node before its operands."""
-    found, pending = set(outputs), list(outputs)
-    while pending:
-        new = set(pending.pop().operands) - found
-        found |= new
-        pending += new
-    return sorted(found, key=lambda array: -array.id)
 
 
 def _new_leaves(node: Array) -> int:

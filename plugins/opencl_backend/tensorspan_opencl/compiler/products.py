@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, composites
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.compiler.reductions import Pair, fold, new_node, reduce, widened
 from tensorspan_opencl.schedules import chunks, tiles
@@ -27,10 +27,6 @@ Padding = tuple[Pair, Pair]
 _MAX_VIEWS = 6
 _LINE = 64
 _WORTH_ALIGNING = 1024
-
-
-def _swapped(x: Array) -> Array:
-    return x.transpose([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def _taps(x: Array, window: Pair, strides: Pair, dilations: Pair, padding: Padding) -> Array:
@@ -49,7 +45,7 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     problem = Problem(math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], a.dtype)
     if problem.is_thin:
         if b.op == "transpose":
-            return _dot(target, a[..., None, :], _swapped(b)[..., None, :, :], [a.rank])
+            return _dot(target, a[..., None, :], composites.swapped(b)[..., None, :, :], [a.rank])
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
     plan = tiles.choose(problem, target)
     tile, parts = plan or (None, parts_on_cpu(problem, target))
