@@ -34,7 +34,15 @@ __all__ = [
 
 
 class DType:
-    """An element type. There is one instance of each, which equals its name and its numpy type."""
+    """The type of a tensor's elements, such as `ts.float32`.
+
+    There is one instance of each type, which `as_dtype` looks up. It compares equal to its name and
+    to its numpy type, so `ts.float32 == "float32"` and `ts.float32 == np.float32` both hold.
+
+    `name` is TensorFlow's name for the type, and `as_datatype_enum` its number in graph files.
+    `numpy` is the numpy dtype that holds its values, and `size` is the bytes in one element.
+    `is_floating`, `is_integer`, `is_unsigned`, `is_bool` and `is_complex` tell its kind.
+    """
 
     def __init__(self, name: str, enum: int, numpy: npt.DTypeLike = object) -> None:
         self.name = name
@@ -49,19 +57,22 @@ class DType:
 
     @property
     def base_dtype(self) -> DType:
-        """The type itself: a variable has the same dtype as its value."""
+        """The type itself. Unlike in TensorFlow, a variable has the same dtype as its value."""
         return self
 
     @property
     def as_numpy_dtype(self) -> Any:
+        """The numpy scalar type for this type, such as `np.float32`."""
         return self.numpy.type
 
     @property
     def min(self) -> Any:
+        """The lowest finite value of a float or integer type."""
         return self._limits().min
 
     @property
     def max(self) -> Any:
+        """The highest finite value of a float or integer type."""
         return self._limits().max
 
     def _limits(self) -> Any:
@@ -70,6 +81,7 @@ class DType:
         return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
+        """Return whether `other`, which is anything that `as_dtype` takes, is this type."""
         return self is as_dtype(other)
 
     def __eq__(self, other: object) -> builtins.bool:
@@ -102,7 +114,7 @@ uint8 = DType("uint8", 4, np.uint8)
 uint16 = DType("uint16", 17, np.uint16)
 uint32 = DType("uint32", 22, np.uint32)
 bool = DType("bool", 10, np.bool_)
-# These exist only on the host, as numpy arrays of Python objects.
+# Values of the next three types exist only on the host, as numpy arrays of Python objects.
 string = DType("string", 7)
 resource = DType("resource", 20)
 variant = DType("variant", 21)
@@ -125,13 +137,17 @@ _BY_KEY: dict[object, DType] = {
 
 
 def as_dtype(type_value: Any) -> DType:
-    """The `DType` for a name, a numpy or Python type, or TensorFlow's number for it."""
+    """Return the `DType` for a name, a numpy or Python type, or TensorFlow's number for a type.
+
+    As in TensorFlow, Python's `float` means float32. An unsupported type raises `InvalidTypeError`.
+    """
     if isinstance(type_value, DType):
         return type_value
     if isinstance(type_value, str | int | type) and type_value in _BY_KEY:
         return _BY_KEY[type_value]
     try:
-        # numpy would read None as float64, and any object as the type of its `dtype`.
+        # Only names and types go to numpy. It would read None as float64, and any object that has a
+        # `dtype` attribute as that dtype.
         numpy = np.dtype(type_value) if isinstance(type_value, str | type | np.dtype) else None
     except TypeError:
         numpy = None

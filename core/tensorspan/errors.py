@@ -1,6 +1,8 @@
 """The errors that tensorspan raises on purpose.
 
-Each derives from `Error`, and also from the class that TensorFlow raises in the same place.
+Every one derives from `Error`. Each also matches the class that TensorFlow raises in the same
+situation, so a script's `except` clauses keep working. Mistakes found before anything runs derive
+from built-in exceptions, such as `ValueError`. Failures during a run derive from `OpError`.
 """
 
 from __future__ import annotations
@@ -31,41 +33,44 @@ __all__ = [
 
 
 class Error(Exception):
-    """The base of every error raised on purpose."""
+    """The base class of every error that tensorspan raises on purpose."""
 
 
 class InvalidValueError(Error, ValueError):
-    """A shape, attribute or argument that cannot be right, found before anything runs."""
+    """A shape, attribute or argument is wrong. This is found before anything runs."""
 
 
 class InvalidTypeError(Error, TypeError):
-    """A dtype or Python type that cannot be right, found before anything runs."""
+    """A dtype or a Python type is wrong. This is found before anything runs."""
 
 
 class InvalidStateError(Error, RuntimeError):
-    """A call at the wrong time, such as a run on a closed session."""
+    """A call was made at the wrong time, such as a run on a closed session."""
 
 
 class UnknownNameError(Error, KeyError):
-    """A name that the graph does not hold."""
+    """The graph has no operation or tensor of the given name."""
 
     def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put the sentence in quotes.
+        return str(self.args[0])  # KeyError's own method would put the message in quotes.
 
 
 class NoGradientError(Error, LookupError):
-    """An op that must be differentiated has no gradient."""
+    """A gradient must flow through an op that does not define one."""
 
 
 class LeftOutError(Error, AttributeError):
-    """A name of TensorFlow's that tensorspan leaves out on purpose."""
+    """A script used a name of TensorFlow's that tensorspan leaves out on purpose."""
 
 
 class OpError(Error):
-    """A failure during a run. `op` is the operation at fault, where there is one."""
+    """The base class of failures during a run.
+
+    `message` is the error's text. `op` is the operation at fault, or None if no single one is.
+    """
 
     def __init__(self, *args: Any, op: Any = None) -> None:
-        """Takes a message, or TensorFlow's `(node_def, op, message)`."""
+        """Take either a message or TensorFlow's three arguments, `(node_def, op, message)`."""
         if len(args) == 3:
             _, op, *_ = args
         self.message = str(args[-1]) if args else ""
@@ -73,7 +78,8 @@ class OpError(Error):
         super().__init__(self.message)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message,)  # The graph behind `op` stays in this process.
+        # Pickling `op` would pickle its whole graph, so only the message goes to another process.
+        return type(self), (self.message,)
 
 
 class InvalidArgumentError(OpError):
@@ -97,7 +103,7 @@ class OutOfRangeError(OpError):
 
 
 class UnimplementedError(OpError):
-    """The request is valid, but nothing here can carry it out."""
+    """The request is valid, but neither tensorspan nor any available device can carry it out."""
 
 
 class ResourceExhaustedError(OpError):
@@ -117,15 +123,22 @@ class InternalError(OpError):
 
 
 class UnknownError(OpError):
-    """User code that the graph called raised an exception."""
+    """The user's own code, which the graph called during a run, raised an exception."""
 
 
 def require(condition: object, message: str) -> None:
-    """Refuse a shape or attribute. Whoever applies the op adds the node's name and source line."""
+    """Raise `InvalidValueError` with `message` unless `condition` is true.
+
+    An op's rules use this to refuse a shape or an attribute. The message need not name the
+    operation, because the code that applies the rule adds its name and source line.
+    """
     if not condition:
         raise InvalidValueError(message)
 
 
 def printable(text: str) -> str:
-    """`text` with each control character, such as an escape or a line end, spelt out."""
+    """Replace each unprintable character of `text`, such as a newline, by its escape sequence.
+
+    Text from a file can then be shown safely: it cannot move a terminal's cursor or forge a line.
+    """
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,4 +1,9 @@
-"""Arithmetic on shapes whose sizes, or even rank, may be unknown (`None`)."""
+"""Arithmetic on shapes that may be only partly known.
+
+A `Dim` is the size of one axis, or None if that is unknown. `Dims` is a tuple of them, so its rank
+is known. A `Shape` is `Dims`, or None if even the rank is unknown. A function here raises
+`InvalidValueError` if its arguments contradict each other.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +20,14 @@ Shape: TypeAlias = Dims | None
 
 
 def show(shape: Sequence[Dim] | None) -> str:
-    """A shape as error messages give it: `[?, 3]`."""
+    """Format a shape for an error message, as in `[?, 3]`."""
     if shape is None:
         return "<unknown rank>"
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def product(dims: Iterable[Dim]) -> Dim:
+    """Multiply sizes. The result is None if any is unknown, unless another is 0."""
     sizes = list(dims)
     if 0 in sizes:
         return 0
@@ -29,12 +35,13 @@ def product(dims: Iterable[Dim]) -> Dim:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
+    """Add sizes. The result is None if any is unknown."""
     sizes = list(dims)
     return None if None in sizes else sum(size for size in sizes if size is not None)
 
 
 def compatible(first: Sequence[Dim] | None, second: Sequence[Dim] | None) -> bool:
-    """Whether one tensor could have both shapes."""
+    """Return whether one tensor could have both shapes."""
     if first is None or second is None:
         return True
     return len(first) == len(second) and all(
@@ -43,7 +50,7 @@ def compatible(first: Sequence[Dim] | None, second: Sequence[Dim] | None) -> boo
 
 
 def merge(*shapes: Shape) -> Shape:
-    """All that is known of a tensor that has every one of these shapes."""
+    """Combine shapes that all describe one tensor: [?, 3] and [2, ?] give [2, 3]."""
     merged: Shape = None
     for shape in shapes:
         if not compatible(merged, shape):
@@ -56,20 +63,21 @@ def merge(*shapes: Shape) -> Shape:
 
 
 def merge_dims(first: Dim, second: Dim, what: str) -> Dim:
+    """Combine two sizes that must be equal. `what` names them in the error message."""
     if first is not None and second is not None and first != second:
         raise InvalidValueError(f"{what} must be equal, but are {first} and {second}")
     return second if first is None else first
 
 
 def common(first: Shape, second: Shape) -> Shape:
-    """All that is known of a tensor that has either of these shapes."""
+    """Return the shape of a tensor that may have either shape: [2, 3] and [4, 3] give [?, 3]."""
     if first is None or second is None or len(first) != len(second):
         return None
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
 def broadcast(*shapes: Dims) -> Dims:
-    """The shape that numpy's broadcasting gives."""
+    """Return the shape that these shapes broadcast to, by numpy's rules."""
     result: list[Dim] = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         fixed = {size for size in sizes if size is not None and size != 1}
@@ -81,7 +89,7 @@ def broadcast(*shapes: Dims) -> Dims:
 
 
 def normalize_axis(axis: int, rank: int) -> int:
-    """`axis` counted from the front."""
+    """Check that `axis` is in range for `rank`, and return it counted from the front."""
     if not -rank <= axis < rank:
         raise InvalidValueError(f"axis {axis} is outside [{-rank}, {rank}) for rank {rank}")
     return axis % rank

@@ -1,8 +1,14 @@
-"""What is known of a tensor before it is computed.
+"""`Spec`: everything that is known about a tensor before it is computed.
 
-Shape rules and lowerings read their operands through `Spec`, as if everything were known.
-Reading something that is not raises `NotKnown`. While a graph is built, that leaves the result's
-shape unknown. While a run is planned, it makes the planner specialise on that operand's value.
+An op's shape rule and its lowering get a `Spec` for each operand, and are written as if everything
+were known: they simply call `x.rank` or `axis.item()`. Reading something that is not known yet
+raises `NotKnown`, and the caller of the rule decides what follows:
+
+- While a graph is built, the shape of the op's result is left unknown.
+- While a run is planned, the planner obtains the operand's value and specialises the stage on it.
+
+A value can also be partly known. If `x` has the shape [?, 3], then the value of `shape(x)` is
+[UNKNOWN, 3], which is enough to tell that `zeros(shape(x))` has three columns.
 """
 
 from __future__ import annotations
@@ -16,19 +22,26 @@ from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.errors import InvalidValueError
 from tensorspan.shapes import Dim, Dims, Shape
 
-# Integer tensors up to this size count as shape arithmetic, and are followed by value.
+# An integer or bool tensor with at most this many elements may be part of a calculation of shapes,
+# so its value is tracked before the run.
 SHORT = 64
 
 
 class NotKnown(Exception):
-    """A rule read a rank or a value that is not known yet."""
+    """A rule read a rank or a value that is not known yet.
+
+    `operand` is the spec that was read, or None if the rule used an `UNKNOWN` element.
+    """
 
     def __init__(self, operand: Spec | None = None) -> None:
         self.operand = operand
 
 
 class _Unknown:
-    """An element of a partly known tensor. It absorbs arithmetic and refuses to be compared."""
+    """The type of `UNKNOWN`, which stands for a missing element of a partly known tensor.
+
+    Arithmetic on it gives `UNKNOWN` again. Comparing or converting it raises `NotKnown`.
+    """
 
     def _absorb(self, *_: object) -> _Unknown:
         return self
@@ -46,9 +59,11 @@ UNKNOWN = _Unknown()
 
 
 class Spec:
-    """A dtype, a shape, and perhaps a value.
+    """A tensor's dtype, with as much of its shape and its value as is known.
 
-    `known` is None, or the value, or an array of objects in which some elements are `UNKNOWN`.
+    `dtype` is a numpy dtype. `shape` is None if the rank is unknown, and otherwise has None for
+    each unknown size. `known` is one of three things: the whole value, an array of Python objects
+    in which some elements are `UNKNOWN`, or None if no element is known.
     """
 
     __slots__ = ("dtype", "known", "shape")
@@ -60,16 +75,21 @@ class Spec:
 
     @property
     def dims(self) -> Dims:
+        """The size of each axis, or None where unknown. An unknown rank raises `NotKnown`."""
         if self.shape is None:
             raise NotKnown(self)
         return self.shape
 
     @property
     def rank(self) -> int:
+        """The number of axes. An unknown rank raises `NotKnown`."""
         return len(self.dims)
 
     def with_rank(self, rank: int, what: str) -> Dims:
-        """The dims of an operand that must have this rank."""
+        """Check that the tensor can have this `rank`, and return the size of each axis.
+
+        `what` names the operand in the error message.
+        """
         if self.shape is None:
             return (None,) * rank
         if len(self.shape) != rank:
@@ -79,32 +99,38 @@ class Spec:
 
     @property
     def is_known(self) -> bool:
+        """Whether every element of the value is known."""
         return self.known is not None and self.known.dtype == self.dtype
 
     @property
     def is_short(self) -> bool:
-        """Whether this is the kind of tensor that shape arithmetic works on."""
+        """Whether this is an integer or bool tensor, known to have at most `SHORT` elements."""
         if self.dtype.kind not in "ib" or self.shape is None or None in self.shape:
             return False
         return (shapes.product(self.shape) or 0) <= SHORT
 
     def value(self) -> NDArray:
+        """Return the whole value as a numpy array, or raise `NotKnown`."""
         if self.known is None or not self.is_known:
             raise NotKnown(self)
         return self.known
 
     def item(self) -> Any:
-        """The value of an operand that must hold one element, as a Python number."""
+        """Return the tensor's only element as a Python number, or raise `NotKnown`."""
         if shapes.product(self.dims) not in (1, None):
             raise InvalidValueError(f"expected a scalar, but got shape {shapes.show(self.shape)}")
         return self.value().item()
 
     def ints(self) -> tuple[int, ...]:
-        """All elements, flattened."""
+        """Return the elements of an integer tensor as a flat tuple, or raise `NotKnown`."""
         return tuple(self.value().ravel().tolist())
 
     def peek(self) -> tuple[Dim, ...]:
-        """All elements, flattened, with None for each that is not known."""
+        """Return the elements as a flat tuple, with None for each that is not known.
+
+        If nothing is known of the value, and its length is unknown or above `SHORT`, raise
+        `NotKnown`.
+        """
         if self.known is not None:
             return tuple(None if x is UNKNOWN else int(x) for x in self.known.flat)
         count = shapes.product(self.dims)
@@ -113,15 +139,16 @@ class Spec:
         return (None,) * count
 
     def sizes(self) -> tuple[Dim, ...]:
-        """The elements of an operand that decides the result's shape.
+        """Return the elements of an operand that gives the result's shape, as that of `Fill` does.
 
-        This is `peek()` while a graph is built, and `ints()` while a run is planned.
+        While a graph is built, this is `peek()`, since a partly known shape is still useful. While
+        a run is planned, it is `ints()`, since devices need exact shapes.
         """
         return self.peek()
 
 
 def partly_known(elements: Any, dtype: NumpyDType) -> NDArray | None:
-    """The `known` for an array whose unknown elements are `UNKNOWN` or None."""
+    """Convert `elements`, where `UNKNOWN` or None marks a gap, to the form of `Spec.known`."""
     array = np.asarray(elements)
     if array.dtype != object:
         return array.astype(dtype)

@@ -1,4 +1,20 @@
-"""The plugin contract: all that a backend needs. See `docs/backends.md`."""
+"""The contract between tensorspan and its backends.
+
+A backend is a plugin that gives tensorspan a new kind of device. It imports only this package and
+`tensorspan.errors`. The main parts are:
+
+- `Backend`, which lists the plugin's devices. The plugin returns it from a function named
+  `tensorspan_backend`, marked with `hookimpl`.
+- `Device`, which holds buffers and compiles programs. `KernelDevice` is a shortcut that needs only
+  one function for each op.
+- `Program`, the data that a device compiles: a flat list of `Node`s, which compute `Value`s of
+  known dtypes and shapes.
+- `PROGRAM_OPS`, the ops that a node can apply. The modules `primitives` and `composites` define
+  each op's operands, attributes and result.
+- `trace`, which builds a program from a Python function, for instance to test a device.
+
+`docs/backends.md` is the tutorial.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +68,7 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        # Importing pluggy is slow, and only a plugin needs it.
+        # Importing pluggy is slow and only plugins need it, so it is imported on first use.
         if name != "hookimpl":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from tensorspan.backend.hooks import hookimpl

@@ -1,4 +1,4 @@
-"""The table of program ops, which `primitives` and `composites` fill."""
+"""The table of program ops. The modules `primitives` and `composites` fill it on import."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from tensorspan import dtypes
+from tensorspan.backend.program import Node
 from tensorspan.dtypes import NumpyDType
 
 DTypes: TypeAlias = tuple[NumpyDType, ...]
 Family: TypeAlias = Literal["elementwise", "movement", "reduction", "contraction", "other"]
 
+# The sets of dtypes that ops take.
 FLOATS: DTypes = tuple(dtype.numpy for dtype in dtypes.FLOATS)
 INTEGERS: DTypes = tuple(dtype.numpy for dtype in dtypes.INTEGERS)
 NUMBERS: DTypes = FLOATS + INTEGERS
@@ -21,17 +23,50 @@ ANY: DTypes = (*NUMBERS, dtypes.bool.numpy)
 
 @dataclass(frozen=True)
 class ProgramOp:
-    """An op that a device may be asked to run.
+    """The definition of an op that a device may be asked to run.
 
-    `dtypes` are those that its data may have. A composite has a `definition` in simpler ops,
-    which is used on any device that declines it.
+    An op is a primitive or a composite. A device that supports every primitive can run every model.
+    A composite has a `definition` in simpler ops, which a device gets if it declines the composite.
+
+    The fields from `effort` on are for the planner, which asks about an op's traits and never about
+    its name. A backend may ignore them.
     """
 
     name: str
+    """The op's name, as `Node.op` and the keys of `PROGRAM_OPS` give it."""
     family: Family
+    """The op's pattern of work.
+
+    - `elementwise`: each result comes from the operands' elements at the same position.
+    - `movement`: elements are copied, rearranged or generated, and not combined.
+    - `reduction`: many elements are combined along axes or within windows.
+    - `contraction`: each result is a sum of products, as in `matmul` and `conv2d`.
+    - `other`: none of these.
+    """
     dtypes: DTypes
+    """The dtypes that the op's data may have. `meaning` gives those of indices and conditions."""
     meaning: str
+    """What the op computes. x, y and z are its operands, and names in backticks its attributes."""
     definition: Callable[..., Any] | None = None
+    """For a composite, the function of `Array`s that computes it. None for a primitive."""
+    effort: int = 1
+    """The cost of one unit of the op's work, in simple operations such as an addition."""
+    count: Callable[[Node], int] | None = None
+    """A function that counts a node's units of work.
+
+    Without one, a movement op has a unit for each element of its result, and any other op has one
+    for each element of its largest operand or result.
+    """
+    cheap_to_repeat: bool = False
+    """Whether a constant result is cheaper to compute again in each run than to keep in memory."""
+    is_fill: bool = False
+    """Whether the op has no operands, and fills its result with the attribute `value`."""
+    updates_in_place: bool = False
+    """Whether the result is the first operand with some parts changed.
+
+    Given that operand's buffer to overwrite, such an op touches only the parts that change.
+    """
 
 
 PROGRAM_OPS: dict[str, ProgramOp] = {}
+"""Every program op, by name."""

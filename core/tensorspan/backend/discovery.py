@@ -1,4 +1,11 @@
-"""Finding the installed plugins. A broken one is set aside, and keeps its reason."""
+"""Finding the installed plugins and their devices.
+
+Plugins are loaded once in a process, from the entry points in the group `tensorspan`. Their devices
+are listed later, on first use, because listing may open a driver.
+
+Installing a plugin must never break a script. So a plugin that fails is *set aside*: it offers no
+devices, and keeps the reason for whoever asks for it by name.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +19,10 @@ from typing import Any
 from tensorspan.backend.device import CONTRACT_VERSION, Backend, Cluster, Device
 from tensorspan.errors import InvalidTypeError, InvalidValueError, UnavailableError
 
+# The environment variable that names the plugins to turn off, separated by commas.
 DISABLE_VARIABLE = "TENSORSPAN_DISABLE"
-# Device queries give these words another meaning.
-_RESERVED = frozenset(
+# These words have a meaning of their own in device queries, so no backend may be named after one.
+_QUERY_KEYWORDS = frozenset(
     {"cpu", "gpu", "accelerator", "host", "device", "job", "replica", "task", "ts"}
 )
 _lock = threading.RLock()
@@ -22,19 +30,22 @@ _lock = threading.RLock()
 
 @dataclass
 class Plugin:
-    """One entry point. `problem` says why it was set aside, if it was."""
+    """One installed plugin, with the backend and the graph ops that it offers."""
 
     name: str
     backend: Backend | None = None
     ops: list[type] = field(default_factory=list)
     problem: str | None = None
+    """The reason why the plugin was set aside, or None if it works."""
     _devices: tuple[Device, ...] | None = None
 
     def devices(self) -> tuple[Device, ...]:
-        """The plugin's devices, listed on first use. There are none if it was set aside."""
+        """Return the plugin's devices, listing them on first use. A plugin set aside has none."""
         with _lock:
             if self._devices is None:
-                self._devices = ()  # A backend may list devices while it lists its own.
+                # A backend may ask for all devices while it lists its own. Setting this first
+                # keeps that call from coming back here for ever.
+                self._devices = ()
                 try:
                     self._devices = self._named_devices()
                 except (Exception, SystemExit) as error:
@@ -45,6 +56,7 @@ class Plugin:
             return self._devices
 
     def _named_devices(self) -> tuple[Device, ...]:
+        """Ask the backend for its devices, and name each by its position, as in `opencl:0`."""
         if self.backend is None or self.problem:
             return ()
         devices = tuple(self.backend.devices())
@@ -56,24 +68,27 @@ class Plugin:
 
 
 def plugins() -> tuple[Plugin, ...]:
-    """Every installed plugin, by falling priority. This opens no driver."""
+    """Return every installed plugin, highest priority first. This opens no driver."""
     with _lock:
         return _load_plugins()
 
 
 def list_devices() -> list[Device]:
-    """Every device of every backend that works: GPUs first, then by the backend's priority."""
+    """Return the devices of every working backend: GPUs first, then by the backend's priority."""
     devices = [device for plugin in plugins() for device in plugin.devices()]
     return sorted(devices, key=lambda device: device.type != "GPU")
 
 
 def list_local_devices() -> list[str]:
-    """A query for each device, in tensor_stream's spelling: `job:localhost/ts:opencl:0`."""
+    """Return a query for each device, in tensor_stream's spelling: `job:localhost/ts:opencl:0`."""
     return [f"job:localhost/ts:{device.name}" for device in list_devices()]
 
 
 def devices_of(backend: str) -> tuple[Device, ...] | None:
-    """The devices of one backend, or None if no plugin has that name."""
+    """Return the devices of the named backend, or None if no plugin has that name.
+
+    If the backend was set aside, raise `UnavailableError` with the reason.
+    """
     named = [plugin for plugin in plugins() if plugin.name == backend]
     for plugin in named:
         devices = plugin.devices()
@@ -85,7 +100,11 @@ def devices_of(backend: str) -> tuple[Device, ...] | None:
 
 
 def connect(target: object) -> Cluster:
-    """The cluster that a session's target means, which the caller closes. "" means no cluster."""
+    """Connect to the cluster that a session's `target` refers to. The caller must close it.
+
+    The first backend that recognises the target makes the connection. The targets None and "" give
+    a cluster without devices.
+    """
     if target is None or (isinstance(target, str) and not target):
         return Cluster()
     for plugin in plugins():
@@ -104,7 +123,8 @@ def connect(target: object) -> Cluster:
 
 @functools.cache
 def _load_plugins() -> tuple[Plugin, ...]:
-    # Imported here because it takes as long as the rest of the package.
+    """Import each plugin and call its hooks. Ours load first, so that they win a clash of names."""
+    # Importing this module takes as long as the rest of tensorspan, so it is done late.
     from importlib.metadata import entry_points
 
     def ours_first(entry_point: Any) -> tuple[bool, str]:
@@ -121,17 +141,18 @@ def _load_plugins() -> tuple[Plugin, ...]:
                 plugin.problem = f"loading it failed: {_describe(error)}"
         if disabled & {plugin.name, entry_point.name.lower()}:
             plugin.problem = f"{DISABLE_VARIABLE} turns it off"
-        plugin.problem = plugin.problem or _objection(plugin, loaded)
+        plugin.problem = plugin.problem or _reason_to_reject(plugin, loaded)
         loaded.append(plugin)
     return tuple(sorted(loaded, key=lambda p: -p.backend.priority if p.backend else 0))
 
 
 def _call_hooks(plugin: Plugin, module: object) -> None:
+    """Fill in the plugin's name, backend and ops from the hooks in its `module`."""
     import pluggy
 
     from tensorspan.backend import hooks
 
-    # A manager for each plugin keeps one's failure from hiding the others' answers.
+    # Each plugin has its own manager, so that one plugin's failure cannot hide another's answer.
     manager = pluggy.PluginManager("tensorspan")
     manager.add_hookspecs(hooks)
     manager.register(module)
@@ -145,7 +166,8 @@ def _call_hooks(plugin: Plugin, module: object) -> None:
     plugin.ops = [op for ops in manager.hook.tensorspan_ops() for op in ops]
 
 
-def _objection(plugin: Plugin, earlier: list[Plugin]) -> str | None:
+def _reason_to_reject(plugin: Plugin, earlier: list[Plugin]) -> str | None:
+    """Return why a plugin that loaded must be set aside, or None if it can be used."""
     if plugin.backend is None:
         return None if plugin.ops else "it offers neither a backend nor ops"
     if plugin.backend.contract_version > CONTRACT_VERSION:
@@ -161,8 +183,10 @@ def _objection(plugin: Plugin, earlier: list[Plugin]) -> str | None:
 
 
 def is_backend_name(name: str) -> bool:
-    return re.fullmatch(r"[a-z][a-z0-9_]*", name) is not None and name not in _RESERVED
+    """Return whether a device query could name a backend called `name`."""
+    return re.fullmatch(r"[a-z][a-z0-9_]*", name) is not None and name not in _QUERY_KEYWORDS
 
 
 def _describe(error: BaseException) -> str:
+    """Return an exception's type and message as one string."""
     return f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""A device made from a table of one function per op."""
+"""`KernelDevice`, the simplest way to write a device: one function for each op."""
 
 from __future__ import annotations
 
@@ -13,14 +13,24 @@ from tensorspan.dtypes import NumpyDType
 
 
 class KernelDevice(Device):
-    """Runs a program node by node. A subclass gives `kernels`, `upload` and `download`."""
+    """A device that runs a program one node at a time, calling a function for each.
+
+    A subclass sets `kernels` and implements `upload` and `download`. It also sets `dtypes` unless
+    it can hold them all. To fuse nodes, or to hand a whole program to another compiler, subclass
+    `Device` instead.
+    """
 
     kernels: Mapping[str, Callable[..., Buffer]]
-    """For each op, a function called as `kernel(*input_buffers, **attributes)`."""
+    """The function for each op, by the op's name.
+
+    It is called as `kernel(*input_buffers, **attributes)`, and returns the buffer of the result. It
+    must leave its inputs unchanged.
+    """
     dtypes: Collection[NumpyDType] = ANY
-    """The dtypes that the device can hold."""
+    """The numpy dtypes that the device can hold. By default, all that a program can use."""
 
     def supports(self, node: Node) -> bool | str:
+        """Accept a node if its op is in `kernels` and all of its dtypes are in `dtypes`."""
         if node.op not in self.kernels:
             return f"it has no kernel for {node.op}"
         for value in (*node.inputs, node.output):
@@ -29,10 +39,13 @@ class KernelDevice(Device):
         return True
 
     def compile(self, program: Program) -> Executable:
+        """Return an executable that calls the kernel of each node in turn."""
         return _NodeByNode(self, program)
 
 
 class _NodeByNode(Executable):
+    """A program as a list of kernel calls. Each buffer is dropped after its last use."""
+
     def __init__(self, device: KernelDevice, program: Program) -> None:
         self._device, self._program = device, program
         self.launches = len(program.nodes)
@@ -51,9 +64,9 @@ class _NodeByNode(Executable):
 
     def _run(self, inputs: Sequence[Buffer], after_each: Callable[[], None] | None) -> list[Buffer]:
         buffers = {v.id: buffer for v, buffer in zip(self._program.inputs, inputs, strict=True)}
-        for kernel, operands, output, dead in self._steps:
+        for kernel, operands, output, no_longer_needed in self._steps:
             buffers[output] = kernel(*[buffers[operand] for operand in operands])
-            for operand in dead:
+            for operand in no_longer_needed:
                 del buffers[operand]
             if after_each:
                 after_each()
@@ -63,6 +76,7 @@ class _NodeByNode(Executable):
         return self._run(inputs, None)
 
     def profile(self, *inputs: Buffer) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
+        """Run the program, waiting for the device after each node in order to time it."""
         marks = [time.perf_counter()]
 
         def mark() -> None:

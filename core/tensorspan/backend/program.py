@@ -1,4 +1,13 @@
-"""Programs: what a device is asked to run, as flat, pure, hashable data."""
+"""Programs: the data that a device compiles.
+
+A program is a flat list of nodes. It has no loops, no state and no unknown shapes, and it can be
+compared and hashed, so it can be the key of a cache. This one computes `a * a + a`:
+
+    program(%0: float32[2])
+      %1: float32[2] = mul(%0, %0)
+      %2: float32[2] = add(%1, %0)
+      return %2
+"""
 
 from __future__ import annotations
 
@@ -12,18 +21,23 @@ from tensorspan.dtypes import NumpyDType
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    """An input of a program, or the result of a node. `id` is unique within the program."""
+    """An input of a program or the result of a node. It describes data, and holds none."""
 
     id: int
+    """A number that is unique within the program. Listings show it as `%id`."""
     dtype: NumpyDType
+    """The numpy dtype of the elements."""
     shape: tuple[int, ...]
+    """The size of each axis. A scalar's shape is `()`."""
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes that the elements take when they are stored without gaps."""
         return self.size * self.dtype.itemsize
 
     def __hash__(self) -> int:
@@ -34,13 +48,18 @@ class Value:
 
 
 class Attributes(Mapping[str, Any]):
-    """A node's static attributes: numbers, strings, numpy dtypes, and tuples of them."""
+    """A node's attributes: a read-only, hashable mapping from names to fixed values.
+
+    Each value is a number, a bool, a string, a numpy dtype, or a tuple of these, which may be
+    nested.
+    """
 
     __slots__ = ("_items", "_key")
 
     def __init__(self, **items: Any) -> None:
         self._items = items
-        # As text, NaN equals itself and -0.0 differs from 0.0, which a cache key needs.
+        # Floats are compared as text. A cache key needs NaN to equal itself, and -0.0 to differ
+        # from 0.0.
         self._key = {name: repr(x) if isinstance(x, float) else x for name, x in items.items()}
 
     def __getitem__(self, name: str) -> Any:
@@ -64,12 +83,16 @@ class Attributes(Mapping[str, Any]):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """One use of a program op."""
+    """One use of a program op, which computes one value from others."""
 
     op: str
+    """The op's name, which is a key of `PROGRAM_OPS`."""
     inputs: tuple[Value, ...]
+    """The operands, in the op's order. Each is a program input or an earlier node's output."""
     output: Value
+    """The result. Every node has exactly one."""
     attrs: Attributes
+    """The op's attributes, such as the `axis` of a `concat`."""
 
     def __str__(self) -> str:
         operands = [f"%{value.id}" for value in self.inputs]
@@ -80,19 +103,28 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Nodes in an order in which they can run.
+    """A pure computation for one device, with every dtype and shape known.
 
-    Each output is the result of a node, and appears once. `donated` and `constant` hold positions
-    in `inputs`, and a device may ignore both. A donated buffer is never used again, so the program
-    may overwrite it. A constant input is usually the same buffer at every call, so it can be worth
-    keeping a rearranged copy for as long as that buffer lives.
+    `str(program)` gives a readable listing. `donated` and `constant` are hints, and a device may
+    ignore both.
     """
 
     inputs: tuple[Value, ...]
+    """The values that the caller provides, in the order of the compiled function's arguments."""
     nodes: tuple[Node, ...]
+    """The nodes, in an order in which they can run."""
     outputs: tuple[Value, ...]
+    """The values that the program returns. Each is the result of a node, and appears only once."""
     donated: frozenset[int] = frozenset()
+    """The positions in `inputs` of the buffers that the program may overwrite.
+
+    The session never uses such a buffer again after the call.
+    """
     constant: frozenset[int] = frozenset()
+    """The positions in `inputs` that usually get the same buffer at every call, such as weights.
+
+    It can be worth keeping a rearranged copy of such a buffer for as long as the buffer lives.
+    """
 
     def __str__(self) -> str:
         body = "".join(f"  {node}\n" for node in self.nodes)
@@ -101,7 +133,7 @@ class Program:
 
 
 def renumbered(inputs: Sequence[Value], nodes: Iterable[Node], outputs: Iterable[Value]) -> Program:
-    """The program with its values numbered from 0, so that equal work gives equal programs."""
+    """Build a program whose values are numbered from 0, so that equal work gives equal programs."""
     new = {value.id: Value(i, value.dtype, value.shape) for i, value in enumerate(inputs)}
     body = []
     for node in nodes:

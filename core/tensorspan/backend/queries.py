@@ -1,4 +1,16 @@
-"""Device queries: one grammar for `ts.device`, `devices=`, the environment and the commands."""
+"""Device queries: the strings with which users name devices.
+
+One grammar serves `ts.device`, a session's `devices`, the environment and the commands. A query has
+parts between slashes, and ignores case. `job:NAME`, `replica:N` and `task:N` choose a machine. Any
+other part chooses devices on that machine:
+
+    numpy                    every device of a backend
+    opencl:1                 the second device of a backend
+    gpu                      every device of a type
+    /device:GPU:0            the first GPU, in TensorFlow's spelling
+    /ts:opencl:nvidia:0      the first OpenCL device that matches the word "nvidia"
+    /job:worker/task:1/gpu   every GPU of a cluster's second worker
+"""
 
 from __future__ import annotations
 
@@ -12,7 +24,7 @@ from tensorspan.backend import discovery
 from tensorspan.backend.device import WORKER_JOB, Device
 from tensorspan.errors import InvalidValueError, PlacementError
 
-# The backend that takes whatever the others refuse.
+# The backend that runs the work that other devices refuse.
 FALLBACK_BACKEND = "numpy"
 _TYPES = ("cpu", "gpu", "accelerator")
 _PART = re.compile(r"[a-z][\w.-]*(:[\w.*-]+)*")
@@ -20,18 +32,24 @@ _PART = re.compile(r"[a-z][\w.-]*(:[\w.*-]+)*")
 
 @dataclass(frozen=True)
 class Query:
-    """A parsed query. `index` counts among the devices that match the rest."""
+    """A parsed device query. A field that is None or empty matches any device."""
 
     job: str | None = None
     replica: int | None = None
     task: int | None = None
     backend: str | None = None
     words: tuple[str, ...] = ()
+    """The words that only the backend understands, which go to `Device.matches`."""
     type: str | None = None
     index: int | None = None
+    """A position among the devices that match all the other fields."""
 
     def within(self, outer: Query) -> Query:
-        """This query, with what it leaves open taken from an enclosing scope's."""
+        """Return this query with its gaps filled from `outer`, the query of an enclosing scope.
+
+        The job, replica and task are inherited one by one. The device is inherited whole, and only
+        if this query names neither a backend nor a type.
+        """
         named = self if self.backend or self.type else outer
         return replace(
             named,
@@ -41,7 +59,7 @@ class Query:
         )
 
     def __str__(self) -> str:
-        """The spelling that `Operation.device` gives, which is TensorFlow's where it has one."""
+        """Spell the query as `Operation.device` does, in TensorFlow's way where it has one."""
         place = {"job": self.job, "replica": self.replica, "task": self.task}
         prefix = "".join(f"/{key}:{value}" for key, value in place.items() if value is not None)
         if self.backend:
@@ -55,6 +73,7 @@ class Query:
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> Query:
+    """Parse a device query, or raise `InvalidValueError` if `text` is not one."""
     query = Query()
     for part in filter(None, text.strip().lower().split("/")):
         head, *rest = part.split(":")
@@ -76,6 +95,7 @@ def parse(text: str) -> Query:
 
 
 def _parse_device(fields: list[str], text: str) -> Query:
+    """Parse the fields of the part that names a device. `text`, the whole query, is for errors."""
     index = None
     if len(fields) > 1 and (fields[-1].isdecimal() or fields[-1] == "*"):
         *fields, last = fields
@@ -90,6 +110,7 @@ def _parse_device(fields: list[str], text: str) -> Query:
 
 
 def _malformed(text: str) -> InvalidValueError:
+    """Return the error for a string that is not a device query."""
     return InvalidValueError(
         f"{text!r} is not a device query; these are: 'numpy', 'opencl:1', 'gpu', '/cpu:0', "
         "'/device:GPU:0', '/ts:opencl:nvidia:0'"
@@ -99,10 +120,13 @@ def _malformed(text: str) -> InvalidValueError:
 def matching(
     query: Query, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
 ) -> list[Device]:
-    """The devices that `query` means, best first. There may be none.
+    """Return the devices that match `query`, best first. The list may be empty.
 
-    A query that gives only a type counts the `preferred` devices, a session's own, first. One for
-    the workers' job chooses among the `remote` devices, and its index counts on each worker.
+    `preferred` are the session's own devices, which come first for a query that names no backend.
+    So `gpu:0` is the session's first GPU, if it has one.
+
+    `remote` are the devices of the session's cluster. A query for the job `worker` chooses among
+    them, and its index counts on each worker separately.
     """
     if query.replica:
         return []
@@ -113,25 +137,30 @@ def matching(
     if query.job not in (None, "localhost") or query.task:
         return []
     if query.backend:
-        return _chosen(query, discovery.devices_of(query.backend) or ())
+        return _filtered(query, discovery.devices_of(query.backend) or ())
     found = [d for d in preferred if d.task is None and query.type in (None, d.type)]
     if query.type == "CPU" and not found:
         found = fallback_devices()
-    # Stopping here when possible keeps `/cpu:0` from opening any driver.
+    # Look further only if the index needs it, so that `/cpu:0` opens no driver.
     if len(found) <= (query.index or 0):
         found += automatic_devices()
-    return _chosen(query, list(dict.fromkeys(found)))
+    return _filtered(query, list(dict.fromkeys(found)))
 
 
 def _on_a_worker(query: Query, devices: list[Device]) -> list[Device]:
+    """Return those of one worker's `devices` that match `query`.
+
+    A query that names no backend sees only devices with costs: accelerators first, then numpy.
+    """
     if query.backend:
-        return _chosen(query, [device for device in devices if device.backend == query.backend])
+        return _filtered(query, [device for device in devices if device.backend == query.backend])
     rated = [device for device in devices if device.costs is not None]
     rated.sort(key=lambda device: (device.type == "CPU", device.backend != FALLBACK_BACKEND))
-    return _chosen(query, rated)
+    return _filtered(query, rated)
 
 
-def _chosen(query: Query, devices: Sequence[Device]) -> list[Device]:
+def _filtered(query: Query, devices: Sequence[Device]) -> list[Device]:
+    """Keep the `devices` that have the query's type and words, and then apply its index."""
     found = [
         device
         for device in devices
@@ -143,7 +172,7 @@ def _chosen(query: Query, devices: Sequence[Device]) -> list[Device]:
 def find_devices(
     query: str | Device, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
 ) -> list[Device]:
-    """Like `matching`, but a query that matches nothing is an error."""
+    """Like `matching`, but take a string or a device, and raise `PlacementError` for no match."""
     if isinstance(query, Device):
         return [query]
     found = matching(parse(query), preferred, remote)
@@ -153,15 +182,17 @@ def find_devices(
 
 
 def devices_present(remote: Sequence[Device] = ()) -> str:
+    """Return a sentence that lists every device, for an error message."""
     listed = [f"{d.name} ({d.type}, {d.description})" for d in [*discovery.list_devices(), *remote]]
     return f"The devices present are: {'; '.join(listed) or 'none'}."
 
 
 def automatic_devices() -> list[Device]:
-    """The devices that may be given work without being named."""
+    """Return the devices that a session may choose by itself, which are those that have costs."""
     return [device for device in discovery.list_devices() if device.costs is not None]
 
 
 def fallback_devices() -> list[Device]:
+    """Return the devices that run the work that others refuse. No other backend is opened."""
     named = [plugin for plugin in discovery.plugins() if plugin.name == FALLBACK_BACKEND]
     return [device for plugin in named for device in plugin.devices()]

@@ -1,4 +1,12 @@
-"""Symbolic arrays, which record the program ops applied to them."""
+"""Tracing: building a program by running Python code on symbolic arrays.
+
+An `Array` holds no data. Applying an op to arrays makes a new array that remembers the op and its
+operands, so a result carries its whole history. `trace` turns that history into a `Program`. Graph
+ops are lowered in this way, and composites are defined in this way.
+
+Each array gets a higher id than every array before it, so sorting arrays by id puts operands before
+their users.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +33,8 @@ _ids = itertools.count()
 
 
 def _operator(op: str, *, swap: bool = False, compare: bool = False) -> Callable[..., Array]:
+    """Make the method for a binary operator. `swap` reverses the operands; `compare` gives bool."""
+
     def apply(self: Array, other: Operand) -> Array:
         operands = (other, self) if swap else (self, other)
         return elementwise(op, *operands, dtype=_BOOL if compare else None)
@@ -33,14 +43,22 @@ def _operator(op: str, *, swap: bool = False, compare: bool = False) -> Callable
 
 
 class Array(Spec):
-    """A value in a program being written. Its shape is fully known.
+    """A symbolic array, which records the program ops that are applied to it.
 
-    Operators broadcast as numpy's do, but never promote: both sides have one dtype, which a Python
-    number adopts. `/` truncates integers. `==` is identity; use `primitives.equal`.
+    An array has a numpy `dtype` and a fully known `shape`. Use its operators, its methods, and the
+    functions of `primitives` and `composites` to compute with it. It differs from a numpy array in
+    these ways:
+
+    - Operators broadcast, but never promote. Both operands must have the same dtype, and a Python
+      number takes the dtype of the other operand.
+    - `/` on integers truncates toward 0, and gives integers.
+    - `==` tests whether two arrays are the same object. Use `primitives.equal` to compare elements.
+    - An array has no truth value. Use `primitives.select` in place of `if`.
     """
 
     __slots__ = ("attrs", "id", "op", "operands")
-    __array_ufunc__ = None  # Makes `numpy scalar * Array` reach `__rmul__`.
+    # This makes numpy leave `numpy_scalar * array` to our `__rmul__`.
+    __array_ufunc__ = None
     shape: tuple[int, ...]
 
     def __init__(
@@ -51,7 +69,7 @@ class Array(Spec):
         operands: Sequence[Array] = (),
         attrs: Attributes = _NO_ATTRIBUTES,
     ) -> None:
-        """Without `op`, this is an input of the program."""
+        """Make the result of applying `op` to `operands`, or a program input if `op` is None."""
         super().__init__(np.dtype(dtype), tuple(shape))
         self.id = next(_ids)
         self.op = op
@@ -60,25 +78,31 @@ class Array(Spec):
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     def sizes(self) -> tuple[int, ...]:
+        """Return the elements of an operand that gives a shape. Here, all must be known."""
         return self.ints()
 
     def as_value(self) -> Value:
+        """Return the `Value` that stands for this array in a program."""
         return Value(self.id, self.dtype, self.shape)
 
     def as_node(self) -> Node:
+        """Return the `Node` that computes this array, which must not be a program input."""
         assert self.op is not None
         return Node(
             self.op, tuple(x.as_value() for x in self.operands), self.as_value(), self.attrs
         )
 
     def astype(self, dtype: npt.DTypeLike) -> Array:
+        """Convert the elements to `dtype`, by recording a `cast` unless they have that dtype."""
         dtype = np.dtype(dtype)
         return self if dtype == self.dtype else emit("cast", [self], dtype, self.shape, dtype=dtype)
 
     def reshape(self, shape: Iterable[int]) -> Array:
+        """Give the elements a new `shape`, in row-major order. No size may be -1."""
         shape = whole_numbers(shape)
         require(
             min(shape, default=0) >= 0 and math.prod(shape) == self.size,
@@ -89,6 +113,7 @@ class Array(Spec):
         return emit("reshape", [self], self.dtype, shape, shape=shape)
 
     def transpose(self, axes: Iterable[int]) -> Array:
+        """Reorder the axes, so that axis i of the result is axis `axes[i]` of this array."""
         axes, same = whole_numbers(axes), tuple(range(self.rank))
         require(tuple(sorted(axes)) == same, f"{list(axes)} is no permutation of {len(same)} axes")
         if axes == same:
@@ -96,6 +121,7 @@ class Array(Spec):
         return emit("transpose", [self], self.dtype, (self.shape[i] for i in axes), axes=axes)
 
     def broadcast_to(self, shape: Iterable[int]) -> Array:
+        """Repeat the elements to fill `shape`, by numpy's rules of broadcasting."""
         shape = whole_numbers(shape)
         require(
             shapes.broadcast(self.shape, shape) == shape,
@@ -106,7 +132,7 @@ class Array(Spec):
         return emit("broadcast", [self], self.dtype, shape, shape=shape)
 
     def __getitem__(self, key: Any) -> Array:
-        """numpy's basic indexing: integers, slices, None and an ellipsis."""
+        """Index as numpy's basic indexing does, with integers, slices, None and an ellipsis."""
         parts = list(key) if isinstance(key, tuple) else [key]
         if ... not in parts:
             parts.append(...)
@@ -123,6 +149,7 @@ class Array(Spec):
         return self._slice(spans).reshape(shape)
 
     def _slice(self, spans: Sequence[range]) -> Array:
+        """Record a `slice` that takes the positions `spans[i]` along each axis i."""
         if all(span == range(size) for span, size in zip(spans, self.shape, strict=True)):
             return self
         shape = tuple(map(len, spans))
@@ -156,14 +183,18 @@ class Array(Spec):
 
 
 def whole_numbers(numbers: Iterable[int]) -> tuple[int, ...]:
-    """As Python integers, so that attributes stay plain data."""
+    """Convert numpy integers to Python's, so that attributes stay plain data."""
     return tuple(map(int, numbers))
 
 
 def emit(
     op: str, operands: Sequence[Array], dtype: NumpyDType, shape: Iterable[int], /, **attrs: Any
 ) -> Array:
-    """Record one node. One with an empty result needs no work, and becomes a `full`."""
+    """Record one node, and return its result, which has the given `dtype` and `shape`.
+
+    A node with an empty result has nothing to compute, so a `full` is recorded in its place. That
+    is why devices see no other op with an empty result.
+    """
     if dtype.kind == "O" or any(x.dtype.kind == "O" for x in operands):
         raise UnimplementedError("strings, resources and lists can only be passed along unchanged")
     shape = tuple(shape)
@@ -173,6 +204,10 @@ def emit(
 
 
 def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
+    """Return an array of `shape` and `dtype` in which every element is `value`.
+
+    The node has no operands, and has the attributes `shape`, `value` and `dtype`.
+    """
     dtype, shape = np.dtype(dtype), whole_numbers(shape)
     require(min(shape, default=0) >= 0, f"sizes must not be negative, but are {list(shape)}")
     with np.errstate(over="ignore"):
@@ -184,7 +219,11 @@ def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
 
 
 def constant(value: NDArray) -> Array:
-    """An input whose value is fixed. The caller must not change `value` afterwards."""
+    """Return an array with the fixed `value`, which the caller must not change afterwards.
+
+    A value with at most one element becomes a `full` node. A larger one becomes a program input
+    that the session provides.
+    """
     if value.size <= 1 and value.dtype != object:
         return full(value.shape, value.item() if value.size else 0, value.dtype)
     result = Array(value.dtype, value.shape)
@@ -193,7 +232,10 @@ def constant(value: NDArray) -> Array:
 
 
 def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
-    """The operands as arrays, after checking that `op` takes their dtype."""
+    """Check that the operands have one dtype, which `op` takes, and return them as arrays.
+
+    A Python number becomes a scalar of the other operands' dtype.
+    """
     dtype = next(x.dtype for x in operands if isinstance(x, Array))
     arrays = [x if isinstance(x, Array) else full((), x, dtype) for x in operands]
     if dtype.kind != "O" and (
@@ -204,6 +246,7 @@ def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
 
 
 def broadcast_shape(arrays: Iterable[Array]) -> tuple[int, ...]:
+    """Return the shape that the arrays broadcast to."""
     distinct = list(dict.fromkeys(x.shape for x in arrays if x.shape))
     if len(distinct) == 1:
         return distinct[0]
@@ -211,12 +254,16 @@ def broadcast_shape(arrays: Iterable[Array]) -> tuple[int, ...]:
 
 
 def elementwise(op: str, *operands: Operand, dtype: NumpyDType | None = None) -> Array:
+    """Record the elementwise `op`. The result has `dtype`, or by default that of the operands."""
     arrays = of_one_dtype(op, operands)
     return emit(op, arrays, arrays[0].dtype if dtype is None else dtype, broadcast_shape(arrays))
 
 
 def ancestors(results: Iterable[Array], after: int = -1) -> list[Array]:
-    """`results` and all that they are computed from, in order. Ids up to `after` are left out."""
+    """Return `results` and every array that they are computed from, operands first.
+
+    The search stops at arrays whose id is `after` or lower, and leaves them out.
+    """
     found: dict[int, Array] = {}
     pending = list(results)
     while pending:
@@ -228,18 +275,25 @@ def ancestors(results: Iterable[Array], after: int = -1) -> list[Array]:
 
 
 def next_id() -> int:
-    """An id above that of every array made so far."""
+    """Reserve and return an id that is higher than that of every array made so far."""
     return next(_ids)
 
 
 def trace(
     function: Callable[..., Array | Sequence[Array]], *inputs: Value | Array | NDArray
 ) -> Program:
-    """The program that `function` records for inputs with these dtypes and shapes."""
+    """Call `function` on symbolic arrays, and return the program that it records.
+
+    `function` gets one `Array` for each of `inputs`, of which only the dtypes and shapes are used.
+    It returns an array or a sequence of arrays, which become the program's outputs:
+
+        program = trace(lambda a: a * a + a, np.zeros(2, np.float32))
+    """
     arguments = [Array(x.dtype, x.shape) for x in inputs]
     returned = function(*arguments)
     outputs: list[Array] = []
     for result in [returned] if isinstance(returned, Array) else returned:
+        # Each output must be the result of a node of its own, so inputs and repeats are copied.
         needs_node = result.op is None or result in outputs
         outputs.append(elementwise("copy", result) if needs_node else result)
     arrays = ancestors(outputs)

@@ -1,4 +1,4 @@
-"""Naming the node or the backend at fault in an error from planning or running a step."""
+"""Wording errors so that they name the operation or the backend at fault."""
 
 from __future__ import annotations
 
@@ -19,7 +19,12 @@ from tensorspan.spec import Spec
 
 
 def blamed(error: Error, step: Step, operands: Sequence[Spec] = ()) -> OpError:
-    """`error` as a run raises it. One that already names a node stays as it is."""
+    """Return the error that a run raises when `step` fails with `error`.
+
+    The message gains the operation's name and the user's source line. An error from a shape or
+    dtype rule becomes an `InvalidArgumentError`, and also lists the `operands`. An error that
+    already names an operation is returned unchanged, so the innermost step takes the blame.
+    """
     if not isinstance(error, OpError):
         seen = describe_operands(operands)
         return InvalidArgumentError(
@@ -31,7 +36,10 @@ def blamed(error: Error, step: Step, operands: Sequence[Spec] = ()) -> OpError:
 
 
 def formula(step: Step) -> str:
-    """The end of a message about a node: what it computes."""
+    """Return a closing sentence for an error message, which gives the step's result as a formula.
+
+    The string is empty if the operation has no inputs or no outputs.
+    """
     origin = step.origin
     return (
         f". It computes {origin.outputs[0].to_math()}" if origin.inputs and origin.outputs else ""
@@ -39,7 +47,11 @@ def formula(step: Step) -> str:
 
 
 def backend_fault(device: Device, doing: str, error: Exception) -> NoReturn:
-    """Raise again an exception from a device. One that the contract knows stays as it is."""
+    """Raise an `InternalError` that blames `device` for `error`, which one of its methods raised.
+
+    `doing` completes the phrase "failed to". The contract lets a device raise `MemoryError` and
+    tensorspan's own errors, so those are raised again unchanged.
+    """
     if isinstance(error, Error | MemoryError):
         raise error
     raise InternalError(
@@ -49,6 +61,7 @@ def backend_fault(device: Device, doing: str, error: Exception) -> NoReturn:
 
 
 def uninitialised(tensor_name: str) -> FailedPreconditionError:
+    """Return the error for reading a variable that has no value yet."""
     return FailedPreconditionError(
         f"attempting to use the uninitialized variable '{tensor_name.removesuffix(':0')}'; "
         "run its initializer, or restore it, first"

@@ -1,4 +1,10 @@
-"""Asking a device which work it takes, after decomposing the composites that it declines."""
+"""Asking a device which steps it can run.
+
+The device is asked about each node. A composite that it declines is replaced by its definition, and
+the device is asked again about the new nodes. This goes on until the device accepts all of a step's
+nodes, or declines a primitive. Each round asks about all steps in one call, because a device on
+another machine is slow to answer.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +21,12 @@ from tensorspan.planner.workload import StepNodes, is_literal
 def supported_nodes(
     works: Sequence[StepNodes], device: Device
 ) -> dict[StepNodes, Sequence[Node] | str]:
-    """For each work, the nodes that `device` would run, or its reason for refusing."""
-    fitted: dict[StepNodes, Sequence[Node] | str] = {}
-    open_nodes = {work: work.nodes for work in works}
-    while open_nodes:
-        # A literal that the device cannot make is handed to it as a constant.
-        asked = [node for nodes in open_nodes.values() for node in nodes if not is_literal(node)]
+    """Return, for each step, the nodes that `device` would run, or its reason for refusing."""
+    supported: dict[StepNodes, Sequence[Node] | str] = {}
+    undecided = {work: work.nodes for work in works}
+    while undecided:
+        # A literal never causes a refusal. If the device cannot make one, it gets it as a constant.
+        asked = [node for nodes in undecided.values() for node in nodes if not is_literal(node)]
         try:
             answers = device.supports_all(asked)
         except Exception as error:
@@ -30,18 +36,19 @@ def supported_nodes(
             for node, answer in zip(asked, answers, strict=True)
             if answer is not True
         }
-        for work, nodes in list(open_nodes.items()):
+        for work, nodes in list(undecided.items()):
             refused = {n.output.id: decompose(n) for n in nodes if n.output.id in refusals}
             reasons = [refusals[key] for key, definition in refused.items() if definition is None]
             if refused and not reasons:
-                open_nodes[work] = [x for n in nodes for x in _inlined(n, refused.get(n.output.id))]
+                undecided[work] = [x for n in nodes for x in _inlined(n, refused.get(n.output.id))]
             else:
-                fitted[work] = reasons[0] if reasons else nodes
-                del open_nodes[work]
-    return fitted
+                supported[work] = reasons[0] if reasons else nodes
+                del undecided[work]
+    return supported
 
 
 def _inlined(node: Node, definition: Program | None) -> Iterator[Node]:
+    """Yield the nodes of `definition`, wired in place of `node`. With none, yield `node` itself."""
     if definition is None:
         yield node
         return

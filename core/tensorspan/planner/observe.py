@@ -1,4 +1,8 @@
-"""The pass that adds a host step beside each op that the user wants to watch."""
+"""The pass that lets the user watch the values that operations take and give.
+
+After each watched step, the pass adds a host step that reads the inputs and outputs and hands them
+to the observer. An observer is thus an ordinary consumer, and no later pass treats it specially.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +14,22 @@ from tensorspan.graph.op import UNSET, Held, Host, HostOp
 from tensorspan.graph.operation import Operation
 from tensorspan.planner.block import Block, Step
 
-# Called with the operation, its inputs' values and its outputs' values.
+# A function that is called with an operation, the values of its inputs, and those of its outputs.
 Observer = Callable[[Operation, list[Any], list[Any]], None]
 
 
 class _Observe(HostOp):
+    """The host op that calls `observer` with copies of the inputs and outputs of `step`.
+
+    A variable that has no value yet is passed as None.
+    """
+
     signature = "values: *T ->"
     observer: Observer
     step: Step
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
+        """Read the operands, and call the observer."""
         values = [None if x.dtype == UNSET else host.read(x).copy()[()] for x in operands]
         split = len(self.step.inputs)
         self.observer(self.step.origin, values[:split], values[split:])
@@ -27,11 +37,14 @@ class _Observe(HostOp):
 
 
 def observe(block: Block, observers: Callable[[Operation], Sequence[Observer]]) -> Block:
-    def watched(step: Step) -> Iterator[Step]:
+    """Add a step for each observer in `observers(operation)`, in `block` and in its bodies."""
+
+    def with_observers(step: Step) -> Iterator[Step]:
         yield replace(step, bodies=tuple(observe(body, observers) for body in step.bodies))
-        # Passes make steps of their own in an operation's name.
+        # Earlier passes add helper steps with the same origin. Only the operation's own step is
+        # watched.
         for observer in observers(step.origin) if step.op is step.origin.definition else ():
             op = _Observe(observer=observer, step=step)
             yield Step(op, step.inputs + step.outputs, (), step.origin, after=(step.done,))
 
-    return replace(block, steps=tuple(new for step in block.steps for new in watched(step)))
+    return replace(block, steps=tuple(new for step in block.steps for new in with_observers(step)))

@@ -1,9 +1,19 @@
-"""The pass that groups placed nodes into programs.
+"""The pass that groups placed nodes into partitions, each one program for one device.
 
-A node's level is how many times the longest path to it changes device. Nodes of one device and one
-level form a group; every edge between groups then climbs a level, so groups cannot form a cycle.
-Groups of one device are merged afterwards wherever no path between them leaves the device, unless
-that would make heavy work wait for another device when it could run beside it.
+Fewer, larger programs are better, because a device can fuse only within one. But a device's nodes
+cannot always share a program. In the chain `a -> b -> c`, with `a` and `c` on a GPU and `b` on
+numpy, a program of `a` and `c` would wait for `b` while `b` waited for it. The pass avoids such
+cycles:
+
+1. Each node gets a `Phase`. Nodes of different phases never share a program.
+2. Each node gets a *level*: the most changes of device on any path to it within its phase. Above,
+   `a`, `b` and `c` have the levels 0, 1 and 2.
+3. The nodes of one phase, level and device form a group. Within a phase, every edge between groups
+   goes to a higher level, so the groups cannot form a cycle.
+4. Groups of one device and phase are merged, unless a path between them passes through another
+   group. A heavy group also stays apart if several devices have heavy work, since merging could
+   make it wait for another device when it could run at the same time.
+5. Each group becomes a `Program`.
 """
 
 from __future__ import annotations
@@ -16,6 +26,7 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
+from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.device import Device
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
 from tensorspan.backend.tracing import next_id
@@ -25,49 +36,60 @@ from tensorspan.planner.block import Step
 from tensorspan.planner.placement import Placement
 from tensorspan.planner.workload import DeviceWork, constant_values, is_literal
 
-# With this many operations, a group takes longer than handing it to a thread does.
+# A group with this many operations is *heavy*: running it takes longer than handing it to a thread.
 _HEAVY_OPERATIONS = 1_000_000
-# Alone, these are cheaper to repeat in their consumer than to keep.
-_NOT_WORTH_KEEPING = ("reshape", "broadcast", "full", "iota")
 
 
 class Phase(enum.Enum):
+    """When a partition runs."""
+
     ONCE = "once"
-    """It depends only on constants."""
+    """The partition depends only on constants, so it runs once and its results are kept."""
     EACH_RUN = "each run"
+    """The partition runs every time that its stage does."""
     COMMIT = "at commit"
-    """It updates variables in place."""
+    """The partition updates variables in place, so it runs only once the run has succeeded."""
 
 
 @dataclass(frozen=True, eq=False)
 class Partition:
-    """One program on one device. `inputs` and `outputs` are the stage's ids for its values."""
+    """A part of a stage that one device runs as one program.
+
+    A program numbers its values from 0. `inputs`, `outputs` and `statuses` hold the ids that the
+    same values have in the whole stage, which is how partitions are connected.
+    """
 
     device: Device
     phase: Phase
     program: Program
     inputs: Mapping[int, str]
-    """With each, its name in reports."""
+    """The id of each of the program's inputs, in order, with its name for reports."""
     outputs: tuple[int, ...]
+    """The id of each of the program's outputs, in order."""
     statuses: tuple[int, ...]
+    """The ids of the outputs that tell whether a check failed."""
     steps: tuple[Step | None, ...]
-    """For each node of the program, the step that it comes from."""
+    """For each node of the program, the step that it comes from, or None if this pass added it."""
     operations: int
+    """An estimate of the program's work, in simple arithmetic operations."""
 
 
 @dataclass(frozen=True)
 class Partitioning:
-    """A stage's partitions, in an order in which they can run."""
+    """The partitions of one stage, in an order in which they can run."""
 
     partitions: Sequence[Partition]
     constants: Mapping[int, NDArray]
+    """The values that the host provides, by id. They include literals that a device declined."""
     overlaps: bool
-    """Whether it pays to run the devices side by side."""
+    """Whether several devices have heavy work, so that it pays to run them at the same time."""
     placement: Placement
 
 
 @dataclass(eq=False)
 class _Group:
+    """The nodes of a future partition, which reads the groups `before` and feeds those `after`."""
+
     device: Device
     phase: Phase
     nodes: list[Node] = field(default_factory=list)
@@ -77,13 +99,17 @@ class _Group:
 
     @property
     def is_heavy(self) -> bool:
+        """Whether the group does enough work in each run to be worth a thread of its own."""
         return self.phase is Phase.EACH_RUN and self.operations >= _HEAVY_OPERATIONS
 
 
 def partition(
     device_work: DeviceWork, placement: Placement, in_place: Collection[int]
 ) -> Partitioning:
-    """`in_place` holds the results of the scatters that are to run at commit."""
+    """Group the placed nodes of a stage into partitions.
+
+    `in_place` holds the ids of the results of the scatters that are to run at commit.
+    """
     literals, nodes, devices, steps = dict(device_work.literals), [], {}, {}
     for work, device in placement.devices.items():
         for node in placement.nodes[work]:
@@ -94,37 +120,45 @@ def partition(
                 devices[node.output.id], steps[node.output.id] = device, work.step
 
     constant = constant_values(nodes, [*device_work.constants, *literals])
-    phases = dict.fromkeys(_hoisted(nodes, constant), Phase.ONCE)
+    phases = dict.fromkeys(_computed_once(nodes, constant), Phase.ONCE)
     phases |= dict.fromkeys(in_place, Phase.COMMIT)
     groups = _by_level(nodes, devices, phases)
     overlaps = len({group.device for group in groups if group.is_heavy}) > 1
     groups = _merged(groups, overlaps)
 
+    # Merging disturbed the order of the nodes, so restore it. Also find the values that programs
+    # must output: the stage's results, and any value that another group reads.
     order = {node.output.id: i for i, node in enumerate(nodes)}
-    shared = set(device_work.results)
+    exported = set(device_work.results)
     for group in groups:
         group.nodes.sort(key=lambda node: order[node.output.id])
         own = {node.output.id for node in group.nodes}
-        shared.update(x.id for node in group.nodes for x in node.inputs if x.id not in own)
-    maker = _ProgramMaker(
-        device_work, literals, steps, shared, constant, dict(device_work.constants)
+        exported.update(x.id for node in group.nodes for x in node.inputs if x.id not in own)
+    builder = _PartitionBuilder(
+        device_work, literals, steps, exported, constant, dict(device_work.constants)
     )
-    partitions = [maker.partition(group) for group in groups]
-    return Partitioning(partitions, maker.constants, overlaps, placement)
+    partitions = [builder.partition(group) for group in groups]
+    return Partitioning(partitions, builder.constants, overlaps, placement)
 
 
-def _hoisted(nodes: Sequence[Node], constant: set[int]) -> set[int]:
-    hoisted: set[int] = set()
+def _computed_once(nodes: Sequence[Node], constant: set[int]) -> set[int]:
+    """Return the ids of the `constant` values that are worth computing once and keeping.
+
+    An op that is cheap to repeat, such as a broadcast, is included only if an included node needs
+    it.
+    """
+    once: set[int] = set()
     for node in reversed(nodes):
         key = node.output.id
-        if key in hoisted or (key in constant and node.op not in _NOT_WORTH_KEEPING):
-            hoisted.update((key, *(value.id for value in node.inputs)))
-    return hoisted
+        if key in once or (key in constant and not PROGRAM_OPS[node.op].cheap_to_repeat):
+            once.update((key, *(value.id for value in node.inputs)))
+    return once
 
 
 def _by_level(
     nodes: Iterable[Node], devices: Mapping[int, Device], phases: Mapping[int, Phase]
 ) -> list[_Group]:
+    """Group the nodes by phase, level and device, and return the groups by rising level."""
     groups: dict[tuple[Phase, int, Device], _Group] = {}
     found: dict[int, tuple[_Group, int]] = {}
     for node in nodes:
@@ -148,14 +182,18 @@ def _by_level(
 
 
 def _merged(groups: Sequence[_Group], overlaps: bool) -> list[_Group]:
+    """Merge each group with the previous one of its phase and device, where that is allowed.
+
+    Return the remaining groups in an order in which they can run.
+    """
     latest: dict[tuple[Phase, Device], _Group] = {}
-    kept = dict.fromkeys(groups)
+    remaining = dict.fromkeys(groups)
     for group in groups:
         earlier = latest.get((group.phase, group.device))
         latest[group.phase, group.device] = group
-        if earlier is None or (overlaps and earlier.is_heavy) or _detours(earlier, group):
+        if earlier is None or (overlaps and earlier.is_heavy) or _has_indirect_path(earlier, group):
             continue
-        del kept[earlier]
+        del remaining[earlier]
         group.nodes += earlier.nodes
         group.operations += earlier.operations
         for other in earlier.before:
@@ -165,12 +203,12 @@ def _merged(groups: Sequence[_Group], overlaps: bool) -> list[_Group]:
         group.before = (group.before | earlier.before) - {group}
         group.after = (group.after | earlier.after) - {group}
     position = {group: i for i, group in enumerate(groups)}
-    waits = {group: sorted(group.before, key=position.__getitem__) for group in kept}
+    waits = {group: sorted(group.before, key=position.__getitem__) for group in remaining}
     return list(TopologicalSorter(waits).static_order())
 
 
-def _detours(first: _Group, last: _Group) -> bool:
-    """Whether a path from `first` reaches `last` through another group."""
+def _has_indirect_path(first: _Group, last: _Group) -> bool:
+    """Return whether a path from `first` reaches `last` through another group."""
     seen = first.after - {last}
     pending = deque(seen)
     while pending and last not in seen:
@@ -181,22 +219,28 @@ def _detours(first: _Group, last: _Group) -> bool:
 
 
 @dataclass
-class _ProgramMaker:
+class _PartitionBuilder:
+    """Turns the groups of one stage into partitions."""
+
     device_work: DeviceWork
     literals: Mapping[int, Node]
     steps: Mapping[int, Step]
-    shared: set[int]
+    exported: set[int]
+    """The ids of the values that are needed outside the program that computes them."""
     constant: set[int]
+    """The ids of the values that are the same in every run."""
     constants: dict[int, NDArray]
+    """The values that the host provides, by id."""
 
     def partition(self, group: _Group) -> Partition:
+        """Build the program for `group`. One that runs at commit may overwrite its tables."""
         own = {node.output.id for node in group.nodes}
         operands = {x.id: x for node in group.nodes for x in node.inputs if x.id not in own}
         repeated = self._repeated_literals(operands, group.device)
         inputs = [value for key, value in operands.items() if key not in repeated]
-        combining, statuses = self._one_status(group)
+        combining, statuses = self._combined_status(group)
         nodes = [*repeated.values(), *group.nodes, *combining]
-        outputs = [node.output for node in group.nodes if node.output.id in self.shared]
+        outputs = [node.output for node in group.nodes if node.output.id in self.exported]
         outputs = list(dict.fromkeys(outputs + statuses))
 
         tables = {node.inputs[0] for node in group.nodes if group.phase is Phase.COMMIT}
@@ -217,6 +261,10 @@ class _ProgramMaker:
         )
 
     def _repeated_literals(self, operands: Iterable[int], device: Device) -> dict[int, Node]:
+        """Return the literals among `operands` that `device` can make, to copy into its program.
+
+        The others are added to `constants`, and so become inputs of the program.
+        """
         literals = [self.literals[key] for key in operands if key in self.literals]
         repeated = {}
         for node, answer in zip(literals, device.supports_all(literals), strict=True):
@@ -227,8 +275,12 @@ class _ProgramMaker:
                 self.constants[node.output.id] = value
         return repeated
 
-    def _one_status(self, group: _Group) -> tuple[list[Node], list[Value]]:
-        """The nodes that reduce the group's statuses to the first failure, if its device can."""
+    def _combined_status(self, group: _Group) -> tuple[list[Node], list[Value]]:
+        """Return the nodes that combine the group's statuses, and the statuses left to output.
+
+        The minimum of the statuses names the first failure, so the host need download only that. On
+        a device that cannot take the minimum, the statuses stay separate.
+        """
         statuses = [n.output for n in group.nodes if n.output.id in self.device_work.statuses]
         nodes: list[Node] = []
         for status in statuses[1:]:
@@ -239,5 +291,6 @@ class _ProgramMaker:
         return [], statuses
 
     def _name(self, value: Value) -> str:
+        """Return the name of `value` in reports."""
         step = self.steps.get(value.id)
         return self.device_work.names.get(value.id) or (step.origin.name if step else "a constant")

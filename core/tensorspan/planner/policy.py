@@ -22,7 +22,11 @@ DeviceList: TypeAlias = str | Device | Sequence[str | Device]
 
 
 def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[Device]:
-    """What the queries mean, in their order. One string may hold several, between commas."""
+    """Return the devices that a list of queries names, in order and without repeats.
+
+    `devices` may also be one device, or one string of queries separated by commas. `remote` are the
+    devices of the session's cluster. A query that matches nothing is an error.
+    """
     if isinstance(devices, str):
         devices = [query for query in devices.split(",") if query.strip()]
     asked = [*devices] if isinstance(devices, Iterable) else [devices]
@@ -35,18 +39,25 @@ def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[De
 
 @dataclass
 class Policy:
+    """The devices that a session may use, and its rules for pinned and for refused steps.
+
+    A step is *pinned* if it was built under a device query, as with `ts.device("gpu:0")`.
+    """
+
     listed: Sequence[Device]
-    """The session's devices, best first. With none, it chooses by cost."""
+    """The devices that the user gave the session, best first. With none, it chooses by cost."""
     fallback: bool
+    """Whether a step that the chosen devices refuse may run on the fallback backend."""
     soft: bool
+    """Whether a pinned step may run elsewhere if its device is missing or refuses it."""
     remote: Sequence[Device] = ()
     """The devices of the session's cluster."""
     broken: dict[Device, str] = field(default_factory=dict)
-    """Devices that failed to build a program, with the reason."""
+    """The devices that failed to build a program, each with the reason. They get no more work."""
     _pins: dict[str, Sequence[Device]] = field(default_factory=dict)
 
     def pinned(self, step: Step) -> Sequence[Device]:
-        """The devices that the step's pin means. There are none if it may go anywhere."""
+        """Return the devices that `step` is pinned to, best first. An unpinned step has none."""
         if step.device not in self._pins:
             try:
                 self._pins[step.device] = self._resolve(step.device)
@@ -55,6 +66,11 @@ class Policy:
         return self._pins[step.device]
 
     def _resolve(self, text: str) -> Sequence[Device]:
+        """Return the devices for the pin `text`.
+
+        A pin that names only this machine restricts nothing. Under soft placement, a pin that
+        matches nothing gives the nearest device, if there is one.
+        """
         try:
             query = queries.parse(text)
             if query.job in (None, "localhost") and query == queries.Query(job=query.job):
@@ -71,15 +87,18 @@ class Policy:
             )
         if found and found[0].task is not None:
             return found
-        # The nearest device is the same one on this machine, then the last of the same kind.
+        # The nearest device is the same one on this machine or, failing that, the last of the same
+        # kind.
         local = replace(query, job=None, replica=None, task=None)
         if found or not (local.backend or local.type):
             return found if local.backend or local.type else ()
-        kindred = queries.matching(replace(local, index=None), self.listed)
-        return queries.matching(local, self.listed) or kindred[-1:]
+        same_kind = queries.matching(replace(local, index=None), self.listed)
+        return queries.matching(local, self.listed) or same_kind[-1:]
 
     def is_strict(self, step: Step) -> bool:
+        """Return whether the step's first choice of device asks for strict checks."""
         return any(device.strict for device in (self.pinned(step) or self.listed)[:1])
 
     def fallbacks(self) -> Sequence[Device]:
+        """Return the devices for the steps that others refuse, or none if fallback is off."""
         return queries.fallback_devices() if self.fallback else ()

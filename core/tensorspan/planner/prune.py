@@ -1,7 +1,13 @@
-"""The first pass: copy out of a graph only what a run needs.
+"""The pass that copies the part of a graph that one run needs into a `Block`.
 
-It reaches inside bodies. A result of a branch or a variable of a loop that nothing uses is dropped,
-with the work and the operands that only it needed.
+The pass walks backwards from the fetches, and stops at the feeds. If `c = a + b` is fetched and `a`
+is fed, the block has steps for `b` and `c`, but none for the operations behind `a`.
+
+The walk also enters the bodies of control flow. If nothing uses a result of a branch or a variable
+of a loop, that is dropped, together with the steps and the operands that only it needed.
+
+The walk is one loop over a list of *needs*. A need says that a tensor or an operation is required
+in one use of a graph, and handling it yields further needs.
 """
 
 from __future__ import annotations
@@ -17,15 +23,15 @@ from tensorspan.ops.control.functional import While
 from tensorspan.planner.block import Block, Slot, Step
 from tensorspan.planner.ordering import stable_order
 
-# A tensor, or an operation with all its outputs, is needed in one use of a graph.
-_Need: TypeAlias = "tuple[_Use, Tensor | Operation]"
+# A tensor, or an operation with all its outputs, that one use of a graph requires.
+_Need: TypeAlias = "tuple[_GraphUse, Tensor | Operation]"
 
 
 def prune(
     feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Operation] = ()
 ) -> Block:
-    """The block that computes `fetches` and runs `targets`, cut off at `feeds`."""
-    root = _Use({tensor: i for i, tensor in enumerate(feeds)})
+    """Return the block that computes `fetches` and runs `targets`, with `feeds` as its inputs."""
+    root = _GraphUse({tensor: i for i, tensor in enumerate(feeds)})
     pending: list[_Need] = [(root, x) for x in fetches]
     pending += [(root, target) for target in targets]
     while pending:
@@ -37,17 +43,25 @@ def prune(
 
 
 @dataclass(eq=False)
-class _Use:
-    """What is needed of a graph. A function has a use for each node that runs it."""
+class _GraphUse:
+    """The parts of a graph that one use of it needs.
+
+    The top-level graph has one use. A function has one for each operation that runs it, because
+    each caller may need different results.
+    """
 
     given: dict[Tensor, int]
-    caller: _Call | None = None
+    """The position of each tensor that comes from outside: a feed, or a function's parameter."""
+    caller: _CallUse | None = None
     seen: set[Tensor | Operation] = field(default_factory=set)
-    running: dict[Operation, _Call | None] = field(default_factory=dict)
+    running: dict[Operation, _CallUse | None] = field(default_factory=dict)
+    """The operations that must run. Each that has bodies maps to the record of their needs."""
 
     def needs_of(self, item: Tensor | Operation) -> Iterator[_Need]:
+        """Record that `item` is needed, and yield everything that it needs in turn."""
         if isinstance(item, Operation):
-            # A placeholder that is fed has nothing left to do.
+            # A placeholder whose output is fed does not run, even when it is asked for as an
+            # operation.
             if item.inputs or not any(output in self.given for output in item.outputs):
                 yield from self._run(item)
             if call := self.running.get(item):
@@ -61,13 +75,15 @@ class _Use:
             yield from self.caller.keep_parameter(self.given[item])
 
     def _run(self, operation: Operation) -> Iterator[_Need]:
+        """Record that `operation` runs, and yield its needs that no choice of outputs affects."""
         if operation not in self.running:
-            call = _Call(self, operation) if operation.definition.bodies else None
+            call = _CallUse(self, operation) if operation.definition.bodies else None
             self.running[operation] = call
             yield from call.always_needed() if call else ((self, x) for x in operation.inputs)
             yield from ((self, other) for other in operation.control_inputs)
 
-    def _earlier(self, operation: Operation) -> list[Operation]:
+    def _predecessors(self, operation: Operation) -> list[Operation]:
+        """Return the operations that must come before `operation`, ignoring loops' back edges."""
         call = self.running[operation]
         inputs = call.operands() if call else operation.inputs
         sources = [x.op for x in inputs if x not in self.given] + operation.control_inputs
@@ -80,6 +96,7 @@ class _Use:
         effects: Sequence[Operation],
         captured: int = 0,
     ) -> Block:
+        """Build the block of the needed operations, once the walk has found them all."""
         made = {x: Slot(x.name, x.dtype) for operation in self.running for x in operation.outputs}
         slots = made | {x: Slot(x.name, x.dtype) for x in inputs}
         done = {operation: Slot() for operation in self.running}
@@ -97,43 +114,55 @@ class _Use:
                 call.blocks() if call else (),
             )
 
-        # An operation that was rewired to a later one must wait for it.
+        # The order of creation nearly always works. The exception is an operation whose input was
+        # later rewired to a newer operation, so the order is corrected below.
         created = sorted(self.running, key=lambda operation: operation.position)
         return Block(
             tuple(slots[x] for x in inputs),
-            tuple(map(step, stable_order(created, self._earlier))),
+            tuple(map(step, stable_order(created, self._predecessors))),
             tuple(slots[x] for x in outputs),
             tuple(done[effect] for effect in effects if effect in done),
             captured,
         )
 
 
-class _Call:
-    """What is needed of a node with bodies. A loop's parameters and results go together."""
+class _CallUse:
+    """The parameters and results that are needed of one operation with bodies.
 
-    def __init__(self, outer: _Use, operation: Operation) -> None:
+    The operation's first `selector_count` inputs, such as a branch's predicate, are its own. The
+    rest are the parameters of its bodies. A loop has two bodies: the condition, and then the
+    iteration. A loop variable is both a parameter and a result, so the two are kept or dropped
+    together.
+    """
+
+    def __init__(self, outer: _GraphUse, operation: Operation) -> None:
         self.outer, self.operation = outer, operation
         self.functions = operation.definition.bodies
-        self.uses = [_Use({x: i for i, x in enumerate(f.inputs)}, self) for f in self.functions]
-        self.selectors = len(operation.inputs) - len(self.functions[0].inputs)
+        self.uses = [
+            _GraphUse({x: i for i, x in enumerate(f.inputs)}, self) for f in self.functions
+        ]
+        self.selector_count = len(operation.inputs) - len(self.functions[0].inputs)
         self.is_loop = isinstance(operation.definition, While)
         self.kept_parameters: set[int] = set()
         self.kept_results = self.kept_parameters if self.is_loop else set()
 
     def always_needed(self) -> Iterator[_Need]:
-        yield from ((self.outer, x) for x in self.operation.inputs[: self.selectors])
+        """Yield the needs that hold even if no result is used: selectors, effects, a condition."""
+        yield from ((self.outer, x) for x in self.operation.inputs[: self.selector_count])
         for use, function in zip(self.uses, self.functions, strict=True):
             yield from ((use, effect) for effect in function.effects)
         if self.is_loop:
             yield self.uses[0], self.functions[0].outputs[0]
 
     def keep_parameter(self, index: int) -> Iterator[_Need]:
+        """Keep a parameter, and yield its operand and, in a loop, its next value."""
         self.kept_parameters.add(index)
-        yield self.outer, self.operation.inputs[self.selectors + index]
+        yield self.outer, self.operation.inputs[self.selector_count + index]
         if self.is_loop:
             yield self.uses[1], self.functions[1].outputs[index]
 
     def keep_result(self, index: int) -> Iterator[_Need]:
+        """Keep a result, and yield the needs of computing it in each body."""
         if self.is_loop:
             yield from self.keep_parameter(index)
         else:
@@ -141,16 +170,19 @@ class _Call:
             yield from zip(self.uses, (f.outputs[index] for f in self.functions), strict=True)
 
     def operands(self) -> list[Tensor]:
-        inputs, skipped = self.operation.inputs, self.selectors
+        """Return the operation's inputs that were kept."""
+        inputs, skipped = self.operation.inputs, self.selector_count
         return [*inputs[:skipped], *(inputs[skipped + i] for i in sorted(self.kept_parameters))]
 
     def results(self) -> list[Tensor]:
+        """Return the operation's outputs that were kept."""
         return [self.operation.outputs[i] for i in sorted(self.kept_results)]
 
     def blocks(self) -> tuple[Block, ...]:
+        """Return the pruned block of each body."""
         return tuple(map(self._block, self.uses, self.functions))
 
-    def _block(self, use: _Use, function: Function) -> Block:
+    def _block(self, use: _GraphUse, function: Function) -> Block:
         is_condition = self.is_loop and use is self.uses[0]
         return use.block(
             [function.inputs[i] for i in sorted(self.kept_parameters)],

@@ -1,4 +1,4 @@
-"""Replacing each call by the steps of its function."""
+"""Inlining: replacing each call of a function by the steps of that function."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensorspan.planner.block import Block, Slot, Step
 
 
 def without_calls(block: Block) -> Block:
-    """The calls' own bodies must be free of calls already."""
+    """Inline every call among the block's steps. The calls' own bodies must have none left."""
     steps: list[Step] = []
     for step in block.steps:
         steps += _inlined(step) if isinstance(step.op, StatefulPartitionedCall) else [step]
@@ -19,7 +19,12 @@ def without_calls(block: Block) -> Block:
 
 
 def _inlined(call: Step) -> Iterator[Step]:
-    """As in a call, the body starts after all the operands and ends before any result is used."""
+    """Yield the steps that replace `call`.
+
+    In a real call, the body starts after all the operands are ready, and ends before any result is
+    used. Two NoOp steps, one at each end, keep that order, which reads and writes of variables rely
+    on.
+    """
     (body,) = call.bodies
     operands = dict(zip(body.inputs, call.inputs, strict=True))
     start = Slot()

@@ -1,7 +1,19 @@
-"""Replacing each frame of Enter, NextIteration and Exit nodes by one step that repeats a block.
+"""Converting TensorFlow 1's loops into steps that repeat a block.
 
-The block is one iteration, from the frame's Merges to its NextIterations. Its Switches on the
-loop's condition stay for now: within one iteration they are those of any other branch.
+TensorFlow 1 writes a loop as a cycle in the graph. Each loop variable goes through these
+operations, and one LoopCond holds the predicate that all the Switches use:
+
+    Enter -> Merge -> Switch -> (false) Exit
+               ^         |
+               |         +----> (true) the body -> NextIteration
+               +----------------------------------------+
+
+The operations from a loop's Enters to its Exits form its *frame*. This module finds the frames, and
+replaces each by one `Repeat` step, innermost first.
+
+The step's body is one iteration, from the frame's Merges to its NextIterations. Within a single
+iteration, the loop's Switches are just a branch between leaving and going on, so `without_switches`
+converts them like any other.
 """
 
 from __future__ import annotations
@@ -21,16 +33,23 @@ from tensorspan.planner.structure.branches import Choose, without_switches
 
 
 class Repeat(HostOp):
-    """Its first `carried` operands change. Its body gives the exits, their next values, and
-    whether to go on."""
+    """The host op that runs its body until the loop's condition is false.
+
+    The first `carried` operands are the loop variables, and the rest stay the same in every
+    iteration. The body returns the values of the Exits, then the next values of the loop variables,
+    then whether to go on. The Exits have values only in the last iteration, and the next values
+    only in the others.
+    """
 
     signature = "input: *Tin -> output: *Tout"
     carried: int
 
     def carried_to(self, result: int, outputs: int) -> int | None:
+        """Return the operand that the body's `result` replaces, or None for an Exit's value."""
         return result - outputs if result >= outputs else None
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
+        """Run the loop, and return the values of its Exits."""
         values = list(operands)
         while True:
             *results, goes_on = host.call(0, values)
@@ -42,39 +61,47 @@ class Repeat(HostOp):
 
 @dataclass(eq=False)
 class _Frame:
-    """Each Enter opens one. Those that meet in a step are the same, whatever their names."""
+    """The frame of one loop, inside the frame `parent`.
+
+    Frames are found from the graph's edges, not from their names. Each Enter opens a new frame, and
+    two frames are united when a step reads from both. `same_as` links united frames, as in a
+    union-find.
+    """
 
     parent: _Frame | None = None
     same_as: _Frame | None = None
 
-    def leader(self) -> _Frame:
-        leader = self
-        while leader.same_as:
-            leader = leader.same_as
-        if leader is not self:
-            self.same_as = leader
-        return leader
+    def root(self) -> _Frame:
+        """Return the one frame that represents all those united with this one."""
+        root = self
+        while root.same_as:
+            root = root.same_as
+        if root is not self:
+            self.same_as = root
+        return root
 
 
 def without_frames(block: Block) -> Block:
+    """Replace each loop of dataflow ops in `block` by a `Repeat` step."""
     top = _Frame()
-    members = _members(block, top)
-    # A loop's step joins the frame around it, so the deepest go first.
+    members = _steps_by_frame(block, top)
+    # A loop's new step becomes a member of the frame around it, so the innermost loops go first.
     for frame in sorted(members.keys() - {top}, key=_depth, reverse=True):
         assert frame.parent
-        members[frame.parent.leader()] += _repeated(members[frame])
+        members[frame.parent.root()] += _loop_steps(members[frame])
     return replace(block, steps=_in_order(members[top]))
 
 
 def _depth(frame: _Frame) -> int:
+    """Return how many frames enclose `frame`."""
     depth = 0
     while frame.parent:
         depth, frame = depth + 1, frame.parent
     return depth
 
 
-def _members(block: Block, top: _Frame) -> dict[_Frame, list[Step]]:
-    """The steps of each frame, its own Enters and Exits included."""
+def _steps_by_frame(block: Block, top: _Frame) -> dict[_Frame, list[Step]]:
+    """Return the steps of each frame, including its own Enters and Exits. `top` is outside all."""
     frames = dict.fromkeys(block.inputs, top)
     homes = []
     for step in block.steps:
@@ -95,63 +122,80 @@ def _members(block: Block, top: _Frame) -> dict[_Frame, list[Step]]:
     for step, home in zip(block.steps, homes, strict=True):
         if frames[step.done] is not top and not asked.isdisjoint(step.outputs):
             _refuse(step, "it is inside a loop, so it cannot be fetched")
-        members[home.leader()].append(step)
+        members[home.root()].append(step)
     return members
 
 
 def _unite(first: _Frame | None, second: _Frame | None, step: Step) -> None:
-    while first and second and first.leader() is not second.leader():
+    """Make one frame of the two that `step` reads from, and likewise of the frames around them."""
+    while first and second and first.root() is not second.root():
         if bool(first.parent) != bool(second.parent):
             _refuse(step, "its inputs come from different loops, or one is fed inside a loop")
-        second.leader().same_as = first.leader()
+        second.root().same_as = first.root()
         first, second = first.parent, second.parent
 
 
-def _repeated(steps: Sequence[Step]) -> list[Step]:
+def _loop_steps(steps: Sequence[Step]) -> list[Step]:
+    """Return the replacement for the `steps` of one frame.
+
+    That is a `Repeat` step, and a NoOp in place of each Exit, for the steps that wait for that
+    Exit.
+    """
     enters = {step.outputs[0]: step for step in steps if isinstance(step.op, Enter)}
     nexts = {step.outputs[0]: step for step in steps if isinstance(step.op, NextIteration)}
-    heads = [x for x in steps if isinstance(x.op, Merge) and not nexts.keys().isdisjoint(x.inputs)]
+    merges = [x for x in steps if isinstance(x.op, Merge) and not nexts.keys().isdisjoint(x.inputs)]
     exits = [step for step in steps if isinstance(step.op, Exit)]
     conditions = [step for step in steps if isinstance(step.op, LoopCond)]
     if len(conditions) != 1:
         _refuse(steps[0], f"its loop has {len(conditions)} LoopCond nodes, not one")
     (condition,) = conditions
 
-    firsts, laters = [], []
-    for head in heads:
-        firsts += [enters[slot].inputs[0] for slot in head.inputs if slot in enters]
-        laters += [nexts[slot].inputs[0] for slot in head.inputs if slot in nexts]
-        if len(head.inputs) != 2 or len(firsts) != len(laters):
-            _refuse(head, "a loop's Merge must join one Enter and one NextIteration")
-    edges = {*enters.values(), *nexts.values(), *heads, *exits, condition}
-    passed = {step.done for step in edges - {condition}}
-    inner = [step for step in steps if step not in edges] + [replace(condition, op=Choose(ways=2))]
-    inner = [replace(x, after=tuple(slot for slot in x.after if slot not in passed)) for x in inner]
-    used = {slot for step in inner for slot in step.inputs}.union(laters)
+    initial_values, next_values = [], []
+    for merge in merges:
+        initial_values += [enters[slot].inputs[0] for slot in merge.inputs if slot in enters]
+        next_values += [nexts[slot].inputs[0] for slot in merge.inputs if slot in nexts]
+        if len(merge.inputs) != 2 or len(initial_values) != len(next_values):
+            _refuse(merge, "a loop's Merge must join one Enter and one NextIteration")
+    boundary = {*enters.values(), *nexts.values(), *merges, *exits, condition}
+    boundary_done = {step.done for step in boundary - {condition}}
+    inner = [step for step in steps if step not in boundary] + [
+        replace(condition, op=Choose(ways=2))
+    ]
+    inner = [
+        replace(x, after=tuple(slot for slot in x.after if slot not in boundary_done))
+        for x in inner
+    ]
+    used = {slot for step in inner for slot in step.inputs}.union(next_values)
+    # An Enter that feeds the body directly, not through a Merge, brings a value that never changes.
     invariants = [slot for slot in enters if slot in used]
     iteration = Block(
-        (*(head.outputs[0] for head in heads), *invariants),
+        (*(merge.outputs[0] for merge in merges), *invariants),
         _in_order(inner),
-        (*(step.inputs[0] for step in exits), *laters, condition.outputs[0]),
+        (*(step.inputs[0] for step in exits), *next_values, condition.outputs[0]),
         captured=len(invariants),
     )
     loop = Step(
-        Repeat(carried=len(heads)),
-        (*firsts, *(enters[slot].inputs[0] for slot in invariants)),
+        Repeat(carried=len(merges)),
+        (*initial_values, *(enters[slot].inputs[0] for slot in invariants)),
         tuple(step.outputs[0] for step in exits),
         condition.origin,
         after=tuple(slot for step in enters.values() for slot in step.after),
-        bodies=(without_switches(iteration, gives_all=False),),
+        bodies=(without_switches(iteration, require_outputs=False),),
     )
     return [loop, *(Step(NoOp(), (), (), x.origin, after=(loop.done,), done=x.done) for x in exits)]
 
 
 def _in_order(steps: Sequence[Step]) -> tuple[Step, ...]:
-    """A gradient adds to a loop after other nodes have used it, so its step has no one place."""
-    makers = {slot: step for step in steps for slot in (*step.outputs, step.done)}
+    """Sort `steps` into an order in which they can run, and refuse a cycle.
+
+    A loop's step cannot simply take the place of one of the loop's operations. Building a gradient
+    adds operations to a loop after others have used its results, so they are scattered through the
+    order.
+    """
+    producers = {slot: step for step in steps for slot in (*step.outputs, step.done)}
 
     def needs(step: Step) -> list[Step]:
-        return [makers[slot] for slot in step.inputs + step.after if slot in makers]
+        return [producers[slot] for slot in step.inputs + step.after if slot in producers]
 
     ordered = stable_order(steps, needs)
     places = {step: i for i, step in enumerate(ordered)}
@@ -162,4 +206,5 @@ def _in_order(steps: Sequence[Step]) -> tuple[Step, ...]:
 
 
 def _refuse(step: Step, problem: str) -> NoReturn:
+    """Raise the error for a malformed loop, naming the operation of `step`."""
     raise InvalidArgumentError(f"{step.origin.label}: {problem}", op=step.origin)
