@@ -200,3 +200,22 @@ def test_python_code_is_not_exported(graph):
 
 def test_a_graph_that_version_0_1_wrote_still_loads(files, run_model):
     assert_array_equal(run_model(open_model(files / "frozen.pb"), x=[[1, 1]])["y"], [[22, 32]])
+
+
+def test_clear_devices_drops_every_pin(graph):
+    with ts.device("numpy:0"):
+        x = ts.constant(1.0)
+    with ts.device("/cpu:0"):
+        ts.cond(x > 0, lambda: -x, lambda: x)
+    assert all(word in str(ts.train.export_meta_graph()) for word in ("numpy:0", "CPU"))
+    assert "device" not in str(ts.train.export_meta_graph(clear_devices=True))
+
+
+def test_clear_extraneous_savers_leaves_only_the_given_saver(session, tmp_path):
+    session.run(ts.Variable(2.0, name="w").initializer)
+    _, saver, _ = (ts.train.Saver() for _ in range(3))
+    meta = saver.export_meta_graph(clear_extraneous_savers=True)
+    assert {node.name.partition("/")[0] for node in meta.graph_def.node} == {"w", "save_1"}
+    prefix = saver.save(session, tmp_path / "model")
+    ts.train.import_meta_graph(meta, import_scope="copy").restore(session, prefix)
+    assert session.run("copy/w:0") == 2

@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+from google.protobuf import text_format
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
@@ -193,3 +194,73 @@ def test_a_plain_graph_is_opened_without_its_training_nodes(graph, tmp_path, run
     model = open_model(ts.train.write_graph(graph, tmp_path, "graph.pbtxt"))
     results = run_model(model, x=[1, 1], wanted=[0, 0])
     assert {name: x.tolist() for name, x in results.items()} == {"loss": 13, "y": [2, 3]}
+
+
+def with_attribute(attribute):
+    return TEXT.replace('op: "Neg"', f'op: "Neg" attr {{ key: "{attribute}" value {{ i: 1 }} }}')
+
+
+def test_an_attribute_that_tensorflow_lacks_too_is_named_in_a_warning(load):
+    with pytest.warns(UserWarning, match=r"'colour' of Neg \(node 'größe'\)") as caught:
+        graph = load(with_attribute("colour"))
+    assert [warning.filename for warning in caught] == [__file__]
+    assert_array_equal(value_of(graph, "größe:0"), [-1.5, -2, -2])
+
+
+def test_an_unknown_attribute_is_found_inside_a_function(graph):
+    x = ts.constant(1.0)
+    ts.cond(x > 0, lambda: -x, lambda: x)
+    graph_def = graph.as_graph_def()
+    (inner,) = (n for f in graph_def.library.function for n in f.node_def if n.op == "Neg")
+    inner.attr["colour"].i = 1
+    with pytest.warns(UserWarning, match="'colour' of Neg"):
+        ts.import_graph_def(graph_def)
+
+
+@pytest.mark.filterwarnings("error")
+def test_private_attributes_and_the_producers_defaults_are_silent(load):
+    assert load(with_attribute("_colour")).get_operation_by_name("größe").type == "Neg"
+    meta = ts.MetaGraphDef(graph_def=text_format.Parse(with_attribute("colour"), ts.GraphDef()))
+    op_list = meta.meta_info_def.stripped_op_list
+    colour = op_list.op.add(name="Neg").attr.add(name="colour", default_value={"i": 1})
+    ts.train.import_meta_graph(meta)
+    ts.import_graph_def(meta.graph_def, producer_op_list=op_list)
+    colour.default_value.i = 2
+    with pytest.raises(UserWarning, match="colour"):
+        ts.train.import_meta_graph(meta)
+
+
+@pytest.mark.parametrize(
+    "versions", ["min_consumer: 2475", "bad_consumers: [7, 2474]", "producer: -1"]
+)
+def test_a_graph_that_rules_this_reader_out_is_refused(load, versions):
+    with pytest.raises(ValueError, match=versions.partition(":")[0]):
+        load(f"{TEXT} versions {{ {versions} }}")
+    allowed = load(f"{TEXT} versions {{ producer: 9999 min_consumer: 2474 bad_consumers: 7 }}")
+    assert_array_equal(value_of(allowed, "x:0"), [1.5, 2, 2])
+
+
+def packed_strings(content, shape):
+    graph_def = ts.GraphDef()
+    node = graph_def.node.add(name="c", op="Const")
+    tensor = node.attr["value"].tensor
+    node.attr["dtype"].type = tensor.dtype = ts.string.as_datatype_enum
+    tensor.tensor_content = content
+    for size in shape:
+        tensor.tensor_shape.dim.add(size=size)
+    return ts.import_graph_def(graph_def, return_elements=["c:0"])[0]
+
+
+def test_strings_in_tensor_content_load(session):
+    long = b"\xff" * 300
+    matrix = packed_strings(b"\x02\x00\xac\x02\x01" + b"a\0" + long + b"z", [2, 2])
+    assert session.run(matrix).tolist() == [[b"a\0", b""], [long, b"z"]]
+    assert session.run(packed_strings(b"\x02hi", [])) == b"hi"
+
+
+@pytest.mark.parametrize(
+    ("content", "count"), [(b"\x03ab", 1), (b"\x01ab", 1), (b"\x80" * 9, 1), (b"\0", 10**8)]
+)
+def test_strings_that_do_not_fill_their_tensor_content_are_refused(content, count):
+    with pytest.raises(ValueError, match=f"do not hold {count} strings"):
+        packed_strings(content, [count])

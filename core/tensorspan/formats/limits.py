@@ -5,27 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorspan.errors import ResourceExhaustedError
+from tensorspan.graph.limits import FUNCTION_DEPTH as FUNCTION_DEPTH
+from tensorspan.graph.limits import NESTING as NESTING
+from tensorspan.graph.limits import RANK as RANK
+from tensorspan.graph.limits import check as check
 
 FILE_BYTES = 2**31 - 1
 """The size of a graph file, which is also the most that protobuf reads."""
 CONSTANT_BYTES = 2**31
 TENSOR_BYTES = 2**40
 """The size of any other tensor: a variable, or a node's output as far as its shape is known."""
-RANK = 32
 OUTPUTS = 100_000
 """Of one node."""
-FUNCTION_DEPTH = 32
-"""How deep calls, branches and loop bodies may nest."""
+TOSA_DEPTH = 32
+"""How deep the blocks of a TOSA file may nest."""
 INLINED_NODES = 1_000_000
 """The size of a graph once every call is replaced by its function."""
 IMPLIED_BYTES = 2**27
 """The memory for all that a file implies without spelling it out."""
-
-
-def check(amount: int, limit: int, what: str) -> None:
-    if amount > limit:
-        raise ResourceExhaustedError(f"{what} is {amount:,}, above the limit of {limit:,}")
 
 
 def check_shape(shape: Sequence[int | None], item_bytes: int, limit: int) -> None:

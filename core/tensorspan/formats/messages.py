@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import message, text_format
 
 from tensorspan.errors import DataLossError, ResourceExhaustedError
-from tensorspan.formats import schema
+from tensorspan.formats import limits, schema
 from tensorspan.formats.schema import Proto
 
 # Every binary graph holds some of these bytes as field tags, and no text does.
@@ -40,12 +40,24 @@ _OTHER_KINDS = {
 
 
 def parse_text(text: str, kind: Any, source: str) -> Proto:
+    """The message of this kind that `text` spells out. `source` names the text in errors."""
     try:
-        return text_format.Parse(text.removeprefix("\ufeff"), kind())
+        parsed = text_format.Parse(text.removeprefix("\ufeff"), kind())
     except RecursionError:
-        raise ResourceExhaustedError(f"{source} nests its messages too deeply") from None
+        raise _too_deep(source) from None
     except (text_format.ParseError, ValueError) as error:
         raise DataLossError(f"{source}:{_explain(error)}") from None
+    # Protobuf limits the depth only of binary messages, and it copies messages in that form.
+    try:
+        return kind.FromString(parsed.SerializeToString())
+    except (message.DecodeError, message.EncodeError):
+        raise _too_deep(source) from None
+
+
+def _too_deep(source: str) -> ResourceExhaustedError:
+    return ResourceExhaustedError(
+        f"{source} nests its messages too deeply, above the limit of {limits.NESTING}"
+    )
 
 
 def _explain(error: Exception) -> str:
@@ -67,7 +79,10 @@ def parse_binary(data: bytes, kind: Any, source: str) -> Proto:
         return kind.FromString(data)
     except (message.DecodeError, UnicodeDecodeError):
         name = kind.DESCRIPTOR.name
-        raise DataLossError(f"{source} is cut short, damaged or not a {name}") from None
+        raise DataLossError(
+            f"{source} is cut short, damaged or not a {name}, "
+            f"or it nests its messages more than {limits.NESTING} deep"
+        ) from None
 
 
 def parse_model(data: bytes, kind: Any, source: str) -> Proto:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tensorspan.formats import disk, messages, schema
 from tensorspan.formats.checkpoints.nodes import saver_nodes
 from tensorspan.formats.disk import PathLike
+from tensorspan.formats.graphdef.attributes import PIN
 from tensorspan.formats.graphdef.exporting import export_graph, write_graph
 from tensorspan.formats.graphdef.importing import add_nodes, warn_of_missing
 from tensorspan.formats.graphdef.nodes import NodeReader
@@ -63,7 +64,8 @@ def add(
     """Add the nodes and the collections to the default graph."""
     graph = get_default_graph()
     scope = scope or (graph.scope.prefix and f"{graph.get_name_scope()}/")
-    nodes = add_nodes(meta.graph_def, graph, source, keep_devices, scope, input_map)
+    producer_ops = meta.meta_info_def.stripped_op_list
+    nodes = add_nodes(meta.graph_def, graph, source, keep_devices, scope, input_map, producer_ops)
     collections = {
         key: _read_collection(key, stored, nodes)
         for key, stored in sorted(meta.collection_def.items())
@@ -120,7 +122,12 @@ def export_meta_graph(
     clear_extraneous_savers: bool = False,
     strip_default_attrs: bool = False,
 ) -> Proto:
-    """The graph with its collections, also written to `filename` if that is given."""
+    """The graph with its collections, also written to `filename` if that is given.
+
+    `clear_devices` drops every pin. `clear_extraneous_savers` drops the nodes of all savers but
+    that of `saver_def`. `strip_default_attrs` changes nothing, since the file means the same with
+    and without the attributes that have their default values.
+    """
     graph = graph or get_default_graph()
     meta = schema.MetaGraphDef()
     meta.graph_def.CopyFrom(schema.as_own(graph_def or export_graph(graph), schema.GraphDef))
@@ -128,8 +135,10 @@ def export_meta_graph(
         meta.meta_info_def.ParseFromString(meta_info_def.SerializeToString())
     if saver_def is not None:
         meta.saver_def.CopyFrom(schema.as_own(saver_def, schema.SaverDef))
-    for node in meta.graph_def.node if clear_devices else ():
-        node.device = ""
+    if clear_devices:
+        _clear_devices(meta.graph_def)
+    if clear_extraneous_savers:
+        _clear_other_savers(meta.graph_def, meta.saver_def)
     ops = {node.name: node.op for node in meta.graph_def.node}
     for key in graph.collections if collection_list is None else collection_list:
         if isinstance(key, str):
@@ -137,6 +146,26 @@ def export_meta_graph(
     if filename is not None:
         write_graph(meta, "", filename, as_text)
     return meta
+
+
+def _clear_devices(graph_def: Proto) -> None:
+    in_functions = (node for function in graph_def.library.function for node in function.node_def)
+    for node in (*graph_def.node, *in_functions):
+        node.device = ""
+        node.attr.pop(PIN, None)
+
+
+def _clear_other_savers(graph_def: Proto, kept: Proto) -> None:
+    """As in TensorFlow, a saver's nodes are those in the name scope of its file operations."""
+
+    def scope_of(name: str) -> str:
+        return f"{name.rpartition('/')[0]}/"
+
+    scopes = {scope_of(node.name) for node in graph_def.node if node.op in ("SaveV2", "RestoreV2")}
+    others = tuple(scopes - {scope_of(kept.restore_op_name)})
+    for index in reversed(range(len(graph_def.node))):
+        if graph_def.node[index].name.startswith(others):
+            del graph_def.node[index]
 
 
 def _write_collection(key: str, items: Iterable[Any], meta: Proto, ops: Mapping[str, str]) -> None:

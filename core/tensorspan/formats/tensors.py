@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
 
 import numpy as np
 
@@ -20,6 +22,8 @@ _DTYPES = {
     if 0 < value.number < schema.REF_OFFSET
 } | {dtype.as_datatype_enum: dtype for dtype in dtypes.ALL}
 _SUPPORTED = frozenset(dtypes.ALL)
+# Protobuf's 32-bit number: seven bits in each byte, and the top bit set in all but the last.
+_VARINT = re.compile(rb"[\x80-\xff]{0,4}[\x00-\x7f]")
 
 _VALUE_FIELDS = {
     **dict.fromkeys(dtypes.INTEGERS, "int_val"),
@@ -91,7 +95,8 @@ def read_tensor(tensor: Proto, allowance: limits.Allowance) -> NDArray:
     dtype, shape = read_dtype(tensor.dtype), read_full_shape(tensor.tensor_shape)
     limits.check_shape(shape, dtype.size, limits.CONSTANT_BYTES)
     if content := tensor.tensor_content:
-        array = from_bytes(content, dtype, shape)
+        is_text = dtype is dtypes.string
+        array = _packed_strings(content, shape) if is_text else from_bytes(content, dtype, shape)
     else:
         values = _listed_values(tensor, dtype)
         missing = math.prod(shape) - values.size
@@ -103,6 +108,22 @@ def read_tensor(tensor: Proto, allowance: limits.Allowance) -> NDArray:
         array = (np.pad(values, (0, missing), "edge") if missing else values).reshape(shape)
     array.flags.writeable = False
     return array
+
+
+def _packed_strings(content: bytes, shape: tuple[int, ...]) -> NDArray:
+    """The strings in `tensor_content`, which holds each one's length and then all their bytes."""
+    count = math.prod(shape)
+    problem = f"{len(content)} bytes of tensor_content do not hold {count} strings"
+    lengths, start = [], 0
+    for _ in range(count):
+        varint = _VARINT.match(content, start)
+        if varint is None:
+            raise InvalidValueError(problem)
+        lengths.append(sum((byte & 0x7F) << 7 * place for place, byte in enumerate(varint[0])))
+        start = varint.end()
+    bounds = list(itertools.accumulate(lengths, initial=start))
+    require(bounds[-1] == len(content), problem)
+    return np.array([content[a:b] for a, b in itertools.pairwise(bounds)], object).reshape(shape)
 
 
 def _listed_values(tensor: Proto, dtype: DType) -> NDArray:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tensorspan.dtypes import DType
-from tensorspan.graph import registry
+from tensorspan.graph import limits, registry
 from tensorspan.graph.graph import Graph
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
@@ -27,6 +27,9 @@ class Function(Graph):
         self.name = name
         self.outer = outer
         self.seed = outer.seed
+        self.depth = outer.depth + 1
+        limits.check(self.depth, limits.FUNCTION_DEPTH, "the depth of nested branches and loops")
+        self._root = outer.root
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.effects: list[Operation] = []
@@ -52,7 +55,7 @@ class Function(Graph):
 
     @property
     def root(self) -> Graph:
-        return self.outer.root
+        return self._root
 
     def inherit_scope(self) -> None:
         """Name and place new operations as `outer` would now."""

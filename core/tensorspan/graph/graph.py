@@ -57,6 +57,8 @@ class Graph:
 
     def __init__(self) -> None:
         self.seed: int | None = None
+        self.depth = 0
+        """How many graphs enclose this one, which is a body of control flow if there are any."""
         self.finalized = False
         self._scopes = _ScopePerThread()
         self.eager: EagerEvaluator | None = None

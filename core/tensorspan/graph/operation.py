@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorspan import shapes
 from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
+from tensorspan.graph import limits
 from tensorspan.graph.op import Op, fold_into, output_shapes
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.upward import upward
@@ -52,6 +53,9 @@ class Operation:
         except (InvalidValueError, InvalidTypeError) as error:
             seen = describe_operands([x.spec for x in inputs])
             raise type(error)(f"{self.label}: {error}{seen}") from None
+        for spec in specs:
+            if spec.shape is not None and spec.rank > limits.RANK:
+                limits.check(spec.rank, limits.RANK, f"the rank of {self.label}")
         self.outputs = [Tensor(self, i, dtypes[i], spec) for i, spec in enumerate(specs)]
         for tensor in inputs:
             tensor._consumers.append(self)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
+from tensorspan.graph import limits
 from tensorspan.graph.op import Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -95,9 +96,9 @@ def group(*inputs: Any, name: str | None = None) -> Operation:
         return no_op(name or "group_deps")
 
 
-def _leaves(nest: Any) -> Iterator[Any]:
+def _leaves(nest: Any, depth: int = 0) -> Iterator[Any]:
     if isinstance(nest, list | tuple | dict):
         for item in nest.values() if isinstance(nest, dict) else nest:
-            yield from _leaves(item)
+            yield from _leaves(item, limits.deeper(depth))
     else:
         yield nest

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype
 from tensorspan.errors import InvalidArgumentError, InvalidTypeError, InvalidValueError, require
-from tensorspan.graph import registry
+from tensorspan.graph import limits, registry
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation, describe_node, users_line
 from tensorspan.graph.registry import register
@@ -111,6 +112,7 @@ def constant(
 
 
 def _filled_to(array: NDArray, shape: tuple[int, ...]) -> NDArray:
+    limits.check(len(shape), limits.RANK, "the rank of a constant")
     missing = math.prod(shape) - array.size
     require(
         missing >= 0 or array.size == 1,
@@ -159,12 +161,15 @@ def as_array(value: Any, dtype: DType | None) -> NDArray:
     return converted
 
 
-def _without_dimensions(value: Any) -> Any:
+def _without_dimensions(value: Any, rank: int = 1) -> Any:
     if isinstance(value, TensorShape | Dimension):
         sizes = value.as_list() if isinstance(value, TensorShape) else [value.value]
         require(None not in sizes, f"the shape {value} is not fully known; use shape(x)")
         return np.array(sizes, int) if isinstance(value, TensorShape) else value.value
-    return [_without_dimensions(x) for x in value] if isinstance(value, list | tuple) else value
+    if not isinstance(value, list | tuple):
+        return value
+    limits.check(rank, limits.RANK, "the rank of a constant")
+    return [_without_dimensions(x, rank + 1) for x in value]
 
 
 def _default_dtype(array: NDArray) -> Any:
@@ -186,9 +191,11 @@ def _as_strings(value: Any, dtype: DType | None) -> NDArray:
     return np.array(encoded, object).reshape(items.shape)
 
 
-def holds_tensors(value: Any) -> bool:
+def holds_tensors(value: Any, rank: int = 1) -> bool:
+    """Whether `value` is a tensor, or has one somewhere in its nested lists."""
     if isinstance(value, list | tuple):
-        return any(map(holds_tensors, value))
+        limits.check(rank, limits.RANK, "the rank of a tensor")
+        return any(map(holds_tensors, value, itertools.repeat(rank + 1)))
     return isinstance(value, TensorLike)
 
 

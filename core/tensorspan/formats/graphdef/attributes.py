@@ -30,6 +30,8 @@ _BOUND: dict[type, str] = {DType: "DType", int: "int", tuple: "tuple[DType, ...]
 
 PIN = "_tensorspan_device"
 """Holds a pin that names a backend, which TensorFlow would refuse as a node's device."""
+WAS_REF = "_tensorspan_ref"
+"""Marks a resource variable that was a ref variable in the graph, and is read back as one."""
 
 
 @functools.cache

@@ -10,7 +10,9 @@ from tensorspan import dtypes
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import InvalidTypeError, InvalidValueError
 from tensorspan.formats import schema
+from tensorspan.formats.graphdef.attributes import WAS_REF
 from tensorspan.formats.graphdef.importing import add_nodes
+from tensorspan.formats.graphdef.refs import former_refs
 from tensorspan.formats.graphdef.unknown import UnknownOp
 from tensorspan.formats.graphdef.walking import ancestors
 from tensorspan.formats.graphdef.writer import Output, Writer, Written
@@ -35,29 +37,35 @@ def convert_variables_to_constants(
     variable_names_blacklist: Iterable[str] | None = None,
 ) -> Proto:
     """The nodes that the outputs need, with each variable's value in `sess` as a constant."""
-    graph, needed = _needed(input_graph_def, output_node_names)
+    graph_def = schema.as_own(input_graph_def, schema.GraphDef)
+    graph, needed = _needed(graph_def, output_node_names)
     names = {operation.name for operation in needed if operation.definition.is_variable}
     if variable_names_whitelist is not None:
         names &= set(variable_names_whitelist)
     names -= set(variable_names_blacklist or ())
-    return _write(graph, needed, sess.run({name: f"{name}:0" for name in sorted(names)}))
+    values = sess.run({name: f"{name}:0" for name in sorted(names)})
+    return _write(graph, needed, values, former_refs(graph_def))
 
 
 def extract_sub_graph(graph_def: Proto, dest_nodes: Sequence[str]) -> Proto:
     """The nodes that those in `dest_nodes` need."""
-    return _write(*_needed(graph_def, dest_nodes), {})
+    graph_def = schema.as_own(graph_def, schema.GraphDef)
+    return _write(*_needed(graph_def, dest_nodes), {}, former_refs(graph_def))
 
 
 def _needed(graph_def: Proto, names: Sequence[str]) -> tuple[Graph, list[Operation]]:
     if isinstance(names, str):
         raise InvalidTypeError(f"the nodes' names must be in a list, such as ['{names}']")
     graph = Graph()
-    nodes = add_nodes(schema.as_own(graph_def, schema.GraphDef), graph, "GraphDef", True)
+    nodes = add_nodes(graph_def, graph, "GraphDef", keep_devices=True, restore_refs=False)
     needed = ancestors(nodes.operation(name.partition(":")[0]) for name in names)
     return graph, [operation for operation in graph.get_operations() if operation in needed]
 
 
-def _write(graph: Graph, operations: list[Operation], values: Mapping[str, NDArray]) -> Proto:
+def _write(
+    graph: Graph, operations: list[Operation], values: Mapping[str, NDArray], refs: set[str]
+) -> Proto:
+    """`values` are those of the variables to freeze, and `refs` names the former ref variables."""
     output = Output()
     writer = _Freezer(output, graph, output.graph_def.node)
     for operation in operations:
@@ -66,6 +74,8 @@ def _write(graph: Graph, operations: list[Operation], values: Mapping[str, NDArr
             writer.frozen.add(operation.name)
         else:
             writer.write(operation)
+            if operation.name in refs:
+                output.graph_def.node[-1].attr[WAS_REF].b = True
     return output.graph_def
 
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from tensorspan.errors import InvalidTypeError, InvalidValueError, printable, require
 from tensorspan.formats import disk, messages, schema
+from tensorspan.formats.graphdef import versions
 from tensorspan.formats.graphdef.library import Library
 from tensorspan.formats.graphdef.nodes import NodeReader
 from tensorspan.formats.graphdef.references import Names, split_reference
+from tensorspan.formats.graphdef.refs import with_refs_restored
 from tensorspan.formats.graphdef.unknown import missing_ops
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.graph import Graph
@@ -60,14 +62,18 @@ def import_graph_def(
     """Add the nodes of `graph_def` to the default graph, in the name scope `name` or "import".
 
     `input_map` gives tensors to use in place of those named. The result holds the tensors and
-    operations that `return_elements` names.
+    operations that `return_elements` names. The imported variables share their values with no
+    variable that the graph has already.
+
+    An attribute that its op does not know is named in a warning, unless it has the default value
+    that `producer_op_list` gives for it. As in TensorFlow, `op_dict` has no effect.
     """
     graph_def = schema.as_own(graph_def, schema.GraphDef)
     if isinstance(return_elements, str):
         raise InvalidTypeError(f"return_elements must be a list, such as ['{return_elements}']")
     graph = get_default_graph()
     scope = "import" if name is None else name
-    reader = add_nodes(graph_def, graph, "GraphDef", True, scope, input_map)
+    reader = add_nodes(graph_def, graph, "GraphDef", True, scope, input_map, producer_op_list)
     warn_of_missing(reader.operations.values(), "the GraphDef")
     if return_elements is None:
         return None
@@ -81,12 +87,20 @@ def add_nodes(
     keep_devices: bool,
     scope: str = "",
     input_map: Mapping[str, Any] | None = None,
+    producer_ops: Proto | None = None,
+    restore_refs: bool = True,
 ) -> NodeReader:
-    """Add a GraphDef to a graph. Returns the way to its nodes, by their names in the file."""
-    library = Library(graph_def, graph, source, keep_devices)
-    reader = NodeReader(library, graph, graph_def.node)
-    names = [node.name for node in graph_def.node]
+    """Add a GraphDef to a graph. Returns the way to its nodes, by their names in the file.
+
+    `producer_ops` is the `OpList` of the program that wrote the file. Without `restore_refs`, a
+    ref variable that was written as a resource variable stays one.
+    """
+    versions.require_readable(graph_def.versions, source)
+    nodes = list(with_refs_restored(graph_def) if restore_refs else graph_def.node)
+    names = [node.name for node in nodes]
     with graph.as_default(), graph.name_scope(scope) as prefix:
+        library = Library(graph_def, graph, source, keep_devices, prefix)
+        reader = NodeReader(library, graph, nodes)
         for key, value in (input_map or {}).items():
             name, index = split_reference(key.removeprefix("^"))
             require(name in names, f"input_map names '{key}', which is not in the GraphDef")
@@ -102,6 +116,7 @@ def add_nodes(
         require(is_output, f"input_map names '{name}:{index}', which is not in the GraphDef")
         wanted = outputs[int(index)].dtype
         require(given.dtype is wanted, f"input_map must give {wanted.name} for '{name}:{index}'")
+    _warn_of_attributes(library.unknown_attributes, producer_ops, source)
     return reader
 
 
@@ -121,12 +136,29 @@ def _free_names(graph: Graph, prefix: str, names: Sequence[str]) -> dict[str, st
     free = {name: prefix + name for name in names}
     avoided = taken | set(free.values())
     for name in names:
+        # A ref variable's snapshot is known by the ending of its name, which must stay last.
+        ending = "/read" * name.endswith("/read")
         number = 0
         while free[name] in (avoided if number else taken):
             number += 1
-            free[name] = f"{prefix}{name}_{number}"
+            free[name] = f"{prefix}{name.removesuffix(ending)}_{number}{ending}"
         avoided.add(free[name])
     return free
+
+
+def _warn_of_attributes(
+    unknown: Iterable[tuple[Proto, str]], producer_ops: Proto | None, source: str
+) -> None:
+    """Name each unknown attribute once for each op, with the first node that has it."""
+    ops = () if producer_ops is None else schema.as_own(producer_ops, schema.OpList).op
+    defaults = {(op.name, attr.name): attr.default_value for op in ops for attr in op.attr}
+    first_nodes: dict[tuple[str, str], str] = {}
+    for node, name in unknown:
+        if node.attr[name] != defaults.get((node.op, name)):
+            first_nodes.setdefault((node.op, name), node.name)
+    if listed := [f"'{name}' of {op} (node '{node}')" for (op, name), node in first_nodes.items()]:
+        text = f"{source} has unknown attributes, which are ignored: {', '.join(listed)}"
+        warnings.warn_explicit(printable(text), UserWarning, *users_line())
 
 
 def warn_of_missing(operations: Iterable[Operation], source: str) -> None:

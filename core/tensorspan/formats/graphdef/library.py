@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.formats import limits, schema, tensors
 from tensorspan.formats.graphdef.attributes import AttributeReader
+from tensorspan.formats.graphdef.identities import SharedNames
 from tensorspan.formats.graphdef.nodes import NodeReader, take_recorded_shapes
 from tensorspan.formats.graphdef.references import split_reference
 from tensorspan.formats.graphdef.unknown import UnknownOp
@@ -19,12 +21,17 @@ from tensorspan.ops.sources import Placeholder
 
 
 class Library:
-    def __init__(self, graph_def: Proto, graph: Graph, source: str, keep_devices: bool) -> None:
+    def __init__(
+        self, graph_def: Proto, graph: Graph, source: str, keep_devices: bool, prefix: str
+    ) -> None:
         self.source = (source, 0)
         self.keep_devices = keep_devices
-        self.producer = max(graph_def.versions.producer, 0)
+        self.producer = graph_def.versions.producer
+        self.shared_names = SharedNames(graph_def, graph, prefix)
+        self.unknown_attributes: list[tuple[Proto, str]] = []
+        """Each node that has an attribute which its op does not know, with that attribute."""
         self.attributes = AttributeReader(self.function)
-        self._graph = graph
+        self.graph = graph
         self._definitions = {each.signature.name: each for each in graph_def.library.function}
         self._built: dict[str, Function] = {}
         self._building: list[str] = []
@@ -46,8 +53,17 @@ class Library:
 
     def functions_of(self, node: Proto) -> dict[str, Function]:
         """The functions that a node's attributes name."""
-        names = [f.name for value in node.attr.values() for f in (value.func, *value.list.func)]
-        return {name: self.function(name) for name in names if name in self._definitions}
+        return {name: self.function(name) for name in self._named_in(node.attr.values())}
+
+    def _named_in(self, values: Iterable[Proto]) -> list[str]:
+        names = [f.name for value in values for f in (value.func, *value.list.func)]
+        return [name for name in names if name in self._definitions]
+
+    def _callees(self, definition: Proto) -> Iterator[str]:
+        for node in definition.node_def:
+            if self.called_by(node):
+                yield node.op
+            yield from self._named_in(x for key, x in node.attr.items() if key[:1] != "_")
 
     def count(self, graph: Graph, op: Op) -> None:
         """Refuse a node whose functions nest too deeply, or would grow too large when inlined."""
@@ -56,7 +72,8 @@ class Library:
         for body in bodies:
             self._inlined_sizes[graph] += self._inlined_sizes[body]
             self._depths[graph] = max(self._depths[graph], self._depths[body] + 1)
-        limits.check(self._depths[graph], limits.FUNCTION_DEPTH, "the depth of nested functions")
+        depth = self.graph.depth + self._depths[graph]
+        limits.check(depth, limits.FUNCTION_DEPTH, "the depth of nested functions")
         what = "the number of nodes with every call inlined"
         limits.check(self._inlined_sizes[graph], limits.INLINED_NODES, what)
 
@@ -67,13 +84,16 @@ class Library:
             self._building.append(name)
             depth = len(self._building)
             limits.check(depth, limits.FUNCTION_DEPTH, "the depth of nested functions")
+            # With its callees built first, a level of nesting takes one frame of Python's stack.
+            for callee in self._callees(self._definitions[name]):
+                self.function(callee)
             self._built[name] = self._build(self._definitions[name])
             self._building.pop()
         return self._built[name]
 
     def _build(self, definition: Proto) -> Function:
         signature = definition.signature
-        function = Function(signature.name, self._graph)
+        function = Function(signature.name, self.graph)
         reader = NodeReader(self, function, definition.node_def)
         taken = {node.name for node in definition.node_def}
         for index, argument in enumerate(signature.input_arg):

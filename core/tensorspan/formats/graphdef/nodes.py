@@ -30,6 +30,7 @@ from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation, describe_node
 from tensorspan.graph.signature import parse
 from tensorspan.graph.tensor import Tensor
+from tensorspan.ops.state.handles import AsResource, VariableV2
 
 if TYPE_CHECKING:
     from tensorspan.formats.graphdef.library import Library
@@ -43,12 +44,13 @@ class NodeReader:
     def __init__(self, library: Library, graph: Graph, nodes: Iterable[Proto]) -> None:
         self._library = library
         self._graph = graph
+        self._is_outermost = graph is library.graph
         self._nodes: dict[str, Proto] = {}
         for node in nodes:
             require(node.name not in self._nodes, f"two nodes are named '{node.name}'")
             self._nodes[node.name] = node
         self._inputs = {name: split_inputs(node) for name, node in self._nodes.items()}
-        self._ops = {kind: registry.lookup(kind) for kind in {n.op for n in self._nodes.values()}}
+        self._ops = {kind: _op_named(kind) for kind in {n.op for n in self._nodes.values()}}
         self.operations: dict[str, Operation] = {}
         self.replaced: dict[tuple[str, str], Tensor] = {}
         """Tensors that take the place of references."""
@@ -136,6 +138,13 @@ class NodeReader:
         way_in = next((reference for reference in data if reference[0] not in back_edges), None)
         inputs = [self.tensor(*(way_in if way_in and r[0] in back_edges else r)) for r in data]
         definition = self._definition(node, inputs)
+        if isinstance(definition, VariableV2):
+            shared_names = self._library.shared_names
+            definition.shared_name = (
+                shared_names.of_outermost(node, name)
+                if self._is_outermost
+                else shared_names.of_inner(node)
+            )
         pin = node.attr[PIN].s.decode() if PIN in node.attr else node.device
         is_pinned = pin and self._library.keep_devices
         with self._graph.device(pin) if is_pinned else contextlib.nullcontext():
@@ -159,9 +168,10 @@ class NodeReader:
             for name, annotation in op.fields.items()
             if name in node.attr
         }
-        for name in node.attr:
+        for name in sorted(name for name in node.attr if not op.knows_attribute(name)):
             if (meant := _misspelling_of(name, *op.fields)) and meant not in node.attr:
                 raise InvalidValueError(f"it has no attribute '{name}'; did you mean '{meant}'?")
+            self._library.unknown_attributes.append((node, name))
         is_old = self._library.producer <= _SCALAR_MEANS_UNKNOWN.get(node.op, -1)
         if is_old and attrs.get("shape") == ():
             attrs["shape"] = None
@@ -206,11 +216,13 @@ class NodeReader:
         return wanted
 
 
+def _op_named(type_name: str) -> type[Op] | None:
+    return AsResource if type_name == AsResource.__name__ else registry.lookup(type_name)
+
+
 @functools.lru_cache(maxsize=4096)
 def _misspelling_of(name: str, *fields: str) -> str | None:
-    """Many attributes in files mean nothing here, but a misspelt one would change results."""
-    if name in fields or name.startswith("_"):
-        return None
+    """The field that an unknown attribute was meant to be. Dropping it would change results."""
     spellings = {field.lower(): field for field in fields}
     close = difflib.get_close_matches(name.lower()[:100], spellings, n=1, cutoff=0.85)
     return spellings[close[0]] if close else None

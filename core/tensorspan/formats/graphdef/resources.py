@@ -1,16 +1,19 @@
 """Writing ref variables as resource variables, since TensorFlow's functions cannot take a ref.
 
 A ref variable is read by each of its consumers. So each consumer that a write may come before
-gets a `ReadVariableOp` of its own, which waits for what the consumer waits for.
+gets a `ReadVariableOp` of its own, which waits for what the consumer waits for. `refs.py` reads
+these variables back.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Self
 
 from tensorspan import dtypes
 from tensorspan.errors import UnimplementedError
+from tensorspan.formats.graphdef.attributes import WAS_REF
 from tensorspan.formats.graphdef.walking import descendants, with_bodies
 from tensorspan.formats.graphdef.writer import Output, Writer, Written
 from tensorspan.formats.schema import Proto
@@ -28,7 +31,8 @@ from tensorspan.ops.state.update import Update
 def captured_variables(graph: Graph) -> dict[Tensor, Tensor]:
     """Each tensor that means a variable which must change, with that variable's handle there.
 
-    Those are the ref variables that a function captures, and any that one op updates with them.
+    Those are the ref variables that a function captures or that have a handle already, and any
+    that one op updates with them or that have the same shared name.
     """
     groups = {
         operation.outputs[0]: _aliases(operation.outputs[0])
@@ -36,16 +40,29 @@ def captured_variables(graph: Graph) -> dict[Tensor, Tensor]:
         if operation.definition.is_variable and operation.outputs[0].dtype is not dtypes.resource
     }
     owners = {alias: variable for variable, aliases in groups.items() for alias in aliases}
-    pending = [v for v, aliases in groups.items() if any(x.graph is not graph for x in aliases)]
+    namesakes = defaultdict(list)
+    for variable in groups:
+        namesakes[_shared_name(variable.op)].append(variable)
+    pending = [
+        variable
+        for variable, aliases in groups.items()
+        if any(alias.graph is not graph for alias in aliases)
+        or any(isinstance(x.definition, handles.AsResource) for x in variable.consumers())
+    ]
     changed: dict[Tensor, Tensor] = {}
     while pending:
         if (variable := pending.pop()) not in changed:
             changed |= groups[variable]
+            pending += namesakes[_shared_name(variable.op)]
             for consumer in (c for alias in groups[variable] for c in alias.consumers()):
                 together = consumer.inputs[: consumer.definition.updates]
                 if not groups[variable].keys().isdisjoint(together):
                     pending += [owners[x] for x in together if x in owners]
     return changed
+
+
+def _shared_name(variable: Operation) -> str:
+    return getattr(variable.definition, "shared_name", "") or variable.name
 
 
 def _aliases(variable: Tensor) -> dict[Tensor, Tensor]:
@@ -64,6 +81,8 @@ def _passed_on(
     alias: Tensor, handle: Tensor, consumer: Operation
 ) -> Iterator[tuple[Tensor, Tensor]]:
     op = consumer.definition
+    if isinstance(op, handles.AsResource):
+        return
     is_snapshot = isinstance(op, Identity) and consumer.name.endswith("/read")
     if (is_snapshot and alias.op.definition.is_variable) or (
         op.updates and consumer.inputs[0] is alias
@@ -93,19 +112,23 @@ class ResourceWriter(Writer):
         return type(self)(self.output, function, nodes, self._handles)
 
     def _writes(self, operation: Operation) -> bool:
-        inside = with_bodies([operation])
-        return any(x.definition.updates and x.inputs[0] in self._handles for x in inside)
+        # A write through a handle counts too, because the handle may come from `AsResource`.
+        written = (x.inputs[0] for x in with_bodies([operation]) if x.definition.updates)
+        return any(x in self._handles or x.dtype is dtypes.resource for x in written)
 
     def write(self, operation: Operation) -> None:
         op = operation.definition
         if self._handles.keys().isdisjoint([*operation.inputs, *operation.outputs]):
             super().write(operation)
         elif isinstance(op, handles.VariableV2):
-            dtype, shape = operation.outputs[0].dtype, operation.outputs[0].spec.shape
-            name = op.shared_name or operation.name
-            self.write_as(
-                operation, handles.VarHandleOp(dtype=dtype, shape=shape, shared_name=name), []
-            )
+            changes = {
+                "shape": operation.outputs[0].spec.shape,
+                "shared_name": _shared_name(operation),
+            }
+            self.write_as(operation, handles.VarHandleOp(**op.attrs | changes), [])
+            self._nodes[-1].attr[WAS_REF].b = True
+        elif isinstance(op, handles.AsResource):
+            self.written[operation.outputs[0]] = self._handle(operation.inputs[0])
         elif isinstance(op, Update) and operation.inputs[0] in self._handles:
             self._write_update(operation, op)
         elif isinstance(op, handles.IsVariableInitialized):

@@ -17,6 +17,7 @@ from tensorspan.formats import schema, tensors
 from tensorspan.formats.graphdef import attributes
 from tensorspan.formats.graphdef.references import Names, output_names
 from tensorspan.formats.graphdef.unknown import UnknownOp
+from tensorspan.formats.graphdef.versions import PRODUCER
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.function import Function
 from tensorspan.graph.graph import Graph
@@ -25,8 +26,6 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control.functional import Case, If, While
 
-_PRODUCER = 1286
-"""The version of the format that TensorFlow 2.11 wrote."""
 # TensorFlow takes these ops only from a file that is as old as they are.
 _LAST_PRODUCER = {"BatchNormWithGlobalNormalization": 8, "TopK": 6}
 
@@ -42,7 +41,7 @@ class Output:
     """The GraphDef that is being written, which the writers of a graph and its functions share."""
 
     def __init__(self, add_shapes: bool = False) -> None:
-        self.graph_def = schema.GraphDef(versions={"producer": _PRODUCER})
+        self.graph_def = schema.GraphDef(versions={"producer": PRODUCER})
         self.add_shapes = add_shapes
         self.functions: dict[tuple[Function, tuple[DType, ...]], Proto] = {}
         """Each function's signature, for each list of dtypes that it is called with."""

@@ -65,7 +65,7 @@ class _Builder:
         """Add a block's operators to the default graph, and return its outputs."""
         require(name in self.blocks, f"the file has no block named '{name}'")
         block = self.blocks[name]
-        limits.check(self.depth, limits.FUNCTION_DEPTH, "the depth of nested blocks")
+        limits.check(self.depth, limits.TOSA_DEPTH, "the depth of nested blocks")
         if name in self.built:
             self.allowance.spend(_BYTES_PER_TENSOR * (1 + len(block.declarations)))
         self.built.add(name)

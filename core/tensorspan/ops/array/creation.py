@@ -11,6 +11,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype
 from tensorspan.errors import InvalidTypeError, require
+from tensorspan.graph import limits
 from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
@@ -67,6 +68,7 @@ def _filled(shape: Any, number: int, dtype: Any, scope: str) -> Tensor:
         return fill(array.reshape(shape, [1]) if shape.spec.shape == () else shape, element, scope)
     sizes = as_array(shape, dtypes.int64).ravel()
     require((sizes >= 0).all(), f"the shape {sizes.tolist()} has a negative size")
+    limits.check(sizes.size, limits.RANK, "the rank of a constant")
     return Const(value=np.broadcast_to(element, sizes), dtype=as_dtype(dtype))(name=scope)
 
 

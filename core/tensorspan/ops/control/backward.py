@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorspan import dtypes
+from tensorspan.graph import limits
 from tensorspan.graph.function import Function
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
@@ -25,6 +26,8 @@ class Backward(Function):
 
     def __init__(self, op: Operation, forward: Function) -> None:
         super().__init__(f"{forward.name}_grad", get_default_graph())
+        what = "the depth of the branches and loops that a gradient passes through"
+        limits.check(self.depth, limits.GRADIENT_DEPTH, what)
         self.inherit_scope()
         self.op = op
         self.forward = forward

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tensorspan.errors import InvalidValueError
+from tensorspan.graph import limits
 
 
-def flatten(nest: Any) -> list[Any]:
+def flatten(nest: Any, depth: int = 0) -> list[Any]:
     """The leaves in order. A dict's come in the order of its sorted keys."""
     if isinstance(nest, dict):
         nest = [nest[key] for key in sorted(nest)]
-    return [x for item in nest for x in flatten(item)] if isinstance(nest, list | tuple) else [nest]
+    if not isinstance(nest, list | tuple):
+        return [nest]
+    return [x for item in nest for x in flatten(item, limits.deeper(depth))]
 
 
 def pack_like(nest: Any, leaves: Iterable[Any]) -> Any:
@@ -60,7 +63,10 @@ def require_alike(first: Any, second: Any, what: str) -> None:
         )
 
 
-def _outline(nest: Any) -> str:
+def _outline(nest: Any, depth: int = 0) -> str:
     if isinstance(nest, dict):
-        return f"{{{', '.join(f'{key!r}: {_outline(nest[key])}' for key in sorted(nest))}}}"
-    return f"[{', '.join(map(_outline, nest))}]" if isinstance(nest, list | tuple) else "_"
+        entries = [f"{key!r}: {_outline(nest[key], limits.deeper(depth))}" for key in sorted(nest)]
+        return f"{{{', '.join(entries)}}}"
+    if isinstance(nest, list | tuple):
+        return f"[{', '.join([_outline(item, limits.deeper(depth)) for item in nest])}]"
+    return "_"

@@ -7,6 +7,7 @@ shape of its value. Either way, a lowering is given the value.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -14,13 +15,14 @@ from tensorspan import dtypes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NumpyDType
-from tensorspan.errors import NoGradientError, require
+from tensorspan.errors import NoGradientError, UnimplementedError, require
 from tensorspan.graph.op import UNSET, Gradient, Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.ops import array
 from tensorspan.ops.array.gathering import GatherNd, GatherV2
+from tensorspan.ops.identity import Identity
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
@@ -38,7 +40,10 @@ class VariableV2(Op):
     differentiable = False
     dtype: DType
     shape: Shape
+    container: str = ""
     shared_name: str = ""
+    """Nodes with one shared name are one variable. `claim_shared_name` keeps all others apart,
+    whatever their containers."""
 
     def infer(self) -> Shape:
         return self.shape
@@ -53,6 +58,23 @@ class Variable(VariableV2):
 @register
 class VarHandleOp(VariableV2):
     signature = "-> resource: resource"
+
+
+class AsResource(Identity):
+    """The handle of a ref variable, for a file's functions. Only importing makes this op.
+
+    It is not registered, because exporting writes the variable as a resource and drops this node.
+    """
+
+    signature = "ref: &dtype -> resource: resource"
+    dtype: DType
+
+    def lower(self, x: Array) -> NoReturn:
+        # The planner drops this op when its input is a variable, so here that has been replaced.
+        raise UnimplementedError(
+            "the file's branches, loops and updates need the variable itself, so it cannot be fed "
+            "or replaced through input_map; assign the value to it, or freeze the graph"
+        )
 
 
 @register

@@ -38,6 +38,21 @@ class _ByOperation(dict[Operation, "Variable"]):
     """Every variable of a graph, whatever collections it is in."""
 
 
+class _SharedNames(set[str]):
+    """The shared name of every variable of a graph, or its node's name if it has none."""
+
+
+def claim_shared_name(graph: Graph, wanted: str) -> str:
+    """A shared name that no variable of the graph has yet: `wanted`, numbered if it is taken."""
+    taken = kept_with(graph, _SharedNames)
+    name, number = wanted, 0
+    while name in taken:
+        number += 1
+        name = f"{wanted}_{number}"
+    taken.add(name)
+    return name
+
+
 @contextlib.contextmanager
 def outside_control_flow(graph: Graph) -> Iterator[Graph]:
     """Build into the outermost graph, with the names and devices of `graph`, free of its order."""
@@ -125,7 +140,9 @@ class Variable(TensorLike):
                     "give it a fully known shape, or pass validate_shape=False",
                 )
             kind = handles.VarHandleOp if use_resource else handles.VariableV2
-            shared_name = scope[:-1] if use_resource else ""
+            shared_name = claim_shared_name(graph, scope[:-1])
+            if shared_name == scope[:-1] and not use_resource:
+                shared_name = ""  # To TensorFlow, a ref variable's node name serves as that.
             source = kind(dtype=value.dtype, shape=as_shape(shape), shared_name=shared_name)
             self.handle = source(name=scope)
             start = _safe_at_initialisation(value)
