@@ -24,7 +24,7 @@ INTERNAL = {
     "Op": "accepts_unset bodies carried_to fields fold_specs forwards_variable has_state "
     "initial_state is_back_edge is_variable parsed_signature takes_raw_gradients updates",
     "Operation": "add_output inferred label set_inputs",
-    "Resident": "copies home host kept on_host owned taken_from",
+    "Resident": "copies home host may_overwrite on_host outlives_run taken_from",
     "TensorArray": "with_flow",
     "TensorLike": "as_graph_element as_tensor spec",
     "TensorShape": "sizes",

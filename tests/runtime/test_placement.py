@@ -9,7 +9,8 @@ import pytest
 
 import tensorspan as ts
 from tensorspan.backend.queries import find_devices
-from tensorspan.runtime import audition
+from tensorspan.planner.trial import PlacementTrial
+from tensorspan.runtime import threads
 from tests.fakes import FAST
 
 
@@ -153,35 +154,64 @@ def test_a_device_without_costs_is_used_only_when_named(fakes):
     assert [part.device for part in found.partitions] == ["numpy:0"]
 
 
+@pytest.fixture
+def instant_reviews(monkeypatch):
+    """An alternative placement is built before the run that asked for it has ended."""
+    monkeypatch.setattr(threads, "in_background", lambda job: job())
+
+
+@pytest.mark.usefixtures("instant_reviews")
 def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fakes, monkeypatch):
     gpu = fakes.add(costs=dataclasses.replace(FAST, build=1.0))
-    record = audition.Audition.record
+    record = PlacementTrial.record
 
     def on_a_made_up_clock(self, seconds):
-        record(self, 0.5 if self.resting is None else 0.01)
+        record(self, 0.5 if self.standby is None else 0.01)
 
-    monkeypatch.setattr(audition.Audition, "record", on_a_made_up_clock)
+    monkeypatch.setattr(PlacementTrial, "record", on_a_made_up_clock)
     x, session, places = ts.placeholder(ts.float32, [128, 128]), ts.Session(), []
     y = ts.matmul(x, x, name="y")
     for _ in range(20):
         assert session.run(y, {x: np.eye(128)})[0, 0] == 1
         places.append(session.last_run.placement["y"])
-    assert places == ["numpy:0"] * 6 + ["fake:0"] * 14
+    assert places == ["numpy:0"] * 8 + ["fake:0"] * 12
     assert session.last_run.settled
     assert len(gpu.programs) == 1
+
+
+def test_a_session_keeps_running_while_the_alternative_builds(fakes, monkeypatch):
+    building, may_finish = threading.Event(), threading.Event()
+    fakes.add(
+        costs=dataclasses.replace(FAST, build=0.1),
+        on_compile=lambda _: (building.set(), may_finish.wait(60)),
+    )
+    record = PlacementTrial.record
+    monkeypatch.setattr(PlacementTrial, "record", lambda self, _: record(self, 0.1))
+    x, session = ts.placeholder(ts.float32, [128, 128]), ts.Session()
+    y = ts.matmul(x, x, name="y")
+
+    def place_of_a_run():
+        assert session.run(y, {x: np.eye(128)})[0, 0] == 1
+        return session.last_run.placement["y"]
+
+    assert any(place_of_a_run() == "numpy:0" and building.wait(0.01) for _ in range(3000))
+    assert {place_of_a_run() for _ in range(20)} == {"numpy:0"}
+    assert not session.last_run.settled
+    may_finish.set()
+    assert any(place_of_a_run() == "fake:0" for _ in range(100_000))
 
 
 def winner_of_trial(ms, slowness):
     """`ms` has each side's times, of which the last goes on. `slowness` has factors by turn."""
     times = {side: itertools.chain(own, itertools.repeat(own[-1])) for side, own in ms.items()}
-    trial = audition.Audition()
+    trial = PlacementTrial()
     for _ in ms["incumbent"]:
         trial.record(next(times["incumbent"]) * slowness.get(0, 1) / 1000)
-    trial.rest("incumbent")
+    trial.swap("incumbent")
     running = "rival"
     while not trial.is_over:
         trial.record(next(times[running]) * slowness.get(trial.turns, 1) / 1000)
-        running = trial.successor(running)
+        running = trial.next_to_run(running)
     return running, trial.turns
 
 
@@ -213,10 +243,10 @@ def test_a_trial_between_equals_ends():
 
 
 @pytest.fixture
-def rival(fakes, monkeypatch):
+def rival(fakes, monkeypatch, instant_reviews):
     """A device that gets a trial once numpy has run for a while. Both seem to take 0.1 s."""
-    record = audition.Audition.record
-    monkeypatch.setattr(audition.Audition, "record", lambda self, _: record(self, 0.1))
+    record = PlacementTrial.record
+    monkeypatch.setattr(PlacementTrial, "record", lambda self, _: record(self, 0.1))
     return fakes.add(costs=dataclasses.replace(FAST, build=0.1))
 
 
@@ -259,6 +289,15 @@ def test_a_trial_fails_no_update_in_place(rival, tables_that_fit):
     assert rival.programs
     assert session.last_run.settled
     np.testing.assert_array_equal(session.run(table)[:128], 40 * identity)
+
+
+def test_a_fault_in_the_alternative_fails_no_run(rival):
+    rival.on_compile = lambda _: 1 // 0
+    x, session = ts.placeholder(ts.float32, [128, 128]), ts.Session()
+    y = x @ x
+    with pytest.warns(UserWarning, match="the backend 'fake' failed to compile"):
+        assert all(session.run(y, {x: np.eye(128)})[0, 0] == 1 for _ in range(20))
+    assert session.last_run.settled
 
 
 def test_the_log_follows_each_move(rival, capsys):

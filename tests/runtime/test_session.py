@@ -179,3 +179,21 @@ def test_a_loop_that_swaps_variables_handles_is_refused():
     session.run(ts.global_variables_initializer())
     with pytest.raises(ts.errors.UnimplementedError, match="depends on the branch or the iter"):
         session.run(ReadVariableOp(dtype=ts.float32)(first))
+
+
+def test_fetches_that_a_branch_makes_equal_share_no_memory(session):
+    x, doubles = ts.placeholder(ts.float32, [3]), ts.placeholder(ts.bool, [])
+    hidden = x + 1
+    passed_on = ts.cond(doubles, lambda: hidden * 2, lambda: hidden)
+    looped = ts.while_loop(lambda _: doubles, lambda y: y * 2, [hidden])
+    first, *others = session.run([hidden, passed_on, looped], {x: np.zeros(3), doubles: False})
+    assert not any(np.shares_memory(first, other) for other in others)
+    assert not np.shares_memory(*others)
+
+
+def test_any_byte_but_zero_is_true(session):
+    mask = np.array([0, 255, 2], np.uint8).view(bool)
+    x = ts.placeholder(ts.bool, [3])
+    fetches = [ts.cast(y, ts.int32) for y in (x, ts.py_func(lambda: mask, [], ts.bool))]
+    for fed in mask, session.put(mask, session.list_devices()[0]):
+        assert np.array(session.run(fetches, {x: fed})).tolist() == [[0, 1, 1]] * 2

@@ -15,7 +15,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tensorspan.errors import printable
-from tensorspan.runtime.compiling import build_log
+from tensorspan.runtime.program_cache import build_log
 
 # Lines that go to a file or a pipe are not wrapped.
 _UNLIMITED = 10_000

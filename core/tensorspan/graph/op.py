@@ -231,6 +231,9 @@ class Host(Protocol):
 class HostOp(Op):
     """An op that the session runs itself. What depends on it is planned once it has run."""
 
+    calls_user_code: ClassVar[bool] = False
+    """It calls a function of the user's, which may run the session again."""
+
     def run(self, *arrays: Any, **_: Any) -> NDArray | Sequence[NDArray]:
         """From a numpy array for each input, one for each output."""
         raise NotImplementedError

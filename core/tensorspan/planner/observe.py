@@ -25,6 +25,7 @@ class _Observe(HostOp):
     """
 
     signature = "values: *T ->"
+    calls_user_code = True
     observer: Observer
     step: Step
 

@@ -36,7 +36,7 @@ from tensorspan.spec import NotKnown, Spec
 
 
 @dataclass(frozen=True, eq=False)
-class Frontier:
+class RemainingSteps:
     """The start of a stage: the steps still to run, and the values that they start from."""
 
     steps: tuple[Step, ...]
@@ -72,7 +72,7 @@ class Lowered:
     """The steps that the session runs itself, in order, after the device work."""
     exits: Sequence[Slot]
     """The inputs of the next stage or, in the last stage, the routine's results."""
-    rest: Frontier | None
+    rest: RemainingSteps | None
     """The start of the next stage, or None if this stage is the last."""
 
 
@@ -88,31 +88,31 @@ class NeedsValues(Exception):
 
 
 def specialise(
-    frontier: Frontier,
+    remaining: RemainingSteps,
     types: Sequence[tuple[NumpyDType, tuple[int, ...]]],
     values: Mapping[int, NDArray],
     results: Sequence[Slot],
     is_strict: Callable[[Step], bool],
 ) -> Lowered:
-    """Lower the stage that starts at `frontier`, or raise `NeedsValues`.
+    """Lower the stage that starts at `remaining`, or raise `NeedsValues`.
 
     `types` has the dtype and shape of each input, and `values` has the values of some inputs, by
     position. `results` are the slots that the whole routine must produce. `is_strict` says whether
     a step also gets the checks that only strict devices ask for.
     """
     inputs = [Array(dtype, shape) for dtype, shape in types]
-    arrays = {slot: p.constant(value) for slot, value in frontier.constants.items()}
-    for i, (slot, array) in enumerate(zip(frontier.slots, inputs, strict=True)):
-        array.known = frontier.partly_known.get(slot)
+    arrays = {slot: p.constant(value) for slot, value in remaining.constants.items()}
+    for i, (slot, array) in enumerate(zip(remaining.slots, inputs, strict=True)):
+        array.known = remaining.partly_known.get(slot)
         arrays[slot] = p.constant(values[i]) if i in values else array
 
     stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
-    for step in frontier.steps:
+    for step in remaining.steps:
         stage.add(step)
     if stage.wanted_inputs:
         raise NeedsValues(stage.wanted_inputs)
 
-    rest = stage.next_frontier(results) if stage.waiting else None
+    rest = stage.remaining_steps(results) if stage.waiting else None
     exits = rest.slots if rest else results
     return Lowered(
         inputs, arrays, stage.steps, stage.first_ids, stage.checks, stage.host_steps, exits, rest
@@ -226,7 +226,7 @@ class _StageBuilder:
                 return
         self.wanted_inputs |= wanted
 
-    def next_frontier(self, results: Sequence[Slot]) -> Frontier:
+    def remaining_steps(self, results: Sequence[Slot]) -> RemainingSteps:
         """Return the start of the next stage, given the `results` that the routine must produce."""
         used = dict.fromkeys([*(slot for step in self.waiting for slot in step.inputs), *results])
         slots, constants, partly_known = [], {}, {}
@@ -238,7 +238,7 @@ class _StageBuilder:
                 slots.append(slot)
                 if array is not None and array.known is not None:
                     partly_known[slot] = array.known
-        return Frontier(tuple(self.waiting), tuple(slots), constants, partly_known)
+        return RemainingSteps(tuple(self.waiting), tuple(slots), constants, partly_known)
 
 
 def _has_value_rule(op: Op) -> bool:

@@ -1,1 +1,9 @@
-"""Sessions, and what they keep between runs."""
+"""The runtime: sessions, which plan, compile and run graphs, and keep values between runs.
+
+- What a caller touches: `session`, `config`, `eager`, `feeds`, `fetches`.
+- Every run: `run`, `launch`, `host_steps`, `commit`, `trial_runs`.
+- Once for each set of shapes: `plan`, `stage`, `compile_stage`, `program_cache`.
+- What outlives a run: `state`, `variables`, `resident`, `transfers`, `lru`.
+- Seeing what happened: `report`, `explain`, `observers`.
+- Working beside other code: `signals`, `threads`.
+"""

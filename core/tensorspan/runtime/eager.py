@@ -21,6 +21,8 @@ __all__ = ["disable_eager_execution", "enable_eager_execution", "executing_eager
 
 
 class _Evaluator:
+    """Runs each new operation in a private session, feeding it the values computed so far."""
+
     def __init__(self, graph: Graph) -> None:
         self._session = Session(graph=graph)
         self._values: dict[Tensor, Any] = {}
@@ -28,7 +30,7 @@ class _Evaluator:
     def run(self, operation: Operation) -> None:
         if isinstance(operation.definition, Placeholder):
             raise InvalidStateError(f"{operation.label}: eager mode has nothing to feed it with")
-        # What it would wait for has run already, and must not run again.
+        # The operations that it would wait for have run already, and must not run again.
         operation.control_inputs = []
         if not _is_variable(operation):
             feeds = {x: self._values[x] for x in operation.inputs if x in self._values}
@@ -47,7 +49,7 @@ class _Evaluator:
 
 
 def _is_variable(operation: Operation) -> bool:
-    """A variable, and its `/read`, have no one value: each use reads the current one."""
+    """Whether this is a variable or its `/read`. Each use of those reads the current value."""
     reads = operation.definition.forwards_variable and operation.name.endswith("/read")
     return (operation.inputs[0].op if reads else operation).definition.is_variable
 
@@ -59,8 +61,10 @@ def enable_eager_execution() -> None:
 
 
 def disable_eager_execution() -> None:
+    """Go back to building the default graph without running it."""
     get_default_graph().eager = None
 
 
 def executing_eagerly() -> bool:
+    """Whether the default graph runs its operations as they are added."""
     return get_default_graph().eager is not None

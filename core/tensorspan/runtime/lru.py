@@ -11,13 +11,16 @@ _Item = TypeVar("_Item")
 
 
 class LruCache(Generic[_Item]):
+    """A mapping that drops its least recently used item when it grows past its capacity."""
+
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def get(self, key: Hashable) -> _Item | None:
-        # Each of these calls is atomic, and a lock would be a tenth of a small run's time.
+        """The item with this key, or None."""
+        # Each of these calls is atomic, and a lock would take a tenth of a small run's time.
         try:
             self._items.move_to_end(key)
         except KeyError:
@@ -25,6 +28,7 @@ class LruCache(Generic[_Item]):
         return self._items.get(key)
 
     def put(self, key: Hashable, item: _Item) -> _Item:
+        """Add an item, and return it."""
         with self._lock:
             self._items[key] = item
             if len(self._items) > self._capacity:
@@ -32,6 +36,7 @@ class LruCache(Generic[_Item]):
         return item
 
     def clear(self) -> None:
+        """Drop every item."""
         with self._lock:
             self._items.clear()
 

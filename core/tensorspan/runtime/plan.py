@@ -1,4 +1,4 @@
-"""Plans: a routine with the stages that have been specialised from it."""
+"""Plans: a routine, with the stages that have been specialised from it."""
 
 from __future__ import annotations
 
@@ -10,74 +10,78 @@ from collections.abc import Callable, Hashable, Sequence
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.graph.op import Op
 from tensorspan.planner.block import Routine, Slot, Step
+from tensorspan.planner.gc_pause import gc_paused
 from tensorspan.planner.in_place import in_place_updates
 from tensorspan.planner.placement import Placer
 from tensorspan.planner.policy import Policy
-from tensorspan.planner.specialise import Frontier, NeedsValues, specialise
+from tensorspan.planner.specialise import NeedsValues, RemainingSteps, specialise
 from tensorspan.planner.workload import device_work
-from tensorspan.runtime.collection import collector_paused
 from tensorspan.runtime.lru import LruCache
 from tensorspan.runtime.resident import Resident
-from tensorspan.runtime.stage import Junction, Stage
+from tensorspan.runtime.stage import Stage, StageEntry
 
 Reader = Callable[[Resident, str], NDArray]
 _TYPE = operator.attrgetter("dtype", "shape")
 
 
 class Plan:
-    """Takes the routine's inputs and then its reads; gives its outputs and then its writes.
+    """The cached way to run one routine. It keeps a `Stage` for each set of shapes seen lately.
 
-    At each depth it keeps the `capacity` stages that were used last. Only the plan of a whole run
-    `commits`, and so may update variables in place.
+    Its arguments are the feeds, then the variables read. Its results are the fetches, then the
+    variables' new values. Only the plan of a whole run `commits`, and so may update variables in
+    place. `downloads` tells the placer that the results will be copied to the host.
     """
 
     def __init__(
         self,
         routine: Routine,
         policy: Policy,
-        capacity: int,
+        *,
+        max_stages: int,
         commits: bool = False,
         downloads: bool = False,
     ) -> None:
         self.routine = routine
-        self.start = Junction(Frontier(routine.steps, (*routine.inputs, *routine.reads.values())))
-        self.lock = threading.RLock()
+        self.entry = StageEntry(
+            RemainingSteps(routine.steps, (*routine.inputs, *routine.reads.values()))
+        )
+        self._lock = threading.RLock()
         self.bodies = {
-            step: [Plan(body, policy, capacity) for body in call.bodies]
+            step: [Plan(body, policy, max_stages=max_stages) for body in call.bodies]
             for step, call in routine.calls.items()
         }
-        self._policy, self._capacity = policy, capacity
+        self._policy, self._max_stages = policy, max_stages
         self._commits, self._downloads = commits, downloads
-        self._stages: dict[int, LruCache[Stage]] = defaultdict(lambda: LruCache(capacity))
-        self._single_ops: LruCache[Plan] = LruCache(capacity + len(routine.steps))
+        self._stages: dict[int, LruCache[Stage]] = defaultdict(lambda: LruCache(max_stages))
+        self._single_ops: LruCache[Plan] = LruCache(max_stages + len(routine.steps))
 
-    def stage(self, junction: Junction, values: Sequence[Resident], read: Reader) -> Stage:
-        """The stage that starts at `junction` with these values."""
-        found = self._stages[junction.depth].get((junction, *map(_TYPE, values)))
-        return found or self._guarded_stage(junction, values, read)
+    def stage(self, entry: StageEntry, values: Sequence[Resident], read: Reader) -> Stage:
+        """The stage that starts at `entry` with these values. It is planned if it is new."""
+        found = self._stages[entry.depth].get((entry, *map(_TYPE, values)))
+        return found or self._keyed_stage(entry, values, read)
 
-    def _guarded_stage(self, junction: Junction, values: Sequence[Resident], read: Reader) -> Stage:
-        stages, types = self._stages[junction.depth], [*map(_TYPE, values)]
+    def _keyed_stage(self, entry: StageEntry, values: Sequence[Resident], read: Reader) -> Stage:
+        stages, types = self._stages[entry.depth], [*map(_TYPE, values)]
         while True:
-            guarded = {i: read(values[i], junction.frontier.slots[i].name) for i in junction.guards}
-            key: Hashable = (junction, *types, *[(i, x.tobytes()) for i, x in guarded.items()])
+            keyed = {i: read(values[i], entry.remaining.slots[i].name) for i in entry.keyed_inputs}
+            key: Hashable = (entry, *types, *[(i, x.tobytes()) for i, x in keyed.items()])
             if stage := stages.get(key):
                 return stage
-            with self.lock:
+            with self._lock:
                 try:
-                    return stages.get(key) or stages.put(key, self._new(junction, values, guarded))
+                    return stages.get(key) or stages.put(key, self._new(entry, values, keyed))
                 except NeedsValues as needs:
-                    junction.guards = tuple(sorted(needs.positions.union(junction.guards)))
+                    entry.keyed_inputs = tuple(sorted(needs.positions.union(entry.keyed_inputs)))
 
-    @collector_paused()
+    @gc_paused()
     def _new(
-        self, junction: Junction, values: Sequence[Resident], guarded: dict[int, NDArray]
+        self, entry: StageEntry, values: Sequence[Resident], keyed: dict[int, NDArray]
     ) -> Stage:
         routine = self.routine
         lowered = specialise(
-            junction.frontier,
+            entry.remaining,
             [*map(_TYPE, values)],
-            {i: array.copy() for i, array in guarded.items()},
+            {i: array.copy() for i, array in keyed.items()},
             (*routine.outputs, *routine.writes.values()),
             self._policy.is_strict,
         )
@@ -86,19 +90,19 @@ class Plan:
         origins = {
             array.id: value.home
             for slot, array, value in zip(
-                junction.frontier.slots, lowered.inputs, values, strict=True
+                entry.remaining.slots, lowered.inputs, values, strict=True
             )
             if slot not in variables and value.dtype.kind in "biuf"
-            if not (value.kept and value.host is not None)
+            if not (value.outlives_run and value.host is not None)
         }
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
         placer = Placer(needed, self._policy, origins, downloads)
-        return Stage(routine, lowered, placer, in_place, junction.depth)
+        return Stage(routine, lowered, placer, in_place, entry.depth)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:
-        """The plan for an op that the host step `step` applies."""
+        """The plan for one op that the host step `step` runs on the devices."""
         dtypes = [as_dtype(operand.dtype) for operand in operands]
         key = (step, type(op), *op.attrs.items(), *dtypes)
         if plan := self._single_ops.get(key):
@@ -109,4 +113,4 @@ class Plan:
         routine = Routine(
             inputs, {}, (Step(op, inputs, outputs, step.origin, step.device),), outputs, {}
         )
-        return self._single_ops.put(key, Plan(routine, self._policy, self._capacity))
+        return self._single_ops.put(key, Plan(routine, self._policy, max_stages=self._max_stages))

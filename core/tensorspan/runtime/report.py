@@ -23,8 +23,8 @@ class Transfer(NamedTuple):
     nbytes: int
 
 
-class Kernel(NamedTuple):
-    """One timed piece of work. `start` counts seconds from the start of the run."""
+class KernelRecord(NamedTuple):
+    """One timed kernel, copy or host step. `start` counts seconds from the start of the run."""
 
     name: str
     device: str
@@ -66,11 +66,12 @@ class RunReport:
         self.profiling = profiling
         self.copies: list[tuple[str, str, str, NumpyDType, tuple[int, ...]]] = []
         self.placements: dict[object, Callable[[], Mapping[str, str]]] = {}
-        self.timeline: list[Kernel] = []
+        self.timeline: list[KernelRecord] = []
         self.started = time.perf_counter() if profiling else 0.0
 
     @property
     def transfers(self) -> list[Transfer]:
+        """The copies that the run made, in order."""
         return [
             Transfer(name, source, destination, dtype.itemsize * math.prod(shape))
             for name, source, destination, dtype, shape in self.copies
@@ -82,19 +83,20 @@ class RunReport:
         return {op: device for part in self.placements.values() for op, device in part().items()}
 
     @property
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[KernelRecord]:
         """The kernels and host steps of a profiled run, slowest first."""
         work = [event for event in self.timeline if event.ops]
         return sorted(work, key=lambda kernel: -kernel.seconds)
 
     def forget_plans(self) -> None:
-        """Keep the placement, but nothing that holds on to a device's memory."""
+        """Drop the references to compiled stages, which hold device memory. `placement` stays."""
         self.placements = {None: self.placement.copy}
 
     def time_last_copy(self, start: float) -> None:
+        """Add the latest copy, which began at `start`, to the timeline."""
         tensor, source, destination, *_ = self.copies[-1]
         name, seconds = f"copy {tensor} from {source}", time.perf_counter() - start
-        self.timeline.append(Kernel(name, destination, start - self.started, seconds))
+        self.timeline.append(KernelRecord(name, destination, start - self.started, seconds))
 
     def write_trace(self, path: str | os.PathLike[str]) -> None:
         """Write a profiled run as a Chrome trace, which Perfetto shows with one lane per device."""

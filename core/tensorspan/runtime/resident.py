@@ -1,4 +1,4 @@
-"""Values that stay on devices."""
+"""Residents: the values of a run, each with its copies on the host and on devices."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ HOST = "host"
 
 
 class Resident:
-    """One version of a tensor, with copies on any number of devices. It can be fed.
+    """One version of a tensor, with copies on any number of devices.
 
-    Its home is the host array if it has one, and else its first copy. The other copies are spare.
+    `Session.put` and `Session.run(..., download=False)` give residents, and any run can be fed one
+    without a transfer. A resident's *home* is its host array if it has one, and else its first
+    copy. The other copies are *spare*, and may be evicted.
     """
 
-    __slots__ = ("__weakref__", "copies", "dtype", "host", "kept", "owned", "shape")
+    __slots__ = ("__weakref__", "copies", "dtype", "host", "may_overwrite", "outlives_run", "shape")
 
     def __init__(
         self,
@@ -35,13 +37,16 @@ class Resident:
         self.shape = shape
         self.host = host
         self.copies = copies
-        # Whether it outlives the run, and so must share no memory with the user's arrays.
-        self.kept = False
-        # Whether only one variable refers to it, so that an update may overwrite it.
-        self.owned = False
+        # `TransferCache.keep` states the rule for these two.
+        self.outlives_run = False
+        self.may_overwrite = False
 
     @classmethod
     def on_host(cls, array: NDArray) -> Resident:
+        """A resident for a numpy array, which it does not copy unless the array holds bools."""
+        if array.dtype.kind == "b":
+            # numpy takes any byte but 0 for True, and Pillow uses 255. Devices are promised 1.
+            array = array.view(np.uint8).astype(bool)
         return cls(array.dtype, array.shape, array, {})
 
     @property
@@ -51,17 +56,19 @@ class Resident:
 
     @property
     def nbytes(self) -> int:
+        """The size of one copy."""
         return self.dtype.itemsize * math.prod(self.shape)
 
     @property
     def home(self) -> Device | None:
+        """The device whose copy is never evicted, or None if the host has the value."""
         if self.host is not None:
             return None
-        first, *_ = self.copies  # In one step, since another thread may be evicting.
+        first, *_ = self.copies  # This is one step, since another thread may be evicting.
         return first
 
     def numpy(self) -> NDArray:
-        """A copy on the host."""
+        """A copy of the value, as a numpy array."""
         if self.host is not None:
             return self.host.copy()
         first, *_ = self.copies

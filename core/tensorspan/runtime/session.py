@@ -29,20 +29,21 @@ from tensorspan.graph.operation import Operation
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import as_array
+from tensorspan.planner import build_routine
 from tensorspan.planner.blame import backend_fault
 from tensorspan.planner.block import Routine
 from tensorspan.planner.policy import DeviceList, Policy, named_devices
-from tensorspan.runtime import fetching, watching
+from tensorspan.runtime import observers
 from tensorspan.runtime.config import ConfigProto
-from tensorspan.runtime.engine import Engine
-from tensorspan.runtime.execution import Run
-from tensorspan.runtime.explanation import Explanation, explain
-from tensorspan.runtime.feeding import fed_value, flat_feeds, is_nested
+from tensorspan.runtime.explain import Explanation, explain
+from tensorspan.runtime.feeds import fed_value, flat_feeds, is_nested
+from tensorspan.runtime.fetches import ResolvedFetches, leaves, rebuilt, resolve
 from tensorspan.runtime.lru import LruCache
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport
-from tensorspan.runtime.requests import Request, request
 from tensorspan.runtime.resident import Resident
+from tensorspan.runtime.run import Run
+from tensorspan.runtime.state import SessionState
 
 __all__ = ["InteractiveSession", "Session", "get_default_session"]
 
@@ -60,7 +61,28 @@ _defaults = _PerThread()
 
 
 class Session:
-    """Runs a graph, and holds its variables. See `docs/devices.md` for the options."""
+    """Runs parts of a graph on the machine's devices, and holds the graph's variables.
+
+    Args:
+        target: The address or the client of a cluster, whose devices can then be pinned.
+        graph: The graph to run. Without one, this is the default graph.
+        config: TensorFlow's options.
+        devices: Queries or devices, best first. Without them, and without `TENSORSPAN_DEVICES`,
+            the session chooses by cost.
+        fallback: Whether numpy takes what the listed devices refuse. It does unless
+            `TENSORSPAN_FALLBACK` is 0.
+        allow_soft_placement: Whether a pin that cannot be met moves to the nearest device.
+        log_device_placement: Print each op's device when the op is placed or moved.
+        profile_enabled: Time each kernel, for `last_run.kernels`.
+        cache_bytes: The most memory that spare copies of values may take.
+        max_plans: How many sets of fetches are kept compiled, and how many stages for each.
+
+    Example:
+        >>> x = ts.placeholder(ts.float32, [None])
+        >>> with ts.Session(devices=["numpy"]) as sess:
+        ...     print(sess.run(x * 2, {x: [1, 2]}))
+        [2. 4.]
+    """
 
     def __init__(
         self,
@@ -84,7 +106,7 @@ class Session:
         if fallback is None:
             fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
         cluster = discovery.connect(target)
-        # This also serves a session that fails to start, or that is dropped without being closed.
+        # A finalizer also disconnects a session that fails to start, or is never closed.
         self._disconnect = weakref.finalize(self, cluster.close)
         if devices is None:
             devices = os.environ.get(DEVICES_VARIABLE, "")
@@ -94,16 +116,19 @@ class Session:
         self.graph = graph or get_default_graph()
         self.profile_enabled = profile_enabled
         self.last_run = RunReport()
-        self._engine = Engine(
-            policy, cache_bytes, log_device_placement or config.log_device_placement
+        self._state = SessionState(
+            policy,
+            cache_bytes=cache_bytes,
+            log_placement=log_device_placement or config.log_device_placement,
         )
         self._max_plans = max_plans
-        self._plans: LruCache[tuple[Request, Plan]] = LruCache(max_plans)
+        self._plans: LruCache[tuple[ResolvedFetches, Plan]] = LruCache(max_plans)
         self._scopes = contextlib.ExitStack()
         self._closed = False
 
     @property
     def graph_def(self) -> Any:
+        """The session's graph, as a `GraphDef`."""
         return self.graph.as_graph_def()
 
     def run(
@@ -116,9 +141,18 @@ class Session:
         download: bool = True,
         log_intermediates: bool = False,
     ) -> Any:
-        """The values of `fetches`, nested as they are. An operation gives None.
+        """Compute `fetches`, and return their values in the same nesting.
 
-        With `download=False` the values stay on their devices, as `Resident`s.
+        A fetch is a tensor, an operation or the name of one, and an operation gives None.
+        `feed_dict` gives values to placeholders or to any other tensors. With `download=False` the
+        results stay on their devices, as `Resident`s. `log_intermediates` records every tensor in
+        `last_run.intermediates`. If the run fails, it changes no variable.
+
+        Example:
+            >>> x = ts.placeholder(ts.int32, [])
+            >>> results = ts.Session().run({"sum": x + 1, "both": [x, -x]}, {x: 2})
+            >>> print(results["sum"], *results["both"])
+            3 2 -2
         """
         if options is not None or run_metadata is not None:
             raise UnimplementedError("for `options` and `run_metadata`, see `last_run` instead")
@@ -126,28 +160,29 @@ class Session:
         report = RunReport(self.profile_enabled)
         try:
             if log_intermediates:
-                with watching.logging_to(report):
-                    values = Run(self._engine, report).whole(plan, feeds, download)
+                with observers.logging_to(report):
+                    values = Run(self._state, report).execute(plan, feeds, download=download)
             else:
-                values = Run(self._engine, report).whole(plan, feeds, download)
+                values = Run(self._state, report).execute(plan, feeds, download=download)
             if not download:
-                for value, slot in zip(values, asked.routine.outputs, strict=True):
+                for value, slot in zip(values, plan.routine.outputs, strict=True):
                     self._settle(value, slot.name, report)
         finally:
-            self.last_run = report  # Only now, so that no other thread reads half a report.
-        values.append(None)  # What an operation gives.
-        return fetching.rebuilt(fetches, map(values.__getitem__, asked.positions))
+            self.last_run = report  # Set only now, so that no thread reads half of a report.
+        values.append(None)  # An operation has the position -1.
+        return rebuilt(fetches, map(values.__getitem__, asked.positions))
 
     def _settle(self, value: Resident, name: str, report: RunReport) -> None:
         """Give a device to a result that no device has touched, such as a constant."""
         if not value.copies and value.dtype != object:
-            device, *_ = self._engine.policy.listed or queries.find_devices("cpu")
-            self._engine.transfers.buffer(value, device, name, report)
+            device, *_ = self._state.policy.listed or queries.find_devices("cpu")
+            self._state.transfers.buffer(value, device, name, report)
 
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
-    ) -> tuple[Request, Plan, list[Resident]]:
-        wanted, feeds = fetching.leaves(fetches, []), {} if feed_dict is None else feed_dict
+    ) -> tuple[ResolvedFetches, Plan, list[Resident]]:
+        """Find or make the plan for a run, and convert its feeds."""
+        wanted, feeds = leaves(fetches, []), {} if feed_dict is None else feed_dict
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InvalidTypeError(f"feed_dict must map tensors to values, but is {feeds!r:.60}")
         key = (*wanted, None, *feeds, download, logs, len(self.graph.breakpoints))
@@ -156,8 +191,15 @@ class Session:
             self._require_open()
             if is_nested(feeds):
                 return self._prepare(fetches, flat_feeds(feeds), download, logs)
-            asked = request(self.graph, wanted, [*feeds], watching.observers(self.graph, logs))
-            plan = Plan(asked.routine, self._engine.policy, self._max_plans, True, download)
+            asked = resolve(self.graph, wanted, [*feeds])
+            watchers = observers.observers(self.graph, logs)
+            plan = Plan(
+                build_routine(asked.feeds, asked.tensors, asked.operations, watchers),
+                self._state.policy,
+                max_stages=self._max_plans,
+                commits=True,
+                downloads=download,
+            )
             entry = self._plans.put(key, (asked, plan))
         asked, plan = entry
         return asked, plan, [*map(fed_value, asked.feeds, feeds.values())]
@@ -165,19 +207,20 @@ class Session:
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Where `run` would do the work, and what it would copy. Nothing is built or run."""
         _, plan, feeds = self._prepare(fetches, feed_dict, download=True, logs=False)
-        return explain(self._engine, plan, feeds)
+        return explain(self._state, plan, feeds)
 
     def put(self, value: Any, device: str | Device) -> Resident:
         """A copy of `value` that stays on `device`, to be fed to any number of runs."""
         self._require_open()
-        policy = self._engine.policy
+        policy = self._state.policy
         chosen, *_ = queries.find_devices(device, policy.listed, policy.remote)
         array = (
             np.asarray(value) if isinstance(value, np.ndarray | Resident) else as_array(value, None)
         )
         if array.dtype.kind not in "biuf" or array.dtype != as_dtype(array.dtype).numpy:
             raise InvalidTypeError(f"a device cannot hold an array of {array.dtype}")
-        transfers = self._engine.transfers
+        transfers, array = self._state.transfers, Resident.on_host(array).host
+        assert array is not None
         try:
             buffer = chosen.upload(array)
         except (MemoryError, ResourceExhaustedError):
@@ -189,7 +232,7 @@ class Session:
 
     def list_devices(self) -> list[Device]:
         """The devices that the session may use for ops that are not pinned, then its cluster's."""
-        policy = self._engine.policy
+        policy = self._state.policy
         return list(
             dict.fromkeys([*(policy.listed or queries.automatic_devices()), *policy.remote])
         )
@@ -198,14 +241,14 @@ class Session:
         """Give back the memory of plans and of spare copies. Variables keep their values."""
         self._plans.clear()
         self.last_run.forget_plans()
-        self._engine.release_memory()
+        self._state.release_memory()
 
     def close(self) -> None:
-        """Give back all memory. Results stay valid, but for those resident on a cluster."""
+        """Give back all memory. Results stay valid, except residents on a cluster."""
         self._closed = True
         self._plans.clear()
         self.last_run.forget_plans()
-        self._engine.close()
+        self._state.close()
         self._disconnect()
 
     def _require_open(self) -> None:
@@ -249,11 +292,13 @@ class InteractiveSession(Session):
             self._scopes.enter_context(graph.as_default())
 
     def close(self) -> None:
+        """Stop being the default session, and give back all memory."""
         self._scopes.close()
         super().close()
 
 
 def get_default_session() -> Session | None:
+    """The innermost session that this thread has entered or made the default, if there is one."""
     return _defaults.sessions[-1] if _defaults.sessions else None
 
 
@@ -261,17 +306,18 @@ def pure_form(
     session: Session, fetches: Any, feed_dict: Mapping[Any, Any] | None
 ) -> tuple[Routine, list[Resident]]:
     """What a run would compute, and its inputs: the feeds, then copies of the variables."""
-    asked, _, feeds = session._prepare(fetches, feed_dict, download=True, logs=False)
-    variables = session._engine.variables
+    _, plan, feeds = session._prepare(fetches, feed_dict, download=True, logs=False)
+    variables = session._state.variables
     with variables.writing:
-        state = variables.current(asked.routine.reads)
+        state = variables.current(plan.routine.reads)
         copies = [x if x.dtype == UNSET else Resident.on_host(x.numpy()) for x in state]
     for copy in copies:
-        copy.kept = True
-    return asked.routine, [Resident.on_host(x.numpy()) if x.home else x for x in feeds] + copies
+        copy.outlives_run = True
+    return plan.routine, [Resident.on_host(x.numpy()) if x.home else x for x in feeds] + copies
 
 
 def evaluate(fetch: Tensor | Operation, feed_dict: Any, session: Session | None) -> Any:
+    """Run one fetch for `Tensor.eval` or `Operation.run`."""
     if fetch.graph.eager and not feed_dict:
         return fetch.graph.eager.value(fetch)
     session = session or get_default_session()

@@ -1,8 +1,9 @@
-"""Stages: the cached, compiled form of a routine for one set of shapes."""
+"""Stages: the part of a routine that can be planned for one set of shapes."""
 
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -11,31 +12,35 @@ from tensorspan.backend.tracing import next_id
 from tensorspan.planner.block import Routine, Slot, Step
 from tensorspan.planner.partition import Partition, Partitioning, Phase
 from tensorspan.planner.placement import Placer
-from tensorspan.planner.specialise import Frontier, Lowered
-from tensorspan.runtime.audition import Audition
-from tensorspan.runtime.compiling import CompiledProgram
+from tensorspan.planner.specialise import Lowered, RemainingSteps
+from tensorspan.planner.trial import PlacementTrial
+from tensorspan.runtime.program_cache import CompiledProgram
+from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.resident import HOST, Resident
 
 
 @dataclass(eq=False)
-class Junction:
-    """Where a stage starts. `guards` are the inputs on whose values stages here are keyed."""
+class StageEntry:
+    """A point in a routine at which a stage starts."""
 
-    frontier: Frontier
+    remaining: RemainingSteps
     depth: int = 0
-    guards: tuple[int, ...] = ()
+    """How many stages come before this point."""
+    keyed_inputs: tuple[int, ...] = ()
+    """The inputs whose values, and not only whose shapes, decide which stage runs here."""
 
 
 @dataclass(eq=False)
-class Deployment:
-    """A layout that is ready to run. `given` holds its constants and what follows from them."""
+class CompiledStage:
+    """One placement of a stage, ready to run."""
 
-    layout: Partitioning
+    partitioning: Partitioning
     lowered: Lowered
-    compiled: dict[Partition, CompiledProgram]
-    given: dict[int, Resident]
+    programs: dict[Partition, CompiledProgram]
+    constants: dict[int, Resident]
+    """The stage's constants, and the results of the partitions that run once."""
     shared_results: list[object] = field(default_factory=list)
-    """Keeps alive the entries through which other plans find the same constant results."""
+    """Keeps alive the cache entries through which other stages find those results."""
 
     def __post_init__(self) -> None:
         self.each_run = self.in_phase(Phase.EACH_RUN)
@@ -43,15 +48,29 @@ class Deployment:
         self.devices = {partition.device for partition in self.each_run}
         self.statuses = [key for partition in self.each_run for key in partition.statuses]
         self.copying: dict[Partition, CompiledProgram] = {}
-        """The commit partitions again, for when their variables cannot be overwritten."""
-        self.placement = functools.cache(lambda: op_devices(self.layout, self.lowered))
+        """The commit partitions again, for when their variables must not be overwritten."""
+        self.op_devices = functools.cache(lambda: _op_devices(self.partitioning, self.lowered))
 
     def in_phase(self, phase: Phase) -> list[Partition]:
-        return [partition for partition in self.layout.partitions if partition.phase is phase]
+        """The partitions of one phase, in an order in which they can run."""
+        return [part for part in self.partitioning.partitions if part.phase is phase]
+
+
+@dataclass(eq=False)
+class Review:
+    """A search for a better placement, which a background thread fills in."""
+
+    report: RunReport
+    built: CompiledStage | None = None
+    is_done: bool = False
 
 
 class Stage:
-    """A lowered stage, with the ids under which a run keeps its values."""
+    """A lowered stage, with the ids under which a run keeps its values.
+
+    It is placed and compiled at its first run. If that placement was chosen by cost, a `trial` may
+    later move it.
+    """
 
     def __init__(
         self, routine: Routine, lowered: Lowered, placer: Placer, in_place: set[int], depth: int
@@ -59,9 +78,12 @@ class Stage:
         self.lowered = lowered
         self.placer = placer
         self.in_place = in_place
-        self.deployment: Deployment | None = None
-        self.audition = Audition() if placer.has_a_choice else None
-        self.next = Junction(lowered.rest, depth + 1) if lowered.rest else None
+        self.lock = threading.RLock()
+        """Held to change `compiled`, `trial` or `review`."""
+        self.compiled: CompiledStage | None = None
+        self.trial = PlacementTrial[CompiledStage]() if placer.has_a_choice else None
+        self.review: Review | None = None
+        self.next = StageEntry(lowered.rest, depth + 1) if lowered.rest else None
 
         from_host = {slot: next_id() for step in lowered.host_steps for slot in step.outputs}
 
@@ -73,24 +95,25 @@ class Stage:
         self.exits = ids(lowered.exits)
 
         results = [] if lowered.rest else self.exits
-        first = {key: i for i, key in reversed([*enumerate(results)])}
-        self.fetched = [
-            (key, slot.name, None if first[key] == i else first[key])
-            for i, (key, slot) in enumerate(zip(results, routine.outputs, strict=False))
-        ]
-        """In the last stage: each output's id, its name, and any earlier one with that id."""
+        self.fetched = [(key, x.name) for key, x in zip(results, routine.outputs, strict=False)]
+        """In the last stage, the id and the name of each of the routine's outputs."""
         self.written = dict(zip(routine.writes, results[len(routine.outputs) :], strict=False))
+        """In the last stage, the id of each written variable's new value."""
 
 
-def op_devices(layout: Partitioning, lowered: Lowered) -> Mapping[str, str]:
-    """Each op's device. An op without work goes with what makes its value, or else takes it."""
-    working: dict[Step, Device] = {w.step: device for w, device in layout.placement.devices.items()}
+def _op_devices(partitioning: Partitioning, lowered: Lowered) -> Mapping[str, str]:
+    """The name of each op's device.
+
+    An op that does no work is shown on the device that computes its value, or else reads it.
+    """
+    devices = partitioning.placement.devices
+    working: dict[Step, Device] = {work.step: device for work, device in devices.items()}
     holders = {
         key: partition.device
-        for partition in reversed(layout.partitions)
+        for partition in reversed(partitioning.partitions)
         for key in partition.inputs
     }
-    for work, device in layout.placement.devices.items():
+    for work, device in devices.items():
         for node in work.nodes:
             holders[node.output.id] = device
             for value in node.inputs:

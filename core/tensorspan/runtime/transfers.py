@@ -21,9 +21,11 @@ _Result = TypeVar("_Result")
 
 
 class TransferCache:
+    """Makes the copies that a run needs, and evicts spare ones when they exceed `limit` bytes."""
+
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._clock = itertools.count()
         self._last_used: weakref.WeakKeyDictionary[Resident, dict[Device, int]] = (
             weakref.WeakKeyDictionary()
@@ -34,27 +36,36 @@ class TransferCache:
         """The one resident of an array that never changes, for as long as any plan uses it."""
         with self._lock:
             resident = self._constants.setdefault(id(array), Resident.on_host(array))
-        resident.kept = True
+        resident.outlives_run = True
         return resident
 
     def keep(self, value: Resident) -> Resident:
-        """`value`, made fit to outlive the run."""
-        if not value.kept:
+        """Prepare `value` to outlive the run, as a variable's value or as a caller's resident.
+
+        This is the rule for a resident's two flags:
+
+        - A value that `outlives_run` never shares memory with an array of the caller's. So a host
+          array is copied here, and `array` downloads a copy where it would otherwise lend one.
+        - A value that `may_overwrite` has one variable as its only holder. Only a commit sets
+          that flag, on the result of a sparse update. Keeping the value again gives it a second
+          holder, so the flag is cleared here.
+        """
+        if not value.outlives_run:
             if value.host is not None:
                 value = Resident.on_host(value.host.copy())
-            value.kept = True
+            value.outlives_run = True
             if len(value.copies) > 1:
                 for device in value.copies:
                     self._note_use(value, device)
                 self._trim()
-        value.owned = False
+        value.may_overwrite = False
         return value
 
     def buffer(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
         """The value's copy on `device`, which is made if there is none."""
         buffer = value.copies.get(device)
         if buffer is not None:
-            if value.kept:
+            if value.outlives_run:
                 report.cache_hits += 1
                 if self._limit is not None:
                     self._note_use(value, device)
@@ -72,7 +83,7 @@ class TransferCache:
         report.copies.append((name, source, device.name, value.dtype, value.shape))
         if start:
             report.time_last_copy(start)
-        if value.kept:
+        if value.outlives_run:
             self._note_use(value, device)
             self._trim()
         return buffer
@@ -83,14 +94,14 @@ class TransferCache:
             return value.host if shared else value.host.copy()
         start = time.perf_counter() if report.profiling else 0.0
         home, *_ = value.copies
-        array = value.taken_from(home, shared or not value.kept)
+        array = value.taken_from(home, shared or not value.outlives_run)
         report.copies.append((name, home.name, HOST, value.dtype, value.shape))
         if start:
             report.time_last_copy(start)
         return array
 
     def with_room(self, attempt: Callable[[], _Result], device: Device, what: str) -> _Result:
-        """Try again what ran out of memory, after freeing all that `device` can spare."""
+        """Free all that `device` can spare, and repeat an `attempt` that ran out of memory."""
         freed = self.evict([device])
         device.release_memory()
         try:
@@ -100,6 +111,8 @@ class TransferCache:
                 f"{device.name} has no memory for {what}, even after freeing {freed:,} bytes of "
                 f"spare copies: {error}"
             ) from None
+        except Exception as error:
+            backend_fault(device, f"find room for {what}", error)
 
     def _note_use(self, value: Resident, device: Device) -> None:
         with self._lock:
@@ -129,6 +142,7 @@ class TransferCache:
 
 
 def _copy(value: Resident, device: Device) -> Buffer:
+    """A new buffer on `device`. It comes directly from another device where the backend can."""
     if value.host is not None:
         return device.borrow(value.host)
     home, *_ = value.copies

@@ -31,6 +31,7 @@ class PyFunc(HostOp):
 
     signature = "input: *Tin -> *Tout"
     differentiable = False
+    calls_user_code = True
     func: Callable[..., Any]
     Tout: tuple[DType, ...]
     token: str = ""  # TensorFlow refuses to import the node without one.

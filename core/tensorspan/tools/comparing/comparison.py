@@ -15,7 +15,7 @@ from tensorspan.errors import Error, require
 from tensorspan.graph.scopes import graph_for
 from tensorspan.planner.block import Routine
 from tensorspan.planner.policy import DeviceList, named_devices
-from tensorspan.runtime import fetching
+from tensorspan.runtime.fetches import leaves
 from tensorspan.runtime.resident import HOST
 from tensorspan.runtime.session import Session, get_default_session, pure_form
 from tensorspan.tools.comparing.culprit import Culprit, Search
@@ -80,7 +80,7 @@ def compare(
     """
     require(tolerance is None or tolerance >= 0, "the tolerance must not be negative")
     session = session or get_default_session()
-    session = session or Session(graph=graph_for(fetching.leaves(fetches, [])))
+    session = session or Session(graph=graph_for(leaves(fetches, [])))
     routine, inputs = pure_form(session, fetches, feed_dict)
     routine = stateless(routine)
     contest = _Contest(routine, dict(zip(routine.inputs, inputs, strict=True)), tolerance)
@@ -131,7 +131,7 @@ class _Contest:
             result = DeviceResult(
                 device.name,
                 "unused" if unused else "ok",
-                trial.engine.policy.broken.get(device, "it takes none of the ops" * unused),
+                trial.state.policy.broken.get(device, "it takes none of the ops" * unused),
                 max(first - seconds, 0.0),
                 seconds,
                 ops=own,

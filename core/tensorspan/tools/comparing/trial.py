@@ -10,11 +10,11 @@ from tensorspan.dtypes import NDArray
 from tensorspan.ops.sources import Const
 from tensorspan.planner.block import Routine, Slot, Step
 from tensorspan.planner.policy import Policy
-from tensorspan.runtime.engine import Engine
-from tensorspan.runtime.execution import Run
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport
 from tensorspan.runtime.resident import Resident
+from tensorspan.runtime.run import Run
+from tensorspan.runtime.state import SessionState
 
 Values = Mapping[Slot, Resident]
 _STAGES_KEPT = 64
@@ -30,13 +30,13 @@ class Trial:
 
     def __init__(self, routine: Routine, values: Values, device: Device) -> None:
         self.report = RunReport()
-        self.engine = Engine(_Unpinned([device], fallback=True, soft=False), None, False)
-        self._plan = Plan(routine, self.engine.policy, _STAGES_KEPT)
+        self.state = SessionState(_Unpinned([device], fallback=True, soft=False))
+        self._plan = Plan(routine, self.state.policy, max_stages=_STAGES_KEPT)
         self._given = [values[slot] for slot in routine.inputs]
 
     def __call__(self) -> dict[Slot, Resident]:
         self.report = RunReport()
-        run, outputs = Run(self.engine, self.report), self._plan.routine.outputs
+        run, outputs = Run(self.state, self.report), self._plan.routine.outputs
         results = run.call(self._plan, [_fresh(value) for value in self._given])
         return {
             slot: Resident.on_host(run.read(value, slot.name)) if value.copies else value
@@ -46,7 +46,7 @@ class Trial:
 
 def _fresh(value: Resident) -> Resident:
     """A feed is sent anew at each run, as a session sends it. A variable stays on its device."""
-    return value if value.kept else Resident(value.dtype, value.shape, value.host, {})
+    return value if value.outlives_run else Resident(value.dtype, value.shape, value.host, {})
 
 
 def stateless(routine: Routine) -> Routine:

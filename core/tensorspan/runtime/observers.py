@@ -21,6 +21,7 @@ _logged: ContextVar[list[Intermediate]] = ContextVar("intermediates")
 
 @contextlib.contextmanager
 def logging_to(report: RunReport) -> Iterator[None]:
+    """Collect in `report` the intermediates that runs on this thread log during the block."""
     logged: list[Intermediate] = []
     report.intermediates = logged
     token = _logged.set(logged)
@@ -31,7 +32,7 @@ def logging_to(report: RunReport) -> Iterator[None]:
 
 
 def observers(graph: Graph, logs: bool) -> Callable[[Operation], Sequence[Observer]] | None:
-    """Who watches each operation, or None if nobody watches any."""
+    """A function that gives each operation's observers, or None if nothing is observed."""
 
     def watchers(operation: Operation) -> Sequence[Observer]:
         stops: list[Observer] = [

@@ -16,6 +16,7 @@ from tensorspan.runtime.resident import Resident
 
 
 def is_nested(feed_dict: Mapping[Any, Any]) -> bool:
+    """Whether any key stands for several tensors."""
     return any(isinstance(key, tuple | IndexedSlices) for key in feed_dict)
 
 
@@ -37,9 +38,10 @@ def _pairs(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def fed_value(tensor: Tensor, value: Any) -> Resident:
+    """What a run is given for `tensor`, once `value` is converted and its shape is checked."""
     spec = tensor.spec
     dtype = spec.dtype
-    if type(value) is np.ndarray and value.dtype is dtype and not dtype.hasobject:
+    if type(value) is np.ndarray and value.dtype is dtype and dtype.kind not in "bO":
         value = Resident(dtype, value.shape, value, {})
     elif type(value) is float and dtype.kind == "f":
         value = Resident(dtype, (), np.array(value, dtype), {})
@@ -58,6 +60,8 @@ def fed_value(tensor: Tensor, value: Any) -> Resident:
 
 
 def _converted(tensor: Tensor, value: Any) -> NDArray:
+    """`value` in the tensor's dtype. A conversion that would change an integer is refused."""
+
     def refusal(what: str) -> str:
         return f"cannot feed {what} to {tensor.op.label}, which is {tensor.dtype.name}"
 

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from tensorspan.errors import UnavailableError, printable, require
 from tensorspan.planner.partition import Partitioning, Phase, partition
-from tensorspan.runtime.engine import Engine
-from tensorspan.runtime.execution import Run
 from tensorspan.runtime.plan import Plan
 from tensorspan.runtime.report import RunReport, Transfer
 from tensorspan.runtime.resident import HOST, Resident
+from tensorspan.runtime.run import Run
 from tensorspan.runtime.stage import Stage
+from tensorspan.runtime.state import SessionState
 
 _COLOURS = ("#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6", "#fb9a99", "#ffff99")
 _OPS_SHOWN = 12
@@ -24,7 +24,10 @@ _OPS_SHOWN = 12
 
 @dataclass(frozen=True)
 class PartitionSummary:
-    """`runs` is "each run", "once" (on constants) or "at commit" (a sparse update)."""
+    """One program of an explained run.
+
+    `runs` is "each run", "once" for work on constants, or "at commit" for a sparse update.
+    """
 
     device: str
     runs: str
@@ -33,6 +36,8 @@ class PartitionSummary:
 
 @dataclass(frozen=True)
 class Explanation:
+    """What `Session.explain` gives: where a run would work and what it would copy. It prints."""
+
     partitions: list[PartitionSummary] = field(default_factory=list)
     fallbacks: dict[str, str] = field(default_factory=dict)
     """For each op that is not on its first choice of device, the reason."""
@@ -105,15 +110,16 @@ def _quoted(text: str) -> str:
     return '"' + "".join(escapes.get(c, c if c.isprintable() else "?") for c in text) + '"'
 
 
-def explain(engine: Engine, plan: Plan, feeds: list[Resident]) -> Explanation:
-    inputs = feeds + engine.variables.current(plan.routine.reads)
-    stage = plan.stage(plan.start, inputs, Run(engine, RunReport()).read)
-    deployed, lowered = stage.deployment, stage.lowered
-    if deployed:
-        layout, values = deployed.layout, dict(deployed.given)
+def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanation:
+    """Describe the first stage of the run that `plan` would make with these feeds."""
+    inputs = feeds + state.variables.current(plan.routine.reads)
+    stage = plan.stage(plan.entry, inputs, Run(state, RunReport()).read)
+    compiled, lowered = stage.compiled, stage.lowered
+    if compiled:
+        partitioning, values = compiled.partitioning, dict(compiled.constants)
     else:
-        layout = partition(stage.placer.device_work, stage.placer.place(), stage.in_place)
-        values = {key: engine.transfers.constant(x) for key, x in layout.constants.items()}
+        partitioning = partition(stage.placer.device_work, stage.placer.place(), stage.in_place)
+        values = {key: state.transfers.constant(x) for key, x in partitioning.constants.items()}
     values.update(zip(stage.inputs, inputs, strict=True))
 
     result = Explanation(
@@ -123,22 +129,28 @@ def explain(engine: Engine, plan: Plan, feeds: list[Resident]) -> Explanation:
                 part.phase.value,
                 tuple(dict.fromkeys(step.origin.name for step in part.steps if step)),
             )
-            for part in layout.partitions
+            for part in partitioning.partitions
         ],
-        {work.step.origin.name: reason for work, reason in layout.placement.reasons.items()},
+        {work.step.origin.name: reason for work, reason in partitioning.placement.reasons.items()},
         host_steps=[step.origin.name for step in lowered.host_steps],
         undecided=[*dict.fromkeys(x.origin.name for x in lowered.rest.steps)]
         if lowered.rest
         else [],
     )
-    _add_transfers(result, plan, stage, layout, values)
+    _add_transfers(result, plan, stage, partitioning, values)
     return result
 
 
 def _add_transfers(
-    result: Explanation, plan: Plan, stage: Stage, layout: Partitioning, values: dict[int, Resident]
+    result: Explanation,
+    plan: Plan,
+    stage: Stage,
+    partitioning: Partitioning,
+    values: dict[int, Resident],
 ) -> None:
-    # For each value: the box that it comes from, its size, and the places that hold it, home first.
+    """Follow the values through the partitions, and note each copy that would be made."""
+    # For each value, these give the box of the drawing that it comes from, its size, and the places
+    # that hold it, with its home first.
     boxes = dict.fromkeys(values, HOST)
     sizes = {key: value.nbytes for key, value in values.items()}
     places = {
@@ -153,8 +165,8 @@ def _add_transfers(
             result.transfers.append(copies[-1])
             places[key].append(place)
 
-    for i, part in enumerate(layout.partitions):
-        if part.phase is not Phase.ONCE or stage.deployment is None:
+    for i, part in enumerate(partitioning.partitions):
+        if part.phase is not Phase.ONCE or stage.compiled is None:
             for key, name in part.inputs.items():
                 bring(key, name, part.device.name, f"p{i}")
         for key, value in zip(part.outputs, part.program.outputs, strict=True):
