@@ -1,7 +1,8 @@
-"""How each dtype is held in memory and in registers.
+"""How each dtype is held in memory and in registers, in C.
 
-In registers, float16 is a float, an integer of up to 16 bits is an int, and a bool is an int that
-is 0 or -1, as the comparisons of vectors give. So nearly every vector has lanes of one size.
+In registers, a float16 is a float, and an integer of up to 16 bits is an int. A bool is an int that
+is 0 or -1, because that is what a comparison of vectors gives. As a result nearly all vectors have
+32-bit lanes, and can be combined without conversions.
 """
 
 from __future__ import annotations
@@ -13,10 +14,11 @@ import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
 
-# Stands for the type of positions until a kernel is finished, when it becomes int or long.
+# A placeholder for the C type of positions. It becomes `int` or `long` when the kernel is complete.
 INDEX = "index_t"
 
-# A driver for a CPU may not inline the standard conversions.
+# Every program starts with this text. It forbids fusing a * b + c, which would change the rounding.
+# `CONVERT` avoids the standard conversions on a CPU, where a driver may not inline them.
 PRELUDE = """#pragma OPENCL FP_CONTRACT OFF
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define CONVERT(T, x) __builtin_convertvector(x, T)
@@ -27,6 +29,7 @@ PRELUDE = """#pragma OPENCL FP_CONTRACT OFF
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif"""
 
+# For each dtype, its C type in memory and its C type in registers.
 _NAMES = {
     "bool": ("uchar", "int"),
     "int8": ("char", "int"),
@@ -41,6 +44,7 @@ _NAMES = {
     "float64": ("double", "double"),
 }
 _TYPES = {np.dtype(name): types for name, types in _NAMES.items()}
+# The numpy type with which a number of each C type is passed to a kernel.
 SCALARS: dict[str, type[np.generic]] = {
     "int": np.int32,
     "uint": np.uint32,
@@ -51,7 +55,7 @@ SCALARS: dict[str, type[np.generic]] = {
 
 
 class Term(NamedTuple):
-    """A C expression that needs no brackets, with `width` lanes."""
+    """A C expression with `width` lanes, which can be an operand without further brackets."""
 
     text: str
     width: int = 1
@@ -61,27 +65,32 @@ class Term(NamedTuple):
 
 
 def stored(dtype: DType, width: int = 1) -> str:
+    """Return the C type of `width` elements of `dtype` in memory."""
     return vector(_TYPES[dtype][0], width)
 
 
 def register(dtype: DType, width: int = 1) -> str:
+    """Return the C type of `width` elements of `dtype` in registers."""
     return vector(_TYPES[dtype][1], width)
 
 
 def vector(name: str, width: int) -> str:
+    """Return the vector type with `width` lanes of the C type `name`, such as `float4`."""
     return name if width == 1 else f"{name}{width}"
 
 
 def convert(text: str, name: str, width: int) -> str:
+    """Return the C that converts each of the `width` lanes of `text` to the C type `name`."""
     return f"({name})({text})" if width == 1 else f"CONVERT({name}{width}, {text})"
 
 
 def widen(term: Term, dtype: DType, width: int) -> str:
+    """Return the C for `term` with `width` lanes. A scalar is repeated in every lane."""
     return term.text if term.width == width else f"(({register(dtype, width)})({term}))"
 
 
 def literal(name: str, value: float) -> str:
-    """A number of the C type `name`."""
+    """Return `value` as a C literal of the type `name`."""
     if name in ("float", "double"):
         if math.isfinite(value):
             text = f"{float(value)!r}{'f' * (name == 'float')}"
@@ -89,14 +98,15 @@ def literal(name: str, value: float) -> str:
             text = f"({name}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'}"
     else:
         suffix = {"int": "", "uint": "u", "long": "L"}[name]
-        # C has no literal for the lowest integer, since the minus sign is an operator.
+        # The lowest integer has no literal, because C reads the digits before it applies the minus
+        # sign.
         is_lowest = value == -(2 ** (63 if name == "long" else 31))
         text = f"{int(value) + 1}{suffix} - 1" if is_lowest else f"{int(value)}{suffix}"
     return f"({text})" if text[0] in "-(" else text
 
 
 def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
-    """The registers for `width` neighbours in memory."""
+    """Return the C that reads `width` neighbouring elements at `address` into registers."""
     if dtype == np.float16:
         return f"{vector('vload_half', width)}(0, {address})"
     if width == 1:
@@ -116,6 +126,7 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
 
 
 def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> str:
+    """Return the C statement that writes the `width` lanes of `text` to memory at `address`."""
     if dtype == np.float16:
         return f"{vector('vstore_half', width)}({text}, 0, {address});"
     if dtype.itemsize < 4:

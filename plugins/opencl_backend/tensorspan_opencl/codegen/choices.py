@@ -1,7 +1,7 @@
-"""The ops that decide at run time which element to read, if any.
+"""Writes the ops that decide at run time which element they read, such as pad, concat and gather.
 
-Each returns None, before writing anything, if the lanes of a vector might decide differently. It is
-then called again for one lane at a time.
+Each function in `CHOICES` returns the node's value at a position. If the lanes of a vector might
+decide differently, it writes nothing and returns None. `Body` then calls it for one lane at a time.
 """
 
 from __future__ import annotations
@@ -29,7 +29,10 @@ _PHILOX = """uint4 philox(uint block, uint k0, uint k1, uint c2, uint c3) {
 
 
 def _shared(body: Body, coordinate: Index, *limits: int) -> Index | None:
-    """One lane's `coordinate`, if all lanes are on the same side of each limit."""
+    """Return the first lane's `coordinate`, if all lanes are on the same side of each limit.
+
+    The result is None if a limit might fall inside the vector.
+    """
     width = body.width(coordinate)
     if width == 1:
         return coordinate
@@ -40,7 +43,11 @@ def _shared(body: Body, coordinate: Index, *limits: int) -> Index | None:
 
 
 def _within(body: Body, coordinate: Index, size: int) -> Index:
-    """`coordinate`, in a form that shows the algebra that it is in `range(size)` here."""
+    """Return `coordinate` in a form whose bounds are `range(size)`.
+
+    The caller has tested that it is in that range. Tight bounds let the index algebra drop
+    divisions.
+    """
     low, high = coordinate.bounds
     if size == 1:
         return Index()
@@ -52,7 +59,10 @@ def _within(body: Body, coordinate: Index, size: int) -> Index:
 def _read_if_spaced(
     body: Body, node: Array, position: Index, at: list[Index], gaps: list[int], filler: Term
 ) -> Term | None:
-    """The operand's element at `at / gaps`, or `filler` if that is not whole or not in range."""
+    """Read the node's operand at the coordinates `at / gaps`.
+
+    The result is `filler` wherever a quotient is not a whole number, or is outside the operand.
+    """
     source = node.operands[0]
     tests, coordinates = [], []
     for spaced, gap, size in zip(at, gaps, source.shape, strict=True):
@@ -78,6 +88,7 @@ def _read_if_spaced(
 
 
 def _pad(body: Body, node: Array, position: Index) -> Term | None:
+    """Read the operand's element, or the filler if the position is in the padding."""
     starts = zip(unravel(position, node.shape), node.attrs["before"], strict=True)
     at = [coordinate - before for coordinate, before in starts]
     gaps = [between + 1 for between in node.attrs["between"]]
@@ -85,7 +96,10 @@ def _pad(body: Body, node: Array, position: Index) -> Term | None:
 
 
 def _spread(body: Body, node: Array, position: Index) -> Term | None:
-    """[N, H, W, *window, C]: what each tap of a window adds to each pixel, as in `fold`."""
+    """Read what one tap of a window adds to one pixel in `fold`, or 0 if no window puts it there.
+
+    The node's shape is [N, H, W, *window, C]. Its sum over the window's axes is the folded image.
+    """
     at = unravel(position, node.shape)
     for axis, dilation in enumerate(node.attrs["dilations"], 1):
         at[axis] -= at[axis + 2] * dilation
@@ -94,6 +108,7 @@ def _spread(body: Body, node: Array, position: Index) -> Term | None:
 
 
 def _concat(body: Body, node: Array, position: Index) -> Term | None:
+    """Read from the operand that covers the position."""
     axis, at = node.attrs["axis"], unravel(position, node.shape)
     ends = list(itertools.accumulate(x.shape[axis] for x in node.operands))
     shared = _shared(body, at[axis], *ends[:-1])
@@ -116,6 +131,7 @@ def _concat(body: Body, node: Array, position: Index) -> Term | None:
 
 
 def _gather(body: Body, node: Array, position: Index) -> Term | None:
+    """Read the source at an index that is loaded at run time, and clamped into range."""
     (source, indices), axis = node.operands, node.attrs["axis"]
     at, after = unravel(position, node.shape), axis + indices.rank
     which = ravel(at[axis:after], indices.shape)
@@ -132,6 +148,7 @@ def _gather(body: Body, node: Array, position: Index) -> Term | None:
 
 
 def _random_bits(body: Body, node: Array, position: Index) -> Term | None:
+    """Compute one word of a Philox block, or all four words as a vector."""
     block, word = divmod(position, 4)
     width = body.width(position)
     if body.width(block) > 1 or (width > 1 and word != variable(LANE, 4)):

@@ -1,8 +1,8 @@
-"""Index algebra: positions in an array, as sums of whole multiples of bounded unknowns.
+"""The algebra of positions in an array: sums of whole multiples of bounded unknowns.
 
 Every movement op is a formula from a position in its result to a position in its operand.
-Simplifying those formulas is what lets a reshape cost nothing, shows that two reads are of one
-element, and shows that the lanes of a vector are neighbours in memory.
+Simplifying those formulas makes a reshape free. It also shows when two reads are of the same
+element, and when the lanes of a vector are neighbours in memory.
 """
 
 from __future__ import annotations
@@ -12,11 +12,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 LANE = "lane"
+"""The name of the variable that counts the lanes of a vector."""
 
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """A variable of the kernel, in `range(size)`."""
+    """An integer variable of the kernel, whose value is in `range(size)`."""
 
     name: str
     size: int
@@ -28,7 +29,7 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Division:
-    """The quotient or remainder of an index that is never negative. It is in `range(size)`."""
+    """The quotient or the remainder of a non-negative index. Its value is in `range(size)`."""
 
     dividend: Index
     divisor: int
@@ -49,29 +50,33 @@ Unknown = Variable | Division
 
 @dataclass(frozen=True, slots=True)
 class Index:
-    """`offset` plus each unknown times its factor. The largest factor comes first."""
+    """An integer expression: `offset`, plus each unknown in `terms` times its factor.
+
+    The terms are sorted with the largest factor first, so that equal sums compare equal.
+    """
 
     terms: tuple[tuple[Unknown, int], ...] = ()
     offset: int = 0
 
     @property
     def bounds(self) -> tuple[int, int]:
-        """The lowest and the highest value."""
+        """The lowest and the highest value that the index can have."""
         reaches = [(unknown.size - 1) * factor for unknown, factor in self.terms]
         low = sum(reach for reach in reaches if reach < 0)
         return self.offset + low, self.offset + sum(reaches) - low
 
     @property
     def width(self) -> int:
-        """How many lanes the index has: 1 unless it depends on the lane of a vector."""
+        """The number of lanes, which is 1 unless the index depends on `LANE`."""
         return max((unknown.width for unknown, _ in self.terms), default=1)
 
     def first_lane(self) -> Index | None:
-        """The index of lane 0, if the other lanes follow it one by one."""
+        """Return the index of lane 0, or None if the other lanes do not follow it one by one."""
         first = self - variable(LANE, self.width)
         return first if first.width == 1 else None
 
     def is_multiple_of(self, number: int) -> bool:
+        """Whether every value of the index is sure to be a multiple of `number`."""
         return not any(n % number for n in (self.offset, *(factor for _, factor in self.terms)))
 
     def __add__(self, other: Index | int) -> Index:
@@ -100,14 +105,16 @@ class Index:
         return whole + quotient, remainder
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
-        """`whole` and `rest`, where self = whole * divisor + rest and rest is never negative."""
+        """Return `whole` and a non-negative `rest`, with self = whole * divisor + rest."""
         rest = Index(tuple(term for term in self.terms if term[1] % divisor), self.offset)
         whole = tuple((x, factor // divisor) for x, factor in self.terms if not factor % divisor)
         carry = rest.bounds[0] // divisor
         return Index(whole, carry), rest - carry * divisor
 
     def _divide(self, divisor: int) -> tuple[Index, Index]:
-        # In (4 * i + lane) / 12 the lane cannot matter: the quotient is i / 3.
+        """Return the quotient and the remainder of an index that `_split` could not simplify."""
+        # First cancel a common factor. In (4 * i + lane) / 12 with four lanes, the lane cannot
+        # change the quotient, which is i / 3.
         common = divisor
         for _, factor in self.terms:
             if (common := math.gcd(common, factor)) == 1:
@@ -120,6 +127,7 @@ class Index:
         high = self.bounds[1]
         quotient = _alone(Division(self, divisor, False, high // divisor + 1))
         remainder = _alone(Division(self, divisor, True, divisor))
+        # Then merge a division of a division: x / 2 / 3 is x / 6, and x % 6 % 3 is x % 3.
         inner = self.terms[0][0]
         if isinstance(inner, Division) and self == _alone(inner):
             if not inner.is_remainder:
@@ -131,10 +139,12 @@ class Index:
 
 
 def _alone(unknown: Unknown) -> Index:
+    """Return the index that is just `unknown`. An unknown of size 1 is always 0."""
     return Index(((unknown, 1),)) if unknown.size > 1 else Index()
 
 
 def _collect(terms: Iterable[tuple[Unknown, int]], offset: int) -> Index:
+    """Return the sum of `terms` and `offset`, with like terms merged."""
     factors: dict[Unknown, int] = {}
     for unknown, factor in terms:
         factors[unknown] = factors.get(unknown, 0) + factor
@@ -143,11 +153,12 @@ def _collect(terms: Iterable[tuple[Unknown, int]], offset: int) -> Index:
 
 
 def variable(name: str, size: int) -> Index:
+    """Return the index for the kernel's variable `name`, whose value is in `range(size)`."""
     return _alone(Variable(name, size))
 
 
 def unravel(position: Index, shape: Sequence[int]) -> list[Index]:
-    """The coordinates of a row-major position."""
+    """Return the coordinates of a row-major `position` in an array of `shape`."""
     coordinates = [Index()] * len(shape)
     axes = [axis for axis, size in enumerate(shape) if size > 1]
     for axis in reversed(axes[1:]):
@@ -158,7 +169,7 @@ def unravel(position: Index, shape: Sequence[int]) -> list[Index]:
 
 
 def ravel(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
-    """The row-major position of coordinates. An axis of size 1 is broadcast."""
+    """Return the row-major position of `coordinates` in `shape`. An axis of size 1 is broadcast."""
     position = Index()
     for coordinate, size in zip(coordinates, shape, strict=True):
         if size > 1:
@@ -169,7 +180,7 @@ def ravel(coordinates: Sequence[Index], shape: Sequence[int]) -> Index:
 
 
 def _join_digits(index: Index) -> Index | None:
-    """`index` with one division undone, as in x / 4 * 4 + x % 4 = x. None if there is none."""
+    """Undo one division in `index`, as in x / 4 * 4 + x % 4 = x, or return None."""
     factors = dict(index.terms)
     remainders = [x for x in factors if isinstance(x, Division) and x.is_remainder]
     for low in remainders:

@@ -1,6 +1,7 @@
-"""The C for each elementwise op. One text serves scalars and vectors.
+"""Writes the C for each elementwise op, so that it has one defined result on every driver.
 
-In a template, `a`, `b` and `c` are the operands, `T` is their type, and `U` its unsigned twin.
+The same template serves scalars and vectors. In it, `a` and `b` are the operands, `T` is their C
+type, and `U` is the unsigned integer type of the same size.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ _BUILT_IN = (
 )
 _FLOAT = {
     **{name: name + "({a})" for name in _BUILT_IN.split()},
-    # A driver's tanh may stop short of 1, and gradients multiply what is missing.
+    # A driver's tanh may never quite reach 1, and a gradient would magnify the difference.
     "tanh": "fabs({a}) > ({T})({flat}) ? copysign(({T})(1), {a}) : tanh({a})",
     "neg": "-{a}",
     "abs": "fabs({a})",
@@ -30,11 +31,11 @@ _FLOAT = {
     "pow": "pow({a}, {b})",
     "cube": "{a} * {a} * {a}",
     "atan2": "atan2({a}, {b})",
-    # fmax and fmin would drop a NaN.
+    # The built-in `fmax` and `fmin` would return the other operand in place of a NaN.
     "maximum": "(({a} > {b}) | ({a} != {a})) ? {a} : {b}",
     "minimum": "(({a} < {b}) | ({a} != {a})) ? {a} : {b}",
 }
-# Signed overflow is undefined in C, so arithmetic is unsigned.
+# Signed overflow is undefined in C, so the arithmetic is done in unsigned types, which wrap.
 _INTEGER = {
     "neg": "as_{T}(-as_{U}({a}))",
     # Compilers assume that the built-in `abs` never meets the lowest integer.
@@ -55,7 +56,7 @@ _INTEGER = {
     "shift_left": "as_{T}(as_{U}({a}) << as_{U}(clamp({b}, ({T})(0), ({T})({top}))))",
     "shift_right": "{a} >> clamp({b}, ({T})(0), ({T})({top}))",
 }
-# True is -1, so the larger of two bools is not the larger int.
+# True is -1 in registers, so the larger of two bools is not the larger int.
 _BOOL = {**_INTEGER, "maximum": "{a} | {b}", "minimum": "{a} & {b}"}
 _PREDICATES = {
     "equal": "{a} == {b}",
@@ -65,32 +66,38 @@ _PREDICATES = {
     "is_nan": "{a} != {a}",
     "is_inf": "fabs({a}) == ({T})(INFINITY)",
 }
-# Ops whose results already fit their dtype, however wide the registers are.
+# The results of these ops always fit their dtype, so they need no rounding or wrapping afterwards.
 _EXACT = {"maximum", "minimum", "floor", "ceil", "rint", "rem", "bit_and", "bit_or", "bit_xor"}
 
-# For a driver that does not round these correctly: the call, and the function that it calls.
+# What replaces a float32 op that the driver does not round correctly: a call, and its function.
 _CORRECTED = {
     "div": ("divide_{T}({a}, {b})", functions.EXACT_DIVIDE),
     "sqrt": ("root_{T}({a})", functions.EXACT_ROOT),
 }
 
 OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
+"""The ops that `Operations` can write."""
 COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT | {"rem"}
+"""The ops that cost much more than a load, so that computing a result twice should be avoided."""
 
 
 class Operations:
-    """Writes expressions, and collects the functions that they call in `helpers`."""
+    """Writes the C for elementwise ops, and collects the functions that it calls in `helpers`.
+
+    `exact_division` says whether the driver rounds float32 division and sqrt correctly.
+    """
 
     def __init__(self, exact_division: bool) -> None:
         self._exact_division = exact_division
         self.helpers: dict[str, None] = {}
 
     def apply(self, op: str, dtype: DType, operands: Sequence[str], width: int) -> str:
-        """`op` on operands of `dtype`, each of which has `width` lanes."""
+        """Return the C for `op` on `operands` of `dtype`, each of which has `width` lanes."""
         if op == "select":
             mask, yes, no = operands
             if dtype.itemsize == 8 and width > 1:
-                # Without the comparison, Mesa 22 takes every lane for false.
+                # The mask needs 64-bit lanes too. Without the comparison, Mesa 22 takes every lane
+                # for false.
                 mask = f"({convert(mask, 'long', width)} != 0)"
             return f"{mask} ? {yes} : {no}"
         names = _names(dtype, width) | dict(zip("ab", operands, strict=False))
@@ -112,6 +119,7 @@ class Operations:
         return text if op in _EXACT else self._fit(text, dtype, dtype, width)
 
     def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
+        """Return the C that casts `text`, which has `width` lanes, from `source` to `dtype`."""
         zero = f"({register(source, width)})(0)"
         if dtype.kind == "b":
             return self.apply("not_equal", source, [text, zero], width)
@@ -120,9 +128,10 @@ class Operations:
         if source.kind == "f" and dtype.kind != "f":
             return _saturated(text, source, dtype, width)
         if source == np.float64 and dtype == np.float16:
-            return self._fit(text, source, dtype, width)  # By way of float it would round twice.
+            return self._fit(text, source, dtype, width)  # Converting to float would round twice.
         if source == np.int64 and register(dtype) == "float":
-            # A driver may go by way of double. Rounding to odd first makes that harmless.
+            # A driver may convert to double first, and so round twice. Folding the low 11 bits into
+            # one odd bit makes the first rounding exact, and leaves the second as it should be.
             odd = f"({text} | (({text} & 0x7ffL) + 0x7ffL)) & ~0x7ffL"
             is_large = f"({text} > {2**53:#x}L) | ({text} < -{2**53:#x}L)"
             text = f"(({is_large}) ? {odd} : {text})"
@@ -133,7 +142,7 @@ class Operations:
         return text if np.can_cast(source, dtype) else self._fit(text, dtype, dtype, width)
 
     def _fit(self, text: str, held_as: DType, dtype: DType, width: int) -> str:
-        """Round or wrap a register that is wider than `dtype`."""
+        """Round or wrap `text`, a value in the registers of `held_as`, to fit `dtype`."""
         if dtype == np.float16:
             self.helpers[functions.ROUND_TO_HALF.format_map(_names(held_as, width))] = None
             return f"half_from_{register(held_as, width)}({text})"
@@ -150,9 +159,13 @@ def _wrapped(text: str, dtype: DType, width: int) -> str:
 
 
 def _saturated(text: str, source: DType, dtype: DType, width: int) -> str:
-    """A float as an integer. Drivers disagree on what a saturated NaN is, so none is."""
+    """Return the C that casts a float to the nearest end of an integer range if it is outside it.
+
+    NaN gives 0. It is replaced before the conversion, because drivers disagree on how it saturates.
+    """
     if dtype == np.int32 and width == 1:
-        # These are often indices, and NVIDIA's compiler overlaps the loads better in this form.
+        # Such values are often indices. In this form, NVIDIA's compiler overlaps the loads that use
+        # them.
         low = f"{text} < 0 ? INT_MIN : 0"
         return f"({text} >= 0x1p31f ? INT_MAX : {text} >= -0x1p31f ? (int)({text}) : {low})"
     kind = register(source, width)
@@ -164,6 +177,7 @@ def _saturated(text: str, source: DType, dtype: DType, width: int) -> str:
 
 
 def _names(dtype: DType, width: int) -> dict[str, object]:
+    """Return the values for the placeholders in a template."""
     scalar = register(dtype)
     return {
         "T": vector(scalar, width),

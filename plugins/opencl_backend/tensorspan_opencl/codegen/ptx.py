@@ -1,7 +1,8 @@
-"""NVIDIA's matrix instructions, as macros of inline PTX.
+"""NVIDIA's matrix instructions, as C macros that hold inline PTX assembly.
 
-The best of them exist only for the target `sm_90a`, which the OpenCL compiler cannot be asked for.
-So they are written as comments, and `uncommented` makes a second binary from the first.
+The fastest instructions exist only for the PTX target `sm_90a`, which cannot be requested from the
+OpenCL compiler. So the macros write them as PTX comments. The driver's binary is PTX text, and
+`uncommented` edits that text into a second binary, which is then built.
 """
 
 from __future__ import annotations
@@ -12,23 +13,28 @@ _HIDDEN = "//sm_90a "
 
 
 def needs_second_build(source: str) -> bool:
+    """Whether `source` has instructions that work only after `uncommented` has run."""
     return _HIDDEN in source
 
 
 def uncommented(binary: bytes) -> bytes:
+    """Return the PTX `binary` with its hidden instructions enabled, and `sm_90a` as its target."""
     return binary.replace(_HIDDEN.encode(), b"").replace(b".target sm_90,", b".target sm_90a,")
 
 
 def _macro(head: str, code: str, results: Sequence[str] = (), operands: Sequence[str] = ()) -> str:
+    """Return the definition of a C macro that runs the PTX `code`."""
     lists = f"{', '.join(results)} : {', '.join(operands)}"
     return f'#define {head} __asm__ volatile("{code}" : {lists} : "memory")'
 
 
 def _registers(first: int, count: int) -> str:
+    """Return a PTX vector of `count` operands, such as {%4, %5}."""
     return "{" + ", ".join(f"%{first + i}" for i in range(count)) + "}"
 
 
 def _each(constraint: str, array: str, count: int) -> list[str]:
+    """Return the assembly operands for the first `count` elements of a C array."""
     return [f'"{constraint}"({array}[{i}])' for i in range(count)]
 
 
@@ -44,7 +50,9 @@ COPIES = (
     _macro("AWAIT_COPIES(pending)", 'cp.async.wait_group " #pending ";'),
     _macro("SWAP_WITH_NEIGHBOUR(x)", "shfl.sync.bfly.b32 %0, %0, 1, 31, -1;", ['"+f"(x)']),
 )
-"""Copies of 16 bytes to local memory, which run in the background."""
+"""Macros that copy 16 bytes to local memory in the background, and one that swaps a float between
+neighbouring work items.
+"""
 
 WARP_PRODUCTS = (
     _macro(
@@ -61,11 +69,14 @@ WARP_PRODUCTS = (
         _each("r", "a", 4) + _each("r", "(b)", 2),
     ),
 )
-"""32 items multiply matrices that are in their registers."""
+"""Macros with which a warp of 32 work items multiplies matrices that it holds in registers."""
 
 
 def warp_group_products(columns: int) -> tuple[str, ...]:
-    """128 items multiply a 64 by 16 and a 16 by `columns` matrix that are in local memory."""
+    """Return the macros with which 128 work items multiply matrices that are in local memory.
+
+    One product takes a [64, 16] matrix and a [16, `columns`] matrix.
+    """
     count = columns // 2
     sums = _each("+f", "sums", count)
     return (
@@ -84,7 +95,7 @@ def warp_group_products(columns: int) -> tuple[str, ...]:
             sums,
             ['"l"(a)', '"l"(b)'],
         ),
-        # Naming the sums keeps the compiler from reading them any earlier.
+        # The sums are listed as results, so that the compiler does not read them before the wait.
         _macro(
             f"AWAIT_PRODUCTS_{columns}(sums, pending)",
             _HIDDEN + 'wgmma.wait_group.sync.aligned " #pending ";',

@@ -1,7 +1,8 @@
-"""The text of a kernel being written: its lines, scopes, arguments and positions.
+"""Collects the text of a kernel as it is written: its lines, scopes and arguments.
 
-The text has two kinds of marker, which `compiler.launches` resolves. `@key@` is an argument.
-`$type:value$` is a number that is compiled in, unless it turns out to vary between programs.
+The text holds two kinds of marker, which `compiler.launches` replaces. `@key@` is a kernel
+argument. `$type:value$` is a number that is compiled in, unless `compiler.variants` finds that it
+varies between programs.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ _keys = itertools.count()
 
 
 class Number(NamedTuple):
+    """A scalar that a kernel needs, with its C type."""
+
     type: str
     value: float
 
@@ -33,34 +36,46 @@ BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
 class LocalArray(NamedTuple):
+    """An array in local memory, which the work items of a group share."""
+
     size: int
-    """In bytes."""
+    """The size in bytes."""
     declaration: str
 
 
 def constant(value: float, type: str = INDEX) -> str:
+    """Return the marker for an integer that is compiled in for as long as it does not vary."""
     return f"${type}:{value!r}$"
 
 
 class Writer:
+    """The lines of a kernel, with the arguments and the launch size that they need."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.groups, self.group_size = 1, target.group_size
-        """How to launch the code, which finds its place in the variables `group` and `item`."""
+        """The size of the launch. The code finds its place in it from the C variables `group` and
+        `item`.
+        """
         self.lines: list[str] = []
         self.arguments: dict[str, Array | Number] = {}
         self.local_arrays: dict[str, LocalArray] = {}
-        """By name. C wants them declared at the top of a kernel."""
+        """The local arrays by name. They are kept apart, since C wants them declared at the top of
+        a kernel.
+        """
         self.divisions: dict[Division, None] = {}
+        """The divisions that the code makes to find positions, in order."""
         self.known: ChainMap[Hashable, Any] = ChainMap()
-        """What the open scopes have already computed."""
+        """The values that the open scopes have already computed, so that none is computed twice."""
         self._names = itertools.count()
 
     def line(self, *lines: str) -> None:
+        """Add `lines`, indented for the current scope."""
         self.lines += ("  " * len(self.known.maps) + line for line in lines)
 
     @contextmanager
     def block(self, opening: str = "", unroll: bool = False) -> Iterator[None]:
+        """Put the lines written inside `with` in braces, after `opening`, such as "if (x)"."""
         self.line(*["#pragma unroll"] * unroll, f"{opening} {{".lstrip())
         self.known = self.known.new_child()
         yield
@@ -71,34 +86,45 @@ class Writer:
     def loop(
         self, start: object, stop: object, step: object = 1, unroll: bool = False
     ) -> Iterator[str]:
+        """Open a `for` loop, and give the name of its counter."""
         name = self.fresh("i")
         header = f"for ({INDEX} {name} = {start}; {name} < {stop}; {name} += {step})"
         with self.block(header, unroll):
             yield name
 
     def fresh(self, prefix: str) -> str:
+        """Return a name that the kernel does not use yet."""
         return f"{prefix}{next(self._names)}"
 
     def declare(self, type: str, text: object, width: int = 1) -> Term:
+        """Declare a variable of the C `type`, with `text` as its first value."""
         name = self.fresh("n" if type == INDEX else "v")
         self.line(f"{type} {name} = {text};")
         return Term(name, width)
 
     def integer(self, text: object) -> str:
+        """Declare a variable of the type that positions have, and return its name."""
         return self.declare(INDEX, text).text
 
     def variable(self, text: object, size: int) -> Index:
-        """An index for a C expression that is known to be in `range(size)`."""
+        """Return an index for the C expression `text`, whose value is in `range(size)`."""
         return variable(self.integer(text), size) if size > 1 else Index()
 
     def argument(self, value: float, type: str = INDEX, key: str = "") -> str:
-        """A number that is passed at launch, since it tends to vary and gains little if fixed."""
+        """Return the marker for a number that is passed at launch.
+
+        Calls with the same `key` share one argument. This suits numbers that often vary and gain
+        little from being compiled in, such as loop bounds.
+        """
         key = key or f"number{next(_keys)}"
         self.arguments[key] = Number(type, value)
         return f"@{key}@"
 
     def local_array(self, type: str, name: str, count: int, attribute: str = "") -> str:
-        """Kernels that share a launch also share their arrays of one name and type."""
+        """Declare an array in local memory, and return its name.
+
+        Kernels that are merged into one launch share their arrays of the same name and type.
+        """
         name, scalar = f"{name}_{type}", type.rstrip("0123456789")
         lanes = int(type.removeprefix(scalar) or 1)
         size = count * (lanes + (lanes == 3)) * (8 if scalar in ("long", "ulong", "double") else 4)
@@ -106,11 +132,12 @@ class Writer:
         return name
 
     def buffer(self, array: Array) -> str:
+        """Return the marker for the argument that points to the buffer of `array`."""
         self.arguments[f"buffer{array.id}"] = array
         return f"@buffer{array.id}@"
 
     def text(self, index: Index) -> str:
-        """`index` in C. It needs brackets before an operator that binds tighter than plus."""
+        """Return the C for `index`. It is a sum, so bracket it before multiplying it."""
         parts = [
             self._name(unknown) + ("" if factor == 1 else f" * {constant(factor)}")
             for unknown, factor in index.terms
@@ -120,6 +147,7 @@ class Writer:
         return " + ".join(parts) or "0"
 
     def _name(self, unknown: Unknown) -> str:
+        """Return the C variable that holds `unknown`. A division is computed at its first use."""
         if not isinstance(unknown, Division):
             return unknown.name
         if unknown not in self.known:

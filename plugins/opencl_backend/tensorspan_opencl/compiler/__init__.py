@@ -1,1 +1,11 @@
-"""From a program to a list of kernels: lowering, fusion and memory planning."""
+"""Compiles a program into a list of kernel launches, without calling the driver.
+
+The passes run in this order:
+
+1. `lowering` rewrites the program into the kinds of node that have a schedule, with the rules in
+   `products`, `reductions` and `sorting`.
+2. `inlining` groups the nodes into expressions, and `fusion` joins expressions into kernels.
+3. `launches` has a schedule write each kernel. `merged_launches` lets kernels share a launch.
+4. `variants` decides which of a kernel's numbers are compiled in.
+5. `memory_plan` gives each stored value a buffer.
+"""

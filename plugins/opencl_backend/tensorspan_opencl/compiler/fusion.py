@@ -1,9 +1,12 @@
-"""The second half of fusion: joining stages into kernels.
+"""Joins expressions into kernels. This is the second half of fusion, after `inlining`.
 
-A stage joins a kernel that it reads from, if it reads each of that kernel's values just where the
-work item has it in a register. It may also join one that reads the same data. Kernels are numbered
-so that each comes after those that it needs. A stage joins only a kernel that is after all else
-that the stage needs, or one that nothing needs yet, which can move to the end. So no cycle forms.
+An expression can join a kernel whose values it reads, if it reads each of them at the position that
+the work item already has in a register. It can also join a kernel that reads the same buffer, which
+saves a pass over that buffer.
+
+Joining must not make two kernels wait for each other. So the kernels are numbered, each after those
+that it needs. An expression joins only a kernel that comes after everything else that the
+expression needs, or a kernel that nothing needs yet, which can then move to the end.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ from collections.abc import Sequence
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body, is_literal
 from tensorspan_opencl.codegen.indexing import Index, variable
-from tensorspan_opencl.compiler.inlining import POINTWISE, Stage
+from tensorspan_opencl.compiler.inlining import POINTWISE, Expression
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target
@@ -22,40 +25,47 @@ from tensorspan_opencl.target import Target
 _MAX_NODES = 192
 
 
-class _Group:
-    """A kernel that is still growing."""
+class _Draft:
+    """A kernel that more expressions may still join."""
 
-    def __init__(self, stage: Stage, target: Target) -> None:
+    def __init__(self, expression: Expression, target: Target) -> None:
         self.target = target
-        self.stages: list[Stage] = []
+        self.expressions: list[Expression] = []
         self.roots: set[Array] = set()
         self.buffers: set[Array] = set()
         self.numbers: set[Array] = set()
-        self.kind = _kind(stage)
-        self.size = _domain(stage)
+        self.kind = _kind(expression)
+        self.size = _domain(expression)
         self.rows: Rows | None = None
-        self.needs: set[_Group] = set()
+        self.needs: set[_Draft] = set()
         self.is_needed = False
         self.number = self.level = self.node_count = 0
 
-    def add(self, stage: Stage) -> None:
-        self.stages.append(stage)
-        self.roots.add(stage.root)
-        self.buffers |= {stage.root, *stage.reads}
-        self.numbers |= _numbers(stage)
-        self.node_count += len(stage.nodes)
-        if stage.root.op == "reduce":
-            self.kind, self.rows = "reduce", Rows.of_node(stage.root)
+    def add(self, expression: Expression) -> None:
+        """Make `expression` a part of this kernel."""
+        self.expressions.append(expression)
+        self.roots.add(expression.root)
+        self.buffers |= {expression.root, *expression.reads}
+        self.numbers |= _numbers(expression)
+        self.node_count += len(expression.nodes)
+        if expression.root.op == "reduce":
+            self.kind, self.rows = "reduce", Rows.of_node(expression.root)
 
-    def accepts(self, stage: Stage) -> bool:
-        arguments = len(self.buffers | stage.reads.keys()) + len(self.numbers | _numbers(stage))
-        if self.node_count + len(stage.nodes) > _MAX_NODES or arguments >= self.target.max_buffers:
+    def accepts(self, expression: Expression) -> bool:
+        """Whether `expression` fits this kernel's loops, and stays within its limits."""
+        arguments = len(self.buffers | expression.reads.keys()) + len(
+            self.numbers | _numbers(expression)
+        )
+        if (
+            self.node_count + len(expression.nodes) > _MAX_NODES
+            or arguments >= self.target.max_buffers
+        ):
             return False
-        kind, size, rows = _kind(stage), _domain(stage), self.rows
-        if self.roots.isdisjoint(stage.reads) and kind != self.kind:
+        kind, size, rows = _kind(expression), _domain(expression), self.rows
+        if self.roots.isdisjoint(expression.reads) and kind != self.kind:
             return False
         if kind == "reduce":
-            rows = Rows.of_node(stage.root)
+            rows = Rows.of_node(expression.root)
             if self.kind not in ("map", "reduce") or self.rows not in (None, rows):
                 return False
         elif kind != "map" or self.kind not in ("map", "reduce", "matmul", "bilinear"):
@@ -63,93 +73,110 @@ class _Group:
 
         if rows is None:
             here = variable("here", self.size)
-            return size == self.size and self._reads_only(stage, here, {size: here})
+            return size == self.size and self._reads_only(expression, here, {size: here})
         row = variable("row", rows.count)
         homes = {rows.count: row, self.size: rows.position(row, variable("step", rows.length))}
-        if rows.parts > 1 and any(x.op == "reduce" for x in self.roots & stage.reads.keys()):
+        # A row that is cut into parts has no total until a later kernel has combined them.
+        if rows.parts > 1 and any(x.op == "reduce" for x in self.roots & expression.reads.keys()):
             return False
         fits = size == self.size or (kind == "map" and size == rows.count and rows.parts == 1)
-        return fits and self._reads_only(stage, homes[size], homes)
+        return fits and self._reads_only(expression, homes[size], homes)
 
-    def _reads_only(self, stage: Stage, position: Index, homes: dict[int, Index]) -> bool:
-        """Whether the stage, at `position`, reads each root at the home for a value of its size."""
-        if self.roots.isdisjoint(stage.reads):
+    def _reads_only(self, expression: Expression, position: Index, homes: dict[int, Index]) -> bool:
+        """Whether `expression`, at `position`, reads this kernel's roots only from registers.
+
+        `homes` maps the size of a root to the position at which a work item computes it.
+        """
+        if self.roots.isdisjoint(expression.reads):
             return True
-        if not self.roots.isdisjoint(stage.chosen):
+        if not self.roots.isdisjoint(expression.chosen):
             return False
-        trial = Body(self.target, stage.reads)
-        trial.value(stage.root.operands[0] if stage.root.op == "reduce" else stage.root, position)
-        # What is computed once for each row cannot read what is computed along the row.
+        probe = Body(self.target, expression.reads)
+        probe.value(
+            expression.root.operands[0] if expression.root.op == "reduce" else expression.root,
+            position,
+        )
+        # A value that is computed once for each row cannot read one that is computed along the row.
         return all(
-            at == homes[array.size] and array.size <= _domain(stage)
-            for array, at in trial.reads
+            at == homes[array.size] and array.size <= _domain(expression)
+            for array, at in probe.reads
             if array in self.roots
         )
 
 
-def _kind(stage: Stage) -> str:
-    return "map" if stage.root.op in POINTWISE else str(stage.root.op)
+def _kind(expression: Expression) -> str:
+    """Return the kind of kernel that `expression` needs: `map`, or the op of its root."""
+    return "map" if expression.root.op in POINTWISE else str(expression.root.op)
 
 
-def _numbers(stage: Stage) -> set[Array]:
-    """The nodes that each need a number passed."""
-    return {x for x in stage.nodes if x.op in ("full", "gather") and not is_literal(x)}
+def _numbers(expression: Expression) -> set[Array]:
+    """Return the nodes of `expression` that each take a number as a kernel argument."""
+    return {x for x in expression.nodes if x.op in ("full", "gather") and not is_literal(x)}
 
 
-def _domain(stage: Stage) -> int:
-    """How many positions the stage visits."""
-    return (stage.root.operands[0] if stage.root.op == "reduce" else stage.root).size
+def _domain(expression: Expression) -> int:
+    """Return how many positions `expression` visits: for a reduction, all of its operand."""
+    return (expression.root.operands[0] if expression.root.op == "reduce" else expression.root).size
 
 
-def fuse(stages: Sequence[Stage], outputs: Sequence[Array], target: Target) -> list[list[Kernel]]:
-    """Kernels in levels. Each needs only the results of earlier levels."""
-    groups = _join(_by_depth(stages), target)
-    for group in groups:
-        group.level = max((needed.level + 1 for needed in group.needs), default=0)
-    levels: list[list[Kernel]] = [[] for _ in range(max((g.level + 1 for g in groups), default=0))]
-    stored = {*outputs, *(array for group in groups for array in group.buffers - group.roots)}
-    for group in groups:
-        roots = [stage.root for stage in group.stages]
+def fuse(
+    expressions: Sequence[Expression], outputs: Sequence[Array], target: Target
+) -> list[list[Kernel]]:
+    """Join `expressions` into kernels, and sort those into levels.
+
+    A kernel needs only the results of earlier levels, so the kernels of one level can share a
+    launch.
+    """
+    drafts = _join(_by_depth(expressions), target)
+    for draft in drafts:
+        draft.level = max((needed.level + 1 for needed in draft.needs), default=0)
+    levels: list[list[Kernel]] = [[] for _ in range(max((x.level + 1 for x in drafts), default=0))]
+    stored = {*outputs, *(array for draft in drafts for array in draft.buffers - draft.roots)}
+    for draft in drafts:
+        roots = [expression.root for expression in draft.expressions]
         kernel = Kernel(
-            kind=group.kind,
-            roots={stage.root: list(stage.reads) for stage in group.stages},
-            reads=frozenset(group.buffers - group.roots),
+            kind=draft.kind,
+            roots={expression.root: list(expression.reads) for expression in draft.expressions},
+            reads=frozenset(draft.buffers - draft.roots),
             writes=[root for root in roots if root in stored],
-            nodes=[node for stage in group.stages for node in stage.nodes],
+            nodes=[node for expression in draft.expressions for node in expression.nodes],
         )
-        # Maps that nothing waits for, such as an optimizer's updates, gather at the end.
-        levels[-1 if group.kind == "map" and not group.is_needed else group.level].append(kernel)
+        # Maps that no kernel reads, such as an optimizer's updates, go to the last level to share a
+        # launch.
+        levels[-1 if draft.kind == "map" and not draft.is_needed else draft.level].append(kernel)
     return levels
 
 
-def _by_depth(stages: Sequence[Stage]) -> list[Stage]:
+def _by_depth(expressions: Sequence[Expression]) -> list[Expression]:
+    """Sort `expressions` by the length of the longest chain of expressions that leads to each."""
     depths: dict[Array, int] = {}
-    for stage in stages:
-        depths[stage.root] = max((depths.get(x, 0) for x in stage.reads), default=0) + 1
-    return sorted(stages, key=lambda stage: depths[stage.root])
+    for expression in expressions:
+        depths[expression.root] = max((depths.get(x, 0) for x in expression.reads), default=0) + 1
+    return sorted(expressions, key=lambda expression: depths[expression.root])
 
 
-def _join(stages: Sequence[Stage], target: Target) -> list[_Group]:
+def _join(expressions: Sequence[Expression], target: Target) -> list[_Draft]:
+    """Put each expression into the first kernel that accepts it, or else into a new one."""
     numbers = itertools.count(1)
-    made_by: dict[Array, _Group] = {}
-    last_reader: dict[Array, _Group] = {}
-    for stage in stages:
-        needs = {made_by[x] for x in stage.reads if x in made_by}
-        latest = max((group.number for group in needs), default=0)
-        streamed = [x for x in stage.reads if x.size == _domain(stage)]
-        candidates = sorted(needs, key=lambda group: -group.number)
+    made_by: dict[Array, _Draft] = {}
+    last_reader: dict[Array, _Draft] = {}
+    for expression in expressions:
+        needs = {made_by[x] for x in expression.reads if x in made_by}
+        latest = max((draft.number for draft in needs), default=0)
+        streamed = [x for x in expression.reads if x.size == _domain(expression)]
+        candidates = sorted(needs, key=lambda draft: -draft.number)
         candidates += (last_reader[x] for x in streamed if x in last_reader)
-        for group in dict.fromkeys(candidates):
-            if (group.number >= latest or not group.is_needed) and group.accepts(stage):
+        for draft in dict.fromkeys(candidates):
+            if (draft.number >= latest or not draft.is_needed) and draft.accepts(expression):
                 break
         else:
-            group = _Group(stage, target)
-        if not group.is_needed:
-            group.number = next(numbers)
-        group.add(stage)
-        for needed in needs - {group}:
-            group.needs.add(needed)
+            draft = _Draft(expression, target)
+        if not draft.is_needed:
+            draft.number = next(numbers)
+        draft.add(expression)
+        for needed in needs - {draft}:
+            draft.needs.add(needed)
             needed.is_needed = True
-        made_by[stage.root] = group
-        last_reader.update(dict.fromkeys(streamed, group))
-    return sorted(set(made_by.values()), key=lambda group: group.number)
+        made_by[expression.root] = draft
+        last_reader.update(dict.fromkeys(streamed, draft))
+    return sorted(set(made_by.values()), key=lambda draft: draft.number)

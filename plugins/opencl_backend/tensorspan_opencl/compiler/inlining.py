@@ -1,8 +1,9 @@
-"""The first half of fusion: which values to compute where they are read.
+"""Groups nodes into expressions, by deciding which are computed where they are read.
 
-Going from the outputs back, a node is inlined into its readers unless that would repeat work. Any
-other node is the root of a stage. `fusion` then joins stages into kernels, so that many roots never
-reach memory either.
+This is the first half of fusion. The pass walks from the outputs back to the inputs. It inlines a
+node into its readers unless that would repeat work or make an expression too large. Any other node
+becomes the root of a new expression. `fusion` then joins expressions into kernels, so that many
+roots are never stored either.
 """
 
 from __future__ import annotations
@@ -22,29 +23,36 @@ from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.target import Target
 
 IN_PLACE = frozenset({"scatter", "scatter_sorted"})
+"""The ops that write their result into the buffer of their first operand."""
 POINTWISE = OPS | VIEWS | {*CHOICES, "full", "iota"}
-"""The ops of which any one element can be computed on its own."""
+"""The ops for which any one element of the result can be computed on its own."""
 
+# These limits keep a kernel quick to build. They bound the nodes of an expression, the movement ops
+# between its root and a node, and the places into which one node is inlined.
 _MAX_NODES = 96
 _MAX_PATH = 8
 _MAX_COPIES = 16
 
 
 @dataclass(eq=False)
-class Stage:
+class Expression:
+    """A node, called the root, together with the nodes that are inlined into it."""
+
     root: Array
     nodes: list[Array] = field(default_factory=list)
-    """The root and what is inlined into it, once for each copy of its code."""
+    """The root and the inlined nodes. A node is listed once for each copy of its code."""
     reads: dict[Array, None] = field(default_factory=dict)
-    """The inputs and other roots that it reads."""
+    """The program inputs and the other roots that the expression reads."""
     chosen: set[Array] = field(default_factory=set)
-    """Those of `reads` that an op such as pad or gather decides on at run time."""
+    """The members of `reads` that are read through an op of `CHOICES`, such as pad or gather."""
     leaves: int = 1
-    """An upper limit on `reads` and the numbers that are passed, known before they are."""
+    """An upper limit on the kernel arguments that the expression reads. It grows as nodes are
+    inlined.
+    """
 
 
 class _Repeats(IntEnum):
-    """How often a reader asks for each element."""
+    """How often a reader asks for each element of a value."""
 
     ONCE = 0
     BROADCAST = 1
@@ -52,57 +60,76 @@ class _Repeats(IntEnum):
 
 
 class _Use(NamedTuple):
-    stage: Stage
+    """One way in which an expression reads a node."""
+
+    expression: Expression
     path: tuple[Hashable, ...] = ()
-    """The movements between the root and here. Uses with equal paths read the same position."""
+    """The movement ops between the root and the node. Uses with equal paths read the same position.
+    """
     repeats: _Repeats = _Repeats.ONCE
     is_chosen: bool = False
 
 
-def find_stages(outputs: Sequence[Array], target: Target) -> list[Stage]:
-    """The stages that compute `outputs`, each after those that it reads."""
-    stages: list[Stage] = []
+def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expression]:
+    """Return the expressions that compute `outputs`. Each comes after those that it reads."""
+    expressions: list[Expression] = []
     uses: defaultdict[Array, dict[_Use, None]] = defaultdict(dict)
     needs_memory = set(outputs)
     for node in reversed(ancestors(outputs)):
         own = list(uses.pop(node, ()))
         if node.op is None or node in needs_memory or not _can_inline(node, own, target):
             for use in own:
-                use.stage.reads[node] = None
-                use.stage.chosen.update([node] * use.is_chosen)
+                use.expression.reads[node] = None
+                use.expression.chosen.update([node] * use.is_chosen)
             if node.op is None or not node.size:
                 continue
-            stages.append(Stage(node))
-            own = [_Use(stages[-1])]
+            expressions.append(Expression(node))
+            own = [_Use(expressions[-1])]
         if node.op in IN_PLACE:
-            needs_memory.update([node.operands[0], *node.operands[3:] * (node.op == "scatter")])
-        elif node.op == "matmul" and node.attrs["tile"] and node.attrs["tile"].stages:
+            needs_memory.update(_overwritten_by(node))
+        elif node.op == "matmul" and node.attrs["tile"] and node.attrs["tile"].uses_tensor_cores:
+            # Tensor cores copy their operands straight from buffers.
             needs_memory.update(map(source_of, node.operands))
         for use in own:
-            use.stage.nodes.append(node)
-            use.stage.leaves += _new_leaves(node)
+            use.expression.nodes.append(node)
+            use.expression.leaves += _new_leaves(node)
             for number, operand in enumerate(node.operands):
                 uses[operand][_use_of(node, number, use)] = None
-    return stages[::-1]
+    return expressions[::-1]
+
+
+def _overwritten_by(scatter: Array) -> list[Array]:
+    """Return the operands that a scatter writes into, each of which needs a buffer."""
+    table, _, _, *excesses = scatter.operands
+    return [table, *excesses] if scatter.op == "scatter" else [table]
 
 
 def _new_leaves(node: Array) -> int:
+    """Return how many more kernel arguments an expression may need if `node` is inlined."""
     return max(sum(not is_literal(x) for x in node.operands) - 1, 0) + (node.op == "gather")
 
 
 def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:
+    """Whether `node` should be computed at each of its `uses`, in place of being stored."""
     if node.op not in POINTWISE:
         return False
     if not node.operands:
         return True
-    # A view gets more room, since it may be far larger than its operand.
+    # The limits are higher for a view, since storing one can take far more memory than its operand
+    # has.
     room = 2 if node.op in VIEWS else 1
     if len(uses) > _MAX_COPIES * room:
         return False
-    for stage, path, *_ in uses:
-        leaves = stage.leaves + _new_leaves(node) * sum(use.stage is stage for use in uses)
+    for expression, path, *_ in uses:
+        leaves = expression.leaves + _new_leaves(node) * sum(
+            use.expression is expression for use in uses
+        )
         too_wide = leaves >= target.max_buffers and _new_leaves(node)
-        if too_wide or len(stage.nodes) >= _MAX_NODES + 16 * room or len(path) >= _MAX_PATH * room:
+        if (
+            too_wide
+            or len(expression.nodes) >= _MAX_NODES + 16 * room
+            or len(path) >= _MAX_PATH * room
+        ):
             return False
     if _is_free(node):
         return True
@@ -113,23 +140,23 @@ def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:
 
 
 def _is_free(node: Array) -> bool:
-    """Whether computing an element costs about as little as loading it would."""
+    """Whether computing an element of `node` costs about as little as loading it would."""
     if node.op == "cast":
         return node.dtype.itemsize >= node.operands[0].dtype.itemsize
     return node.op in VIEWS or (node.op in CHOICES and node.op != "random_bits")
 
 
 def _use_of(node: Array, number: int, use: _Use) -> _Use:
-    """How a use of `node` uses its operand `number`."""
-    (stage, path, repeats, is_chosen), operand = use, node.operands[number]
+    """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
+    (expression, path, repeats, is_chosen), operand = use, node.operands[number]
     if node.op not in POINTWISE:
         reads_once = node.op in ("reduce", "scan")
-        return _Use(stage) if reads_once else _Use(stage, (number,), _Repeats.IN_A_LOOP)
+        return _Use(expression) if reads_once else _Use(expression, (number,), _Repeats.IN_A_LOOP)
     if node.op in CHOICES:
         path = (*path, (node.id, number))
     elif not keeps_positions(node, operand):
         path = (*path, (node.shape, operand.shape, node.attrs if node.op in VIEWS else None))
     if operand.size < node.size and node.op not in ("pad", "spread", "concat"):
-        in_a_loop = node.op == "unfold" or stage.root.op not in POINTWISE
+        in_a_loop = node.op == "unfold" or expression.root.op not in POINTWISE
         repeats = max(repeats, _Repeats.IN_A_LOOP if in_a_loop else _Repeats.BROADCAST)
-    return _Use(stage, path, repeats, is_chosen or node.op in CHOICES)
+    return _Use(expression, path, repeats, is_chosen or node.op in CHOICES)

@@ -1,4 +1,4 @@
-"""From a program to the launches that run it."""
+"""Turns a lowered program into launches, each with its kernel's text and its arguments."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from tensorspan_opencl.codegen.c_types import INDEX, stored
 from tensorspan_opencl.codegen.writer import ARGUMENT, CONSTANT, Number
 from tensorspan_opencl.compiler import merged_launches
 from tensorspan_opencl.compiler.fusion import fuse
-from tensorspan_opencl.compiler.inlining import find_stages
+from tensorspan_opencl.compiler.inlining import find_expressions
 from tensorspan_opencl.compiler.lowering import KernelGraph
 from tensorspan_opencl.compiler.variants import Template
-from tensorspan_opencl.schedules import sequences
+from tensorspan_opencl.schedules import scan, scatter, sort
 from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
@@ -27,7 +27,8 @@ from tensorspan_opencl.schedules.matmul_tensor import write_matmul_tensor
 from tensorspan_opencl.schedules.reductions import write_reduction
 from tensorspan_opencl.target import Target
 
-# Positions may run a little past the end of an array before they are checked.
+# Larger arrays need 64-bit positions. The margin is there because a position may run a little past
+# the end of an array before it is checked.
 _LARGEST_FOR_INT = 2**31 - 2**24
 _MANY_REPEATS = 4
 _SMALL = 2**15
@@ -35,24 +36,27 @@ _SMALL = 2**15
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
+    """One call of a kernel."""
+
     name: str
     template: Template
     constants: tuple[Number, ...]
-    """What belongs in the template's holes."""
+    """The numbers for the holes in the template."""
     arguments: tuple[Array | Number, ...]
     groups: int
     group_size: int
     is_small: bool
-    """Whether it does so little that numbers gain nothing from being compiled in."""
+    """Whether the kernel does so little work that compiling its numbers in gains nothing."""
     nodes: tuple[int, ...]
-    """The positions in the program of the nodes that it computes."""
+    """The positions in `Program.nodes` of the nodes that the kernel computes."""
 
 
 def _write_matmul(body: Body, kernel: Kernel) -> None:
+    """Write a matmul with the schedule that suits the tile that lowering chose."""
     tile = kernel.first.attrs["tile"]
     if tile is None:
         write_matmul_cpu(body, kernel)
-    elif tile.stages:
+    elif tile.uses_tensor_cores:
         write_matmul_tensor(body, kernel, tile)
     else:
         write_matmul_gpu(body, kernel, tile)
@@ -63,29 +67,33 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "reduce": write_reduction,
     "matmul": _write_matmul,
     "bilinear": write_bilinear_cpu,
-    "scan": sequences.write_scan,
-    "sort_runs": sequences.write_sort_runs,
-    "merge_runs": sequences.write_merge_runs,
-    "scatter": sequences.write_scatter,
-    "scatter_sorted": sequences.write_scatter_sorted,
+    "scan": scan.write_scan,
+    "sort_runs": sort.write_sort_runs,
+    "merge_runs": sort.write_merge_runs,
+    "scatter": scatter.write_scatter,
+    "scatter_sorted": scatter.write_scatter_sorted,
 }
 
 
-def plan_launches(lowered: KernelGraph, target: Target) -> list[Launch]:
+def plan_launches(graph: KernelGraph, target: Target) -> list[Launch]:
+    """Fuse the nodes of `graph` into kernels, write their code, and return the launches."""
     launches = []
-    stages = find_stages(lowered.outputs, target)
-    for level in fuse(stages, lowered.outputs, target):
+    expressions = find_expressions(graph.outputs, target)
+    for level in fuse(expressions, graph.outputs, target):
         pieces = merged_launches.pieces_for(level, target)
         for kernel, body in pieces:
             _SCHEDULES[kernel.kind](body, kernel)
         launches += [
-            _launch(batch, lowered.marks) for batch in merged_launches.batches(pieces, target)
+            _launch(batch, graph.id_limits) for batch in merged_launches.batches(pieces, target)
         ]
     return _with_repeats_shared(launches, target)
 
 
 def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Launch]:
-    """Many small launches that differ only in their numbers, as if unrolled, share a build."""
+    """Let small launches that differ only in their numbers share one kernel, and so one build.
+
+    An unrolled loop gives many such launches. The numbers that differ become arguments.
+    """
     repeats: defaultdict[Template, list[int]] = defaultdict(list)
     for i, launch in enumerate(launches):
         if launch.is_small:
@@ -106,7 +114,8 @@ def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Lau
     return shared
 
 
-def _launch(pieces: Sequence[merged_launches.Piece], marks: Sequence[int]) -> Launch:
+def _launch(pieces: Sequence[merged_launches.Piece], id_limits: Sequence[int]) -> Launch:
+    """Finish the text of the kernels that share one launch, and list its arguments."""
     kernels, bodies = zip(*pieces, strict=True)
     whole = merged_launches.side_by_side(bodies)
     nodes = [node for kernel in kernels for node in kernel.nodes]
@@ -117,7 +126,7 @@ def _launch(pieces: Sequence[merged_launches.Piece], marks: Sequence[int]) -> La
     index = "long" if max([*(x.size for x in arrays), *strides]) > _LARGEST_FOR_INT else "int"
     text = text.replace(INDEX, index)
 
-    # Names follow the order of first use, so that equal work gives equal text.
+    # Parameters are named in the order of their first use, so that equal work gives equal text.
     names = {key: f"p{i}" for i, key in enumerate(dict.fromkeys(ARGUMENT.findall(text)))}
     written = set().union(*(body.written for body in bodies))
     arguments: list[Array | Number] = []
@@ -134,7 +143,7 @@ def _launch(pieces: Sequence[merged_launches.Piece], marks: Sequence[int]) -> La
 
     parts = CONSTANT.split(ARGUMENT.sub(lambda match: names[match[1]], text))
     helpers = tuple(dict.fromkeys(text for body in bodies for text in body.operations.helpers))
-    positions = {min(bisect.bisect(marks, node.id), len(marks) - 1) for node in nodes}
+    positions = {min(bisect.bisect(id_limits, node.id), len(id_limits) - 1) for node in nodes}
     kind = "+".join(dict.fromkeys(kernel.kind for kernel in kernels))
     return Launch(
         name=f"{kind} {list(kernels[0].writes[-1].shape)}",

@@ -1,10 +1,14 @@
 """Rewrites a program into the few kinds of node that have a schedule.
 
-A composite without a rule of its own becomes its definition. Some ops exist only from here on:
+A composite without a rule of its own is replaced by its definition. The rules make some ops that
+exist only inside this compiler:
 
-- `reduce` has the attributes `combine`, `axes` and `parts`. It and `matmul` may split their long
-  axis into `parts` that run in parallel; these lie along a new first axis of the result.
-- `scan`, `sort_runs`, `merge_runs`, `scatter_sorted` and `spread` are described where made.
+- `reduce` combines the elements along `axes` with the elementwise op `combine`.
+- `reduce` and `matmul` may cut their long axis into `parts` that run in parallel. The results of
+  the parts lie along a new first axis, and a further `reduce` combines them.
+- `scan` and `spread` are described in `reductions`.
+- `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
+- `cube` is x * x * x.
 """
 
 from __future__ import annotations
@@ -17,8 +21,9 @@ from functools import partial
 from tensorspan.backend import Array, Node, Program, decompose
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.codegen.views import VIEWS
-from tensorspan_opencl.compiler import products, reductions
-from tensorspan_opencl.compiler.reductions import COMBINERS, new_node, widened
+from tensorspan_opencl.compiler import products, reductions, sorting
+from tensorspan_opencl.compiler.nodes import new_node, widened
+from tensorspan_opencl.compiler.reductions import COMBINERS
 from tensorspan_opencl.schedules import bilinear_cpu
 from tensorspan_opencl.target import Target
 
@@ -26,36 +31,46 @@ REWRITTEN = frozenset(
     {"argmax", "argmin", "argsort", "cumprod", "cumsum", "fold", "matmul", "scatter"}
     | {f"reduce_{name}" for name in COMBINERS}
 )
-"""The primitives that are not pointwise."""
+"""The primitives that are not pointwise. Each has a rule here."""
 
 
 @dataclass(frozen=True)
 class KernelGraph:
+    """A lowered program. Its nodes are the arrays that `outputs` are computed from."""
+
     inputs: list[Array]
     outputs: list[Array]
     overwritten: frozenset[int]
-    """The positions of the inputs that a scatter may write into."""
-    marks: list[int]
-    """For each node of the program, an id above those of all the arrays made for it."""
+    """The positions of the donated inputs that a scatter writes into."""
+    id_limits: list[int]
+    """For each node of the program, an id above those of all the arrays that were made for it.
+    These let a profile say which nodes a kernel computes.
+    """
 
 
 def lower(program: Program, target: Target) -> KernelGraph:
+    """Rewrite `program` for `target`. Each output becomes a node of its own."""
     inputs = [Array(value.dtype, value.shape) for value in program.inputs]
     uses = Counter(value.id for node in program.nodes for value in node.inputs)
-    # A donated buffer that something else reads is not worth ordering the kernels for.
+    # A scatter overwrites a donated buffer only if nothing else reads it. Otherwise the other
+    # readers would have to be ordered before the scatter.
     tables = {node.inputs[0] for node in program.nodes if node.op == "scatter"}
     unshared = {table for table in tables if uses[table.id] == 1}
     overwritten = frozenset(i for i in program.donated if program.inputs[i] in unshared)
     spare = {inputs[i] for i in overwritten}
-    marks: list[int] = []
+    id_limits: list[int] = []
     outputs: dict[Array, None] = {}
-    for result in _Lowering(target, spare).replay(program, inputs, marks):
+    for result in _Lowering(target, spare).replay(program, inputs, id_limits):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
-    return KernelGraph(inputs, list(outputs), overwritten, marks)
+    return KernelGraph(inputs, list(outputs), overwritten, id_limits)
 
 
 class _Lowering:
-    """A rule takes a node's operands and attributes. It returns None to leave the node alone."""
+    """The lowering rules, by op. `spare` holds the inputs that may be overwritten.
+
+    A rule takes a node's operands and attributes, and returns the array that replaces the node. It
+    returns None to decline.
+    """
 
     def __init__(self, target: Target, spare: set[Array]) -> None:
         self._target, self._spare = target, spare
@@ -63,7 +78,7 @@ class _Lowering:
             **{f"reduce_{name}": partial(self._reduce, op) for name, op in COMBINERS.items()},
             "argmax": partial(reductions.first_extreme, target, "maximum"),
             "argmin": partial(reductions.first_extreme, target, "minimum"),
-            "argsort": reductions.argsort,
+            "argsort": sorting.argsort,
             "bilinear": self._bilinear,
             "concat": self._concat,
             "conv2d": partial(products.conv2d, target),
@@ -78,14 +93,18 @@ class _Lowering:
             "scatter": self._scatter,
         }
 
-    def replay(self, program: Program, inputs: Sequence[Array], marks: list[int]) -> list[Array]:
+    def replay(
+        self, program: Program, inputs: Sequence[Array], id_limits: list[int]
+    ) -> list[Array]:
+        """Lower `program` on `inputs`, extending `id_limits`, and return its outputs."""
         arrays = {value.id: array for value, array in zip(program.inputs, inputs, strict=True)}
         for node in program.nodes:
             arrays[node.output.id] = self._apply(node, [arrays[x.id] for x in node.inputs])
-            marks.append(Array(bool, ()).id)
+            id_limits.append(Array(bool, ()).id)
         return [arrays[value.id] for value in program.outputs]
 
     def _apply(self, node: Node, operands: list[Array]) -> Array:
+        """Lower one node by its rule, or else by its definition. Any other node stays as it is."""
         dtype, shape = node.output.dtype, node.output.shape
         if node.op in VIEWS and operands[0].op == "full":
             return p.full(shape, operands[0].attrs["value"], dtype)
@@ -102,6 +121,7 @@ class _Lowering:
         return new_node("bilinear", x.dtype, shape, x, rows, columns) if suits else None
 
     def _power(self, x: Array, exponent: Array) -> Array | None:
+        """Replace a constant square or cube by multiplications, which are quicker than `pow`."""
         if exponent.op != "full" or exponent.size > 1 or x.dtype.kind != "f":
             return None
         if exponent.attrs["value"] == 3:
@@ -109,6 +129,7 @@ class _Lowering:
         return x * x if exponent.attrs["value"] == 2 else None
 
     def _concat(self, *parts: Array, axis: int) -> Array:
+        """Join many parts in a tree, so that no node has more operands than a kernel can take."""
         most = self._target.max_buffers // 2
         while len(parts) > 1:
             parts = tuple(p.concat(parts[i : i + most], axis) for i in range(0, len(parts), most))
@@ -119,4 +140,4 @@ class _Lowering:
 
     def _scatter(self, x: Array, indices: Array, rows: Array, combine: str) -> Array:
         table = x if x in self._spare else p.copy(x)
-        return reductions.scatter(self._target, table, indices, rows, combine)
+        return sorting.scatter(self._target, table, indices, rows, combine)

@@ -1,4 +1,4 @@
-"""Where each stored value of a program lives."""
+"""Decides which buffer holds each value that a program's kernels store."""
 
 from __future__ import annotations
 
@@ -14,58 +14,69 @@ from tensorspan_opencl.compiler.lowering import KernelGraph
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """A value is in one of a call's own buffers, or in a slot that it shares with others."""
+    """The buffer of each stored value.
+
+    Inputs and outputs have buffers that belong to one call. Every other value lives in a scratch
+    buffer, which is reused once the value's last reader has run.
+    """
 
     own: dict[Array, int]
-    """Places in the list of the inputs followed by the outputs."""
+    """For each value in a call's own buffer, its place in the list of the inputs followed by the
+    outputs.
+    """
     overwrites: dict[int, int]
-    """For an output that takes over a donated input's memory, that input."""
+    """For each output that takes over the buffer of a donated input, the position of that input."""
     scratch: dict[Array, int]
+    """For each temporary value, the number of its scratch buffer."""
     scratch_sizes: list[int]
-    """In bytes, largest first."""
+    """The size of each scratch buffer in bytes, largest first."""
 
 
 def nbytes(array: Array) -> int:
+    """Return the size of `array` in bytes."""
     return array.size * array.dtype.itemsize
 
 
 def _home(array: Array) -> Array:
+    """Return the array whose buffer holds `array`. For a scatter, that is its table."""
     return array.operands[0] if array.op in IN_PLACE else array
 
 
-def plan_memory(lowered: KernelGraph, launches: Sequence[Launch]) -> MemoryPlan:
-    own = {array: place for place, array in enumerate(lowered.inputs)}
+def plan_memory(graph: KernelGraph, launches: Sequence[Launch]) -> MemoryPlan:
+    """Give a buffer to each array that `launches` read or write."""
+    own = {array: place for place, array in enumerate(graph.inputs)}
     overwrites = {}
-    for number, output in enumerate(lowered.outputs):
+    for number, output in enumerate(graph.outputs):
         if _home(output).op is None:
             overwrites[number] = own[_home(output)]
         else:
-            own[_home(output)] = len(lowered.inputs) + number
+            own[_home(output)] = len(graph.inputs) + number
 
     used = [[x for x in launch.arguments if isinstance(x, Array)] for launch in launches]
     last_use = {_home(array): i for i, arrays in enumerate(used) for array in arrays}
-    slots: dict[Array, int] = {}
+    scratch: dict[Array, int] = {}
     sizes: list[int] = []
     free: list[tuple[int, int]] = []
     for i, arrays in enumerate(used):
         temporaries = [x for x in dict.fromkeys(map(_home, arrays)) if x not in own]
-        for array in sorted((x for x in temporaries if x not in slots), key=nbytes, reverse=True):
+        for array in sorted((x for x in temporaries if x not in scratch), key=nbytes, reverse=True):
             if not free:
                 free.append((0, len(sizes)))
                 sizes.append(0)
-            # The smallest free slot that is large enough, or else the largest, which then grows.
-            _, slot = free.pop(min(bisect.bisect(free, (nbytes(array), -1)), len(free) - 1))
-            slots[array], sizes[slot] = slot, max(sizes[slot], nbytes(array))
+            # Take the smallest free buffer that is large enough. If none is, take the largest and
+            # grow it.
+            _, buffer = free.pop(min(bisect.bisect(free, (nbytes(array), -1)), len(free) - 1))
+            scratch[array], sizes[buffer] = buffer, max(sizes[buffer], nbytes(array))
         for array in temporaries:
             if last_use[array] == i:
-                bisect.insort(free, (sizes[slots[array]], slots[array]))
+                bisect.insort(free, (sizes[scratch[array]], scratch[array]))
 
-    order = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
-    rank = {slot: i for i, slot in enumerate(order)}
+    order = sorted(range(len(sizes)), key=lambda buffer: -sizes[buffer])
+    rank = {buffer: i for i, buffer in enumerate(order)}
     homes = {array: _home(array) for arrays in used for array in arrays}
     return MemoryPlan(
         own={array: own[home] for array, home in homes.items() if home in own},
         overwrites=overwrites,
-        scratch={array: rank[slots[home]] for array, home in homes.items() if home in slots},
-        scratch_sizes=[sizes[slot] for slot in order],
+        scratch={array: rank[scratch[home]] for array, home in homes.items() if home in scratch},
+        scratch_sizes=[sizes[buffer] for buffer in order],
     )

@@ -1,7 +1,8 @@
-"""Independent kernels that share a launch, each with a range of its groups.
+"""Merges independent kernels into one launch, in which each has its own range of work groups.
 
-Kernels without local memory can always share. A small matmul leaves most of a GPU idle, so other
-small kernels join it even if they have some, as the three gradients of a dense layer do.
+Kernels that use no local memory can always be merged. A small matmul leaves most of a GPU idle, so
+other small kernels join it even if they do use local memory. The three gradients of a dense layer
+run together in this way.
 """
 
 from __future__ import annotations
@@ -16,25 +17,30 @@ from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.target import Target
 
 Piece = tuple[Kernel, Body]
+"""A kernel, and the body that holds its code."""
 
 _MAX_LINES = 600
 _LIGHT_GROUP, _LIGHT_SIZE = 128, 2**18
 
 
 def _is_light(kernel: Kernel) -> bool:
+    """Whether `kernel` needs so little of a GPU that it can run beside a small matmul."""
     if kernel.kind == "matmul":
         return bool(kernel.first.attrs["tile"] and kernel.first.attrs["tile"].is_light)
     return kernel.visits <= _LIGHT_SIZE
 
 
 def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:
-    """An empty body for each kernel. Those that are to join a matmul have its size of group."""
-    has_host = any(kernel.kind == "matmul" and _is_light(kernel) for kernel in level)
+    """Pair each kernel with an empty body. Those that join a small matmul get small groups."""
+    has_light_matmul = any(kernel.kind == "matmul" and _is_light(kernel) for kernel in level)
     light = replace(target, group_size=min(target.group_size, _LIGHT_GROUP))
-    return [(x, Body(light if has_host and _is_light(x) else target, x.reads)) for x in level]
+    return [
+        (x, Body(light if has_light_matmul and _is_light(x) else target, x.reads)) for x in level
+    ]
 
 
 def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
+    """Sort the pieces of one level into batches, each of which becomes one launch."""
     alone, light, plain = [], [], []
     for piece in pieces:
         kernel, body = piece
@@ -48,10 +54,12 @@ def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
 
 
 def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
+    """Fill launches with `pieces`, within the limits on arguments, lines and local memory."""
     packs: list[list[Piece]] = []
     arguments = lines = 0
     for kernel, body in pieces:
-        # Each needs its count of groups, and its constants may come to be passed too.
+        # A piece takes one more argument for its count of groups, and its constants may become
+        # arguments too.
         own = len(body.arguments) + 1 + len(set(CONSTANT.findall("".join(body.lines))))
         arguments, lines = arguments + own, lines + len(body.lines)
         arrays = _local_arrays([body, *(other for pack in packs[-1:] for _, other in pack)])
@@ -64,21 +72,27 @@ def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
 
 
 def _local_arrays(bodies: Iterable[Body]) -> dict[str, LocalArray]:
-    """The largest of each name, since a group runs only one of the bodies."""
+    """Return the largest local array of each name.
+
+    The bodies can share it, since each work group runs only one of them.
+    """
     return dict(sorted(pair for body in bodies for pair in body.local_arrays.items()))
 
 
 def side_by_side(bodies: Sequence[Body]) -> Writer:
+    """Join `bodies` into one kernel, in which each work group runs one of them."""
     whole = Writer(bodies[0].target)
     whole.groups, whole.group_size = 0, max(body.group_size for body in bodies)
     whole.local_arrays = _local_arrays(bodies)
-    # The masks change nothing, but show the compiler that no division needs to mind a sign.
+    # The masks change no value. They show the compiler that neither is negative, which speeds up
+    # division.
     item = f"get_local_id(0) & {whole.group_size - 1}"
     whole.line(f"{INDEX} group = get_group_id(0) & INT_MAX, item = {item};")
     for body in bodies:
         whole.groups += body.groups
         whole.arguments |= body.arguments
-        # Spare items must reach the barriers, so they repeat the work of the others.
+        # A body may want a smaller group than the launch has. Its spare items must still reach
+        # every barrier, so they repeat the work of the others.
         spare = [f"  item &= {body.group_size - 1};"] * (body.group_size < whole.group_size)
         if body is bodies[-1]:
             whole.lines += spare + body.lines

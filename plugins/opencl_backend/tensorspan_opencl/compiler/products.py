@@ -1,7 +1,8 @@
-"""Lowering matmuls and convolutions.
+"""The lowering rules for matmuls and convolutions.
 
-A convolution is a matmul whose operand is a padded, unfolded image, which fusion never stores. One
-that would leave most of a tile empty, such as a depthwise one, is a sum of products instead.
+A convolution is a matmul whose left operand is the padded, unfolded image. Fusion inlines that
+operand, so it is never stored. A product that would leave most of a tile empty, such as a depthwise
+convolution, becomes a multiplication and a reduction instead.
 """
 
 from __future__ import annotations
@@ -14,11 +15,11 @@ import numpy as np
 
 from tensorspan.backend import Array, composites
 from tensorspan.backend import primitives as p
-from tensorspan_opencl.compiler.reductions import Pair, fold, new_node, reduce, widened
-from tensorspan_opencl.schedules import chunks, tiles
+from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
+from tensorspan_opencl.compiler.reductions import fold, reduce
+from tensorspan_opencl.schedules import chunks, matmul_cpu, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
-from tensorspan_opencl.schedules.matmul import parts as parts_on_cpu
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target, ceil_div
 
@@ -30,15 +31,18 @@ _WORTH_ALIGNING = 1024
 
 
 def _taps(x: Array, window: Pair, strides: Pair, dilations: Pair, padding: Padding) -> Array:
-    """The windows of an image, as [N, rows, columns, *window, C, 1]."""
+    """Return the windows of the padded image `x`, as [N, rows, columns, *window, C, 1]."""
     return p.unfold(p.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, dilations)[..., None]
 
 
 def _dot(target: Target, a: Array, b: Array, axes: Sequence[int]) -> Array:
+    """Return the sum of `a * b` over `axes`. float16 is multiplied and added in float32."""
     return reduce(target, "add", widened(a) * widened(b), axes).astype(a.dtype)
 
 
 def matmul(target: Target, a: Array, b: Array) -> Array:
+    """Lower the product of `a` [..., M, K] and `b` [..., K, N], choosing its tile and its parts."""
+    # With only one matrix on the right, the left's batch is just more rows.
     if math.prod(b.shape[:-2]) == 1:
         a, b = a.reshape([a.size // a.shape[-1], a.shape[-1]]), b.reshape(b.shape[-2:])
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -48,10 +52,10 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
             return _dot(target, a[..., None, :], composites.swapped(b)[..., None, :, :], [a.rank])
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
     plan = tiles.choose(problem, target)
-    tile, parts = plan or (None, parts_on_cpu(problem, target))
+    tile, parts = plan or (None, matmul_cpu.choose_parts(problem, target))
     if a.dtype in (np.float16, np.float32):
         parts = max(parts, ceil_div(problem.depth, LONGEST_SUM))
-    if tile and tile.stages:
+    if tile and tile.uses_tensor_cores:
         deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
         is_large = min(problem.rows, problem.columns) >= _WORTH_ALIGNING
         a, b = _in_chunks(a, 0, deeper, is_large), _in_chunks(b, deeper, wider, is_large)
@@ -63,23 +67,29 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
 
 
 def _in_chunks(x: Array, rows: int, columns: int, is_large: bool) -> Array:
-    """`x` with more rows and columns, as a view of a buffer that tensor cores can read."""
+    """Return `x` with `rows` and `columns` of zeros added, as a view that tensor cores can read.
+
+    The view is of the buffer that `x` comes from if its layout allows that, and otherwise of a
+    copy.
+    """
     front = [(0, 0)] * (x.rank - 2)
     x = p.pad(x, [*front, (0, rows), (0, columns)])
     views, source = list(chunks.views_in(x)), chunks.source_of(x)
     is_readable = len(views) <= _MAX_VIEWS and any(chunks.lies_in_chunks(x, i) for i in (-1, -2))
-    # Rows that start within a cache line are read at half the speed.
+    # Rows that do not start at the start of a cache line are read at half the speed.
     is_slow = is_large and source.size == x.size and source.shape[-1] % (_LINE // 2)
     if not is_readable or is_slow:
         aligned = p.pad(x, [*front, (0, 0), (0, -x.shape[-1] % _LINE if is_large else 0)])
         return p.copy(aligned)[..., : x.shape[-1]]
-    # The views are made again, since one that others share might be stored.
+    # Make private copies of the views. A view that has other readers might be stored, and not
+    # inlined.
     for view in reversed(views):
         source = Array(view.dtype, view.shape, view.op, [source], view.attrs)
     return source
 
 
 def conv2d(target: Target, x: Array, filters: Array, groups: int, **geometry: Any) -> Array | None:
+    """Lower a depthwise convolution. Any other is left to its definition, which is a matmul."""
     height, width, depth, outputs = filters.shape
     if groups == 1 or depth > 1:
         return None
@@ -90,6 +100,7 @@ def conv2d(target: Target, x: Array, filters: Array, groups: int, **geometry: An
 def conv2d_filter_grad(
     target: Target, x: Array, grad: Array, groups: int, **geometry: Any
 ) -> Array | None:
+    """Lower the filters' gradient of a depthwise convolution, and decline any other."""
     if groups == 1 or x.shape[-1] > groups:
         return None
     per_channel = grad.reshape([*grad.shape[:3], 1, 1, groups, grad.shape[3] // groups])
@@ -106,6 +117,10 @@ def conv2d_input_grad(
     padding: Padding,
     groups: int,
 ) -> Array | None:
+    """Lower the image's gradient of a depthwise convolution, or a plain one without strides.
+
+    Any other is left to its definition, which stores the gradient of every window.
+    """
     height, width, depth, outputs = filters.shape
     if groups > 1 and depth == 1:
         split = (groups, outputs // groups)
@@ -116,7 +131,7 @@ def conv2d_input_grad(
         image = fold(target, windows[..., 0], padded, strides, dilations)
         return image[:, top : top + size[0], left : left + size[1]].astype(grad.dtype)
 
-    # With strides of 1 this is a convolution with the filters turned round.
+    # With strides of 1, the gradient is a convolution of `grad` with the flipped filters.
     reach = ((height - 1) * dilations[0], (width - 1) * dilations[1])
     rows, columns = ((n - a, n - b) for n, (a, b) in zip(reach, padding, strict=True))
     if groups > 1 or strides != (1, 1) or min(rows + columns) < 0:

@@ -1,4 +1,4 @@
-"""Which of a kernel's numbers are compiled in, and which are passed at launch.
+"""Decides which of a kernel's numbers are compiled in, and which are passed at launch.
 
 Loop bounds and float scalars are always passed. Strides, divisors and offsets are compiled in,
 since that makes kernels fast, and a batch size seldom shows in them. When a program comes again
@@ -29,6 +29,7 @@ class Source:
 
 
 def program_text(sources: Sequence[Source]) -> str:
+    """Return the source of one OpenCL program that holds all of `sources`."""
     helpers = dict.fromkeys(helper for source in sources for helper in source.helpers)
     return "\n\n".join([PRELUDE, *helpers, *(source.text for source in sources)]) + "\n"
 
@@ -73,6 +74,8 @@ class Template:
 
 @dataclass(frozen=True)
 class _Variant:
+    """One build of a template: the numbers that it was made for, and which of them are passed."""
+
     numbers: Sequence[Number]
     passed: Sequence[int | None]
 

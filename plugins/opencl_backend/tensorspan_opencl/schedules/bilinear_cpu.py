@@ -1,8 +1,11 @@
-"""Bilinear sampling on a CPU, for images with too few channels to fill a vector.
+"""The CPU's schedule for bilinear sampling of images that have too few channels to fill a vector.
 
-Fused with its gathers, it would convert each pixel four times, in vectors that are mostly empty.
-Here a work item makes a row in three passes through its own memory. The first blends two rows of
-the image and the last finishes the results, both in full vectors. Only the second goes by pixels.
+The op's definition would convert each pixel four times, in vectors that are mostly empty. Here a
+work item makes each row of the result in three passes through private arrays:
+
+1. It blends two rows of the image, in full vectors.
+2. It blends the columns of that row, one pixel at a time.
+3. It computes the fused ops and stores the results, in full vectors.
 """
 
 from __future__ import annotations
@@ -22,16 +25,20 @@ from tensorspan_opencl.schedules.maps import write_roots
 from tensorspan_opencl.target import Target, ceil_div
 
 _PIXEL_LANES = 4
-_BAND = 16  # The rows of a work item, which share its tables of columns.
+_BAND = 16  # A work item makes this many rows, which share its tables of columns.
 _STACK_FLOATS = 2**16
 
 
 def _room(count: int) -> int:
-    """The length of a private array. It is compiled in, so sizes that are near share one."""
+    """Return the length of a private array for `count` numbers.
+
+    The length is compiled in, so it is rounded up to let similar sizes share a kernel.
+    """
     return ceil_div(count + _PIXEL_LANES, 2048) * 2048
 
 
 def suits(image: Array, columns: Array, target: Target) -> bool:
+    """Whether this schedule can sample `image` at `columns` on `target`."""
     (*_, width, channels), count = image.shape, columns.shape[1]
     floats = _room(width * channels) + _room(count * channels) + 3 * _room(count)
     is_narrow = channels <= _PIXEL_LANES and image.dtype == np.float32
@@ -39,6 +46,7 @@ def suits(image: Array, columns: Array, target: Target) -> bool:
 
 
 def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
+    """Write a kernel in which each work item samples a band of rows."""
     node = kernel.first
     (image, rows, columns), (batch, down, across, channels) = node.operands, node.shape
     _, height, width, _ = image.shape
@@ -74,7 +82,7 @@ def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
 
 
 def _neighbours(body: Body, table: Array, sample: Index, size: int) -> tuple[Index, Index, Term]:
-    """The two pixels that a sample lies between, and the second one's share."""
+    """Return the two rows or columns that a sample lies between, and the second one's share."""
     first, second, share = (body.value(table, sample + i * table.shape[1]) for i in range(3))
     last = body.argument(size - 1, "int")
     pixels = (
@@ -85,7 +93,9 @@ def _neighbours(body: Body, table: Array, sample: Index, size: int) -> tuple[Ind
 
 
 def _blend_columns(body: Body, across: int, channels: int) -> None:
-    # Spare lanes hold parts of the next pixel, whose own results then overwrite them.
+    """Write the second pass, which fills the array `sampled` from the array `blended`."""
+    # A pixel may not fill its vector. The spare lanes spill into the next pixel, which overwrites
+    # them.
     lanes = 1 if channels == 1 else _PIXEL_LANES
     with body.loop(0, body.argument(across)) as x:
         left, right = (_get(body, "blended", f"{t}[{x}]", lanes) for t in ("lefts", "rights"))
@@ -95,7 +105,7 @@ def _blend_columns(body: Body, across: int, channels: int) -> None:
 
 @contextmanager
 def _vectors(body: Body, size: int) -> Iterator[tuple[Index, str]]:
-    """A loop along a row: the elements of each step, and the offset of the first."""
+    """Loop over `size` elements in vectors. Give a vector's elements, and its offset in C."""
     width = widest(min(body.target.width, size))
     lanes = Lanes(size, size, width, may_overlap=size % width > 0)
     with body.loop(0, body.argument(lanes.steps)) as step:
@@ -104,11 +114,13 @@ def _vectors(body: Body, size: int) -> Iterator[tuple[Index, str]]:
 
 
 def _get(body: Body, array: str, offset: str, width: int) -> Term:
+    """Read `width` floats at `offset` in a private array."""
     text = f"{array}[{offset}]" if width == 1 else f"vload{width}(0, {array} + ({offset}))"
     return body.declare(register(np.dtype(np.float32), width), text, width)
 
 
 def _put(text: str, array: str, offset: str, width: int) -> str:
+    """Return the C statement that writes the floats of `text` at `offset` in a private array."""
     if width == 1:
         return f"{array}[{offset}] = {text};"
     return f"vstore{width}({text}, 0, {array} + ({offset}));"

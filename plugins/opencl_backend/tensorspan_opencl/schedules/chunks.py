@@ -1,4 +1,7 @@
-"""The operands of tensor cores: views of a buffer, read in aligned chunks of eight elements."""
+"""Checks whether tensor cores can read an operand straight from the buffer that it is a view of.
+
+They read *chunks*: eight float16 elements that are neighbours in memory, and aligned to 16 bytes.
+"""
 
 from __future__ import annotations
 
@@ -12,24 +15,29 @@ CHUNK = 8
 
 
 def views_in(node: Array) -> Iterator[Array]:
-    """The views between `node` and its source. A copy is a source, with a layout of its own."""
+    """Yield the views from `node` down to its source.
+
+    A copy counts as a source, since it has its own layout.
+    """
     while node.op in VIEWS and node.op != "copy":
         yield node
         node = node.operands[0]
 
 
 def source_of(node: Array) -> Array:
+    """Return the array that `node` is a view of, or `node` itself if it is no view."""
     return [node, *(view.operands[0] for view in views_in(node))][-1]
 
 
 def position_in_source(node: Array, position: Index) -> Index:
+    """Return the position in `source_of(node)` of the element of `node` at `position`."""
     for view in views_in(node):
         position = operand_position(view, view.operands[0], position)
     return position
 
 
 def lies_in_chunks(matrices: Array, axis: int) -> bool:
-    """Whether each eight elements along `axis` are aligned neighbours in their source."""
+    """Whether each eight elements of `matrices` along `axis` are one chunk of their source."""
     if matrices.shape[axis] % CHUNK:
         return False
     at = [variable(f"axis{i}", size) for i, size in enumerate(matrices.shape)]

@@ -1,4 +1,4 @@
-"""What a schedule is given."""
+"""The description of a kernel, which fusion makes and a schedule writes the code for."""
 
 from __future__ import annotations
 
@@ -9,21 +9,27 @@ from tensorspan.backend import Array
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """Values that are computed together."""
+    """The values that one kernel computes together."""
 
     kind: str
-    """`map`, or the op that shapes the loops, such as `reduce` or `matmul`."""
+    """The schedule to use: `map`, or the op that shapes the loops, such as `reduce` or `matmul`."""
     roots: dict[Array, list[Array]]
-    """In order, each with the other roots and the buffers that it reads."""
+    """The roots of the kernel's expressions, in order. Each maps to the other roots and the buffers
+    it reads.
+    """
     reads: frozenset[Array]
+    """The arrays that the kernel loads from buffers."""
     writes: list[Array]
+    """The roots that the kernel stores, because they are outputs or another kernel reads them."""
     nodes: list[Array]
+    """All the nodes that the kernel computes, the inlined ones included."""
 
     @property
     def visits(self) -> int:
-        """The size of the largest value that it computes or reduces."""
+        """The size of the largest value that the kernel computes or reduces."""
         return max((x.operands[0] if x.op == "reduce" else x).size for x in self.nodes)
 
     @property
     def first(self) -> Array:
+        """The first root. In a matmul, scan, sort or scatter, this node shapes the loops."""
         return next(iter(self.roots))

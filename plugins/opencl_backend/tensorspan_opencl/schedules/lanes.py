@@ -1,4 +1,4 @@
-"""Walking along an axis in vectors."""
+"""Divides an axis into vectors, and shares the vectors out among work items."""
 
 from __future__ import annotations
 
@@ -12,20 +12,31 @@ from tensorspan_opencl.codegen.indexing import LANE, Index, Variable, variable
 from tensorspan_opencl.target import ceil_div
 
 _WIDTHS = (16, 8, 4, 3, 2, 1)
-# What a work item on a CPU does at least, so that starting it costs little.
+# A work item on a CPU handles at least this many elements, so that the cost of starting it is
+# small.
 _CPU_ELEMENTS = 8192
 
 
 def widest(limit: int) -> int:
+    """Return the largest width of an OpenCL vector that is not above `limit`."""
     return next(width for width in _WIDTHS if width <= limit)
 
 
-def run_length(trial: Body, name: str) -> int:
-    """How far the variable `name` goes before a read in `trial` jumps, or 0 if none ever does."""
+def whole_vectors(body: Body, count: int) -> tuple[int, Index]:
+    """Return how many vectors cover `count` elements without overlap, and the lane's index.
+
+    A kernel that updates memory in place needs these, since it must not visit an element twice.
+    """
+    width = math.gcd(count, body.target.width)
+    return count // width, variable(LANE, width)
+
+
+def run_length(probe: Body, name: str) -> int:
+    """Return how far the variable `name` goes before a read in `probe` jumps, or 0 for never."""
     return math.gcd(
         *(
             division.divisor
-            for division in trial.divisions
+            for division in probe.divisions
             for unknown, factor in division.dividend.terms
             if isinstance(unknown, Variable) and unknown.name == name and factor == 1
         )
@@ -34,10 +45,11 @@ def run_length(trial: Body, name: str) -> int:
 
 @dataclass(frozen=True)
 class Lanes:
-    """`size` elements, in runs of `run`, covered by vectors that stay within a run.
+    """A way to cover `size` elements with vectors of `width` lanes.
 
-    Where the width does not divide a run, its last vector is moved back over the one before.
-    A few elements are then computed twice, but no kernel needs a second, scalar copy of its code.
+    The elements lie in runs of `run` neighbours, and no vector crosses from one run to the next. If
+    the width does not divide a run, the run's last vector is moved back to overlap the one before.
+    A few elements are then computed twice, but the kernel needs no second, scalar copy of its code.
     """
 
     size: int
@@ -47,7 +59,10 @@ class Lanes:
 
     @staticmethod
     def choose(body: Body, size: int, run: int, stable: int) -> Lanes:
-        """`run` is from `run_length`. `stable` is a part of `size` that no batch size changes."""
+        """Choose the widest vectors that suit the target and the runs.
+
+        `run` comes from `run_length`. `stable` is a factor of `size` that no batch size changes.
+        """
         run = math.gcd(run, size)
         # Small arrays keep one width at every batch size, and so share a kernel.
         width = widest(min(body.target.width, run, run if size > 1024 else stable))
@@ -56,14 +71,19 @@ class Lanes:
 
     @staticmethod
     def scalar(size: int) -> Lanes:
+        """Cover `size` elements one at a time."""
         return Lanes(size, size, 1, may_overlap=False)
 
     @property
     def steps(self) -> int:
+        """The number of vectors."""
         return self.size // self.run * ceil_div(self.run, self.width)
 
     def at(self, body: Body, step: Index) -> tuple[Index, str | None]:
-        """The elements of a step, and how many of its first lanes an earlier step had, if any."""
+        """Return the elements of vector `step`, and the C for how many lanes are repeats.
+
+        The second result is None if vectors never overlap.
+        """
         lane = variable(LANE, self.width)
         if not self.may_overlap:
             return step * self.width + lane, None
@@ -77,7 +97,11 @@ class Lanes:
 
 @contextmanager
 def each_step(body: Body, steps: int, elements: int) -> Iterator[Index]:
-    """Run a block once for each step, in parallel. A step visits about `elements` elements."""
+    """Run the code inside `with` once for each step, in parallel, and give the step's index.
+
+    A GPU has a work item for each step. On a CPU an item loops over several, depending on the
+    number of `elements` that one step visits.
+    """
     share = body.target.group_size if body.target.gpu else ceil_div(_CPU_ELEMENTS, elements)
     body.groups, count = ceil_div(steps, share), body.argument(steps)
     if body.target.gpu:

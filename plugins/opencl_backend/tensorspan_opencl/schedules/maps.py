@@ -1,4 +1,4 @@
-"""Kernels in which each element of the results is computed on its own."""
+"""The schedule for maps: kernels in which each element of the results is computed on its own."""
 
 from __future__ import annotations
 
@@ -13,19 +13,21 @@ from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.target import ceil_div
 
-# From this size on, a map is worth a variant that spares memory transactions.
+# From this size on, a map is worth a special kernel that makes fewer memory transactions.
 _LARGE = 2**18
 _PATCH_WIDTH = 8
 _ROWS_TOGETHER = 4
 
 
 def write_map(body: Body, kernel: Kernel) -> None:
-    size, trial = kernel.first.size, Body(body.target, kernel.reads)
-    write_roots(trial, kernel, variable("here", size))
-    lanes = Lanes.choose(body, size, run_length(trial, "here"), math.prod(kernel.first.shape[1:]))
-    stride = _transposing_stride(trial, size)
+    """Write a kernel that computes its roots at every position, in vectors where it can."""
+    size, probe = kernel.first.size, Body(body.target, kernel.reads)
+    write_roots(probe, kernel, variable("here", size))
+    lanes = Lanes.choose(body, size, run_length(probe, "here"), math.prod(kernel.first.shape[1:]))
+    stride = _transposing_stride(probe, size)
     if stride and size < _LARGE and COSTLY.isdisjoint(node.op for node in kernel.nodes):
-        # Vectors gain little here, and their width would follow a batch axis that became the last.
+        # Vectors gain little in a small transpose. Their width might also depend on the batch size,
+        # so that each new size would need a build.
         lanes = Lanes.scalar(size)
     if stride and body.target.group_size >= 64 and size >= _LARGE and 16 <= stride <= size // 32:
         write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
@@ -35,7 +37,7 @@ def write_map(body: Body, kernel: Kernel) -> None:
         block, column = divmod(step, length)
         steps = [(block * rows + row) * length + column for row in range(rows)]
         positions = [lanes.at(body, step)[0] for step in steps]
-        # All the loads come first, so that they overlap.
+        # Write all the loads before any store, so that the device can overlap them.
         for position, root in itertools.product(positions, kernel.roots):
             body.value(root, position)
         for position in positions:
@@ -43,9 +45,9 @@ def write_map(body: Body, kernel: Kernel) -> None:
 
 
 def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:
-    """How many rows of an image an item goes down, and the steps in a row.
+    """Return how many rows of an image one work item computes, and how many steps a row has.
 
-    In a resize, the rows share the work of finding their columns.
+    In a resize, the rows of an item share the work of finding their columns.
     """
     shape, gathers = kernel.first.shape, any(node.op == "gather" for node in kernel.nodes)
     row = math.prod(shape[2:])
@@ -55,9 +57,12 @@ def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:
     return math.gcd(shape[1], _ROWS_TOGETHER), lanes.steps // (lanes.size // row)
 
 
-def _transposing_stride(trial: Body, size: int) -> int | None:
-    """How far apart the results are that neighbours in the largest input go to, if they part."""
-    _, position = max(trial.reads, key=lambda read: read[0].size, default=(None, Index()))
+def _transposing_stride(probe: Body, size: int) -> int | None:
+    """Return how far apart a transposing kernel stores the neighbours of its largest input.
+
+    The result is None if the kernel does not transpose that input.
+    """
+    _, position = max(probe.reads, key=lambda read: read[0].size, default=(None, Index()))
     unknown = next((unknown for unknown, factor in position.terms if factor == 1), None)
     if isinstance(unknown, Division) and unknown.is_remainder:
         unknown = unknown.dividend.terms[0][0]
@@ -68,13 +73,16 @@ def _transposing_stride(trial: Body, size: int) -> int | None:
 
 
 def _step_in_patch(body: Body, lanes: Lanes, stride: int) -> Index:
-    """A group covers a patch of results, so that its reads and its writes both have neighbours."""
+    """Return a work item's step in a transpose, where each group covers a rectangle of the results.
+
+    The group's reads then have neighbours in memory, and so do its writes.
+    """
     rows, height = lanes.size // stride, body.group_size // _PATCH_WIDTH
     columns = lanes.steps // rows
     across = ceil_div(columns, _PATCH_WIDTH)
     body.groups = across * ceil_div(rows, height)
     down, along = body.argument(rows - 1), body.argument(columns - 1)
-    # 32 neighbouring items form a block of 8 by 4.
+    # Each 32 neighbouring items cover a block of 8 rows and 4 columns.
     row = f"group / {constant(across)} * {height} + item / 64 * 8 + item % 8"
     column = f"group % {constant(across)} * {_PATCH_WIDTH} + item / 8 % {_PATCH_WIDTH}"
     first = body.variable(f"min({row}, {down})", rows) * columns
@@ -82,7 +90,7 @@ def _step_in_patch(body: Body, lanes: Lanes, stride: int) -> Index:
 
 
 def write_roots(body: Body, kernel: Kernel, position: Index) -> None:
-    """Compute the roots of a kernel, which all have one size, and store those that are needed."""
+    """Compute the roots of `kernel` at `position`, and store those in `kernel.writes`."""
     for root in kernel.roots:
         body.value(root, position)
     body.save(kernel.writes, position)

@@ -1,4 +1,7 @@
-"""What the schedules of a matmul share: its sizes, its operands and its tail."""
+"""The parts that all matmul schedules share: the sizes, the operands and the tail.
+
+The *tail* is the elementwise work that fusion has put after the product, such as a bias and a ReLU.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ from tensorspan_opencl.target import Target
 
 @dataclass(frozen=True)
 class Problem:
-    """`batch` products of a [rows, depth] matrix and a [depth, columns] matrix."""
+    """The sizes of a matmul: `batch` products of a [rows, depth] and a [depth, columns] matrix."""
 
     batch: int
     rows: int
@@ -29,24 +32,23 @@ class Problem:
 
     @staticmethod
     def of(node: Array) -> Problem:
+        """Return the sizes of a lowered `matmul` node."""
         a, (*batch, rows, columns) = node.operands[0], node.shape[1:]
         return Problem(math.prod(batch), rows, columns, a.shape[-1], a.dtype)
 
     @property
     def is_thin(self) -> bool:
-        """Whether most of any tile would be wasted, so that a plain reduction is quicker."""
+        """Whether most of any tile would be empty, so that a plain reduction is quicker."""
         is_small = self.batch > 1 and self.rows * self.columns <= 64
         return is_small or self.rows == 1 or self.columns < 8 or self.depth == 1
 
 
-def parts(problem: Problem, target: Target) -> int:
-    """Into how many parts a CPU cuts the depth, when the result is too small to share out."""
-    few = problem.batch * problem.rows * problem.columns <= 8192
-    return min(2 * target.units, problem.depth // 4096) or 1 if few else 1
-
-
 class Operand:
-    """One side of a matmul. Its `outer` axis is the left's rows or the right's columns."""
+    """One operand of a matmul, with the way in which it lies in memory.
+
+    `side` is 0 for the left operand and 1 for the right. The *outer* axis is the one that is not
+    the depth: the rows of the left operand, or the columns of the right.
+    """
 
     def __init__(self, kernel: Kernel, side: int, target: Target) -> None:
         product = kernel.first
@@ -54,27 +56,34 @@ class Operand:
         self._batch_shape = product.shape[1:-2]
         self.size, self.depth = self.node.shape[-2:][:: 1 if self._is_left else -1]
 
-        trial = Body(target, kernel.reads)
+        probe = Body(target, kernel.reads)
         batch = variable("batch", math.prod(self._batch_shape))
-        self.value(trial, batch, variable("outer", self.size), variable("depth", self.depth))
-        self.outer_run, self.depth_run = run_length(trial, "outer"), run_length(trial, "depth")
-        """How far each axis goes before the reads jump, or 0 if they never do."""
-        largest = max(trial.reads, key=lambda read: read[0].size, default=(None, Index()))[1]
+        self.value(probe, batch, variable("outer", self.size), variable("depth", self.depth))
+        self.outer_run, self.depth_run = run_length(probe, "outer"), run_length(probe, "depth")
+        """How many steps each axis takes before the reads jump, or 0 if they never do."""
+        largest = max(probe.reads, key=lambda read: read[0].size, default=(None, Index()))[1]
         self.along_depth = not _is_unit_step(largest, "outer")
-        """Whether neighbours in memory are neighbours in depth."""
-        is_plain = len(trial.reads) == 1 and not any("if" in line for line in trial.lines)
+        """Whether neighbours in memory are neighbours along the depth, and not along the outer
+        axis.
+        """
+        is_plain = len(probe.reads) == 1 and not any("if" in line for line in probe.lines)
         self.is_linear = is_plain and not self.depth_run
-        """Whether it is always one read of one buffer, at even steps along the depth."""
+        """Whether each element is one unconditional read of one buffer, evenly spaced along the
+        depth.
+        """
 
     def position(self, batch: Index, outer: Index, depth: Index) -> Index:
+        """Return the position of an element in the operand, whose batch axes may be broadcast."""
         matrix = [outer, depth] if self._is_left else [depth, outer]
         return ravel([*unravel(batch, self._batch_shape), *matrix], self.node.shape)
 
     def value(self, body: Body, batch: Index, outer: Index, depth: Index) -> Term:
+        """Write the code for an element of the operand, and return its value."""
         return body.value(self.node, self.position(batch, outer, depth))
 
 
 def _is_unit_step(position: Index, name: str) -> bool:
+    """Whether `position` moves to the next element when the variable `name` grows by one."""
     return any(
         factor == 1 and unknown.name == name + "%" * isinstance(unknown, Division)
         for unknown, factor in position.terms
@@ -82,14 +91,17 @@ def _is_unit_step(position: Index, name: str) -> bool:
 
 
 def accumulator(dtype: DType) -> str:
-    """The C type of the sums. Integers are unsigned, so that they wrap."""
+    """Return the C type of the sums for `dtype`. Integers use an unsigned type, which wraps."""
     return register(dtype) if dtype.kind == "f" else "ulong" if dtype.itemsize == 8 else "uint"
 
 
 def write_tail(
     body: Body, kernel: Kernel, matrix: Index, row: Index, column: Index, sums: str
 ) -> None:
-    """Finish the elements whose sums are `sums`. `matrix` counts over parts and batch."""
+    """Compute and store the kernel's roots for the product's elements whose C is `sums`.
+
+    `matrix` numbers the result matrices of all parts and batches.
+    """
     product, width = kernel.first, column.width
     rows, columns = product.shape[-2:]
     if product.dtype.kind != "f":

@@ -1,8 +1,9 @@
-"""Matmul on a CPU: a work item computes a block of the result that is a few vectors wide.
+"""The CPU's schedule for matmul, in which a work item computes one block of the result.
 
-It copies a panel of the right operand, small enough to stay in cache, and multiplies it by a strip
-of the left's rows at a time, with the sums in registers. After the last panel, each strip of the
-result is finished while it is still in the first cache.
+A block is a few vectors wide. The item copies a *panel* of the right operand, which is small enough
+to stay in the cache. It multiplies the panel by one *strip* of the left operand's rows at a time,
+with the sums in registers. After the last panel, it computes the tail of each strip while the strip
+is still in the first-level cache.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from tensorspan_opencl.codegen.indexing import LANE, Index, variable
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, widest
 from tensorspan_opencl.schedules.matmul import Operand, Problem, accumulator, write_tail
-from tensorspan_opencl.target import ceil_div
+from tensorspan_opencl.target import Target, ceil_div
 
 _STRIP_ROWS = 6
 _BLOCK_ROWS = 32 * _STRIP_ROWS
@@ -24,11 +25,25 @@ _PANEL_DEPTH = 128
 _CACHE_LINE = 64
 
 
+def choose_parts(problem: Problem, target: Target) -> int:
+    """Return how many parts to cut the depth into, so that a small result still uses every core."""
+    few = problem.batch * problem.rows * problem.columns <= 8192
+    return min(2 * target.units, problem.depth // 4096) or 1 if few else 1
+
+
 def write_matmul_cpu(body: Body, kernel: Kernel) -> None:
+    """Write a matmul kernel for a CPU."""
     _Block(body, kernel).write()
 
 
 class _Block:
+    """The block of one work item, with the code that computes it.
+
+    Making a block sets the size of the launch and writes the block's bounds. The block has `height`
+    rows from `top`, and `vectors` vectors of columns from `first_vector`. Its part of the depth
+    goes from `start` to `stop`.
+    """
+
     def __init__(self, body: Body, kernel: Kernel) -> None:
         self.body, self.kernel = body, kernel
         self.problem = problem = Problem.of(kernel.first)
@@ -72,6 +87,7 @@ class _Block:
         )
 
     def write(self) -> None:
+        """Write the loops over panels and strips."""
         body, vectors, deepest = self.body, self.vectors, self.panel_depth
         body.line(
             f"{self.wide} sums[{_BLOCK_ROWS}][{vectors}], panel[{deepest}][{vectors}];",
@@ -85,13 +101,14 @@ class _Block:
                 with body.block(f"if ({is_last})"):
                     self._prefetch_tail(row)
                 self._prefetch_strip(f"{row} + {_STRIP_ROWS}", first, depth)
-                # The first strip's sums are done with by then, and their place is in cache.
+                # With the last panel, every strip puts its sums in the first strip's place, which
+                # is free and cached.
                 self._multiply(row, first, depth, body.integer(f"{is_last} ? 0 : {row}"))
                 with body.block(f"if ({is_last})"):
                     self._finish(row)
 
     def _column(self, j: str) -> Index:
-        """The columns of the block's vector `j`. Past the edge, the last vector is repeated."""
+        """Return the columns of the block's vector `j`. Past the edge, the last is repeated."""
         body, steps = self.body, self.columns.steps
         step = body.variable(f"min({self.first_vector} + {j}, {body.argument(steps - 1)})", steps)
         return self.columns.at(body, step)[0]
@@ -100,16 +117,20 @@ class _Block:
         return self._column(j) - variable(LANE, self.columns.width)
 
     def _row(self, offset: str) -> Index:
+        """Return the block's row number `offset`. Past the edge, the last row is repeated."""
         text = f"{self.top} + min({offset}, {self.height} - 1)"
         return self.body.variable(text, self.problem.rows)
 
     def _deep(self, first: str, offset: str) -> Index:
+        """Return the depth of step `offset` in the panel that starts at `first`."""
         return self.body.variable(f"{first} + {offset}", self.problem.depth)
 
     def _copy_panel(self, first: str, depth: str) -> None:
+        """Copy `depth` rows of the right operand, from row `first`, into the array `panel`."""
         body, width = self.body, self.columns.width
         if self.right.along_depth:
-            # Each column is read in order, and it is the writes, in cache, that jump.
+            # Read each column in order. The writes jump instead, which is cheap because the panel
+            # is cached.
             with body.loop(0, self.vectors) as j, body.loop(0, width) as lane:
                 column = self._first_column(j) + variable(lane, width)
                 with body.loop(0, depth) as k:
@@ -123,7 +144,10 @@ class _Block:
             body.line(f"panel[{k}][{j}] = as_{self.wide}({text});")
 
     def _left_rows(self, row: str, first: str, depth: str) -> Callable[[int, str], str]:
-        """Make a strip of the left operand cheap to read. Returns the text of element (i, k)."""
+        """Prepare a strip of the left operand. Return a function from (i, k) to an element's C.
+
+        A simple operand is read where it is. Any other is first computed into the array `strip`.
+        """
         body, left, problem = self.body, self.left, self.problem
         if left.is_linear and problem.dtype.itemsize != 2:
             rows = [self._row(f"{row} + {i}") for i in range(_STRIP_ROWS)]
@@ -145,12 +169,13 @@ class _Block:
         return lambda i, k: f"strip[{i}][{k}]"
 
     def _multiply(self, row: str, first: str, depth: str, place: str) -> None:
+        """Add the strip at `row` times the panel to the strip's sums, and put those at `place`."""
         body, left = self.body, self._left_rows(row, first, depth)
         tile = [(i, j) for i in range(_STRIP_ROWS) for j in range(self.vectors)]
         sums = {at: body.declare(self.wide, 0) for at in tile}
         with body.block(f"if ({first} > {self.start})"):
             body.line(*(f"{x} = sums[{row} + {i}][{j}];" for (i, j), x in sums.items()))
-        # The first strips each ask for one vector's columns of the next panel.
+        # Each of the first strips prefetches one vector of columns of the next panel.
         coming = self._first_column(f"min({row} / {_STRIP_ROWS}, ({INDEX}){self.vectors - 1})")
         with body.loop(0, depth) as k:
             if self.right.is_linear and not self.right.along_depth:
@@ -164,6 +189,7 @@ class _Block:
         body.line(*(f"sums[{place} + {i}][{j}] = {x};" for (i, j), x in sums.items()))
 
     def _finish(self, row: str) -> None:
+        """Compute the tail of the strip at `row`, and store its results."""
         body = self.body
         count = body.integer(f"min({self.height} - {row}, ({INDEX}){_STRIP_ROWS})")
         with body.loop(0, self.vectors) as j:
@@ -172,7 +198,7 @@ class _Block:
                 at = body.variable(f"{self.top} + {row} + {i}", self.problem.rows)
                 write_tail(body, self.kernel, self.matrix, at, column, f"sums[{i}][{j}]")
 
-    # A processor does not foresee these reads, since each is a short piece of a long row.
+    # The reads below are short pieces of long rows, which a processor does not prefetch by itself.
 
     def _prefetch_strip(self, row: str, first: str, depth: str) -> None:
         if self.left.along_depth and self.left.is_linear:
@@ -181,9 +207,9 @@ class _Block:
                 self._prefetch_operand(self.left, self._row(f"{row} + {i}"), self._deep(first, k))
 
     def _prefetch_operand(self, operand: Operand, outer: Index, deep: Index) -> None:
-        trial = Body(self.body.target, self.kernel.reads)
-        operand.value(trial, self.batch, outer, deep)
-        self.body.prefetch(*trial.reads[0])
+        probe = Body(self.body.target, self.kernel.reads)
+        operand.value(probe, self.batch, outer, deep)
+        self.body.prefetch(*probe.reads[0])
 
     def _prefetch_tail(self, row: str) -> None:
         body, kernel, problem = self.body, self.kernel, self.problem

@@ -1,8 +1,8 @@
-"""Matmul on a GPU: a group computes a tile from slices that it stages in local memory.
+"""The GPU's schedule for matmul, in which a work group computes a tile from slices in local memory.
 
-While the group multiplies one pair of slices, the next pair is on its way into registers, so one
-barrier a step is enough. An operand is whatever was fused into it: for a convolution, the windows
-of a padded image.
+While the group multiplies one pair of slices, it reads the next pair into registers. Local memory
+has room for both pairs, so one barrier for each pair is enough. An operand is whatever expression
+was inlined into it. For a convolution, that is the windows of the padded image.
 """
 
 from __future__ import annotations
@@ -14,64 +14,72 @@ from tensorspan_opencl.codegen.c_types import vector, widen
 from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.matmul import Problem, accumulator
+from tensorspan_opencl.schedules.matmul_tiled import SliceReader, TilePlace, write_quads
 from tensorspan_opencl.schedules.tiles import Tile
-from tensorspan_opencl.schedules.tiling import Fetch, Place, write_quads
 
 
 class _Slices:
-    """One operand's way from global memory, through [depth, outer] local memory, to the sums."""
+    """Moves one operand's slices from global memory, through local memory, into registers.
 
-    def __init__(self, body: Body, fetch: Fetch, name: str, first: str, quads: int) -> None:
-        """An item reads `quads` fours, evenly spread, from four number `first`."""
-        self._body, self._fetch, self._name = body, fetch, name
+    In local memory a slice is [depth, outer]. The C variable `side` says which of two copies is in
+    use.
+    """
+
+    def __init__(self, body: Body, reader: SliceReader, name: str, first: str, quads: int) -> None:
+        """Declare the arrays. An item reads `quads` evenly spread quads, from quad `first`."""
+        self._body, self._reader, self._name = body, reader, name
         self._first, self._quads = first, quads
-        self._kind = kind = accumulator(fetch.operand.node.dtype)
-        self._pitch = fetch.extent + 4 * fetch.along_depth
-        self._size = fetch.depth * self._pitch
+        self._kind = kind = accumulator(reader.operand.node.dtype)
+        self._pitch = reader.extent + 4 * reader.along_depth
+        self._size = reader.depth * self._pitch
         self._slices = body.local_array(f"{kind}4", name, 2 * self._size // 4)
         body.line(f"{kind}4 {name}[2][{quads}];")
-        spots = itertools.product(fetch.outers, fetch.deeps)
-        self._registers = {spot: body.declare(vector(kind, fetch.width), 0).text for spot in spots}
+        spots = itertools.product(reader.outers, reader.deeps)
+        self._registers = {spot: body.declare(vector(kind, reader.width), 0).text for spot in spots}
 
-    def fetch(self, number: str) -> None:
-        body, fetch, node = self._body, self._fetch, self._fetch.operand.node
+    def read_global(self, number: str) -> None:
+        """Read this item's share of slice `number` into registers, with zeros past the end."""
+        body, reader, node = self._body, self._reader, self._reader.operand.node
         body.line(*(f"{name} = 0;" for name in self._registers.values()))
-        for deep in fetch.deeps:
-            with body.block(f"if ({fetch.exists(deep, number)})"):
-                for outer, position in fetch.positions(deep, number).items():
-                    text = widen(body.value(node, position), node.dtype, fetch.width)
+        for deep in reader.deeps:
+            with body.block(f"if ({reader.exists(deep, number)})"):
+                for outer, position in reader.positions(deep, number).items():
+                    text = widen(body.value(node, position), node.dtype, reader.width)
                     name = self._registers[outer, deep]
-                    body.line(f"{name} = as_{vector(self._kind, fetch.width)}({text});")
+                    body.line(f"{name} = as_{vector(self._kind, reader.width)}({text});")
 
-    def stage(self) -> None:
-        body, width = self._body, self._fetch.width
+    def write_local(self) -> None:
+        """Copy the registers that `read_global` filled into local memory."""
+        body, width = self._body, self._reader.width
         start = f"(__local {self._kind} *){self._slices} + side * {self._size}"
         for (outer, deep), name in self._registers.items():
             at = f"({start} + {body.text(deep * self._pitch + outer)})"
-            if width > 1 and self._fetch.along_depth:
+            if width > 1 and self._reader.along_depth:
                 body.line(*(f"{at}[{i * self._pitch}] = {name}.s{i};" for i in range(width)))
             else:
                 body.line(f"*(__local {vector(self._kind, width)} *){at} = {name};")
 
-    def read(self, k: str) -> None:
+    def read_local(self, k: str) -> None:
+        """Read the factors that this item needs at depth `k` of the current slice."""
         start = f"side * {self._size // 4} + ({k}) * {self._pitch // 4} + {self._first}"
         for i in range(self._quads):
-            at = f"{start} + {i * self._fetch.extent // (4 * self._quads)}"
+            at = f"{start} + {i * self._reader.extent // (4 * self._quads)}"
             self._body.line(f"{self._name}[({k}) % 2][{i}] = {self._slices}[{at}];")
 
 
 def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
-    dtype, place = Problem.of(kernel.first).dtype, Place(body, kernel, tile)
+    """Write a matmul kernel for a GPU, with ordinary arithmetic."""
+    dtype, place = Problem.of(kernel.first).dtype, TilePlace(body, kernel, tile)
     kind, quads = accumulator(dtype), tile.item_columns // 4
-    # 32 neighbouring items form a block of 4 by 8. Each shares its row or its column with a close
-    # neighbour, which halves the cost of reading local memory on some devices.
+    # Each 32 neighbouring items form a block of 4 by 8. An item shares its row or its column with a
+    # close neighbour, which halves the cost of reading local memory on some devices.
     down, across = tile.rows // tile.item_rows, tile.columns // tile.item_columns
     y = body.integer(f"item / {4 * across} * 4 + item / 16 % 2 * 2 + item % 2")
     x = body.integer(f"item / 32 % {across // 8} * 8 + item / 2 % 8")
-    fetches = [Fetch(body, kernel, place, tile, side) for side in (0, 1)]
+    readers = [SliceReader(body, kernel, place, tile, side) for side in (0, 1)]
     operands = (
-        _Slices(body, fetches[0], "a", y, tile.item_rows // 4),
-        _Slices(body, fetches[1], "b", x, quads),
+        _Slices(body, readers[0], "a", y, tile.item_rows // 4),
+        _Slices(body, readers[1], "b", x, quads),
     )
     body.line(f"{kind}4 sums[{tile.item_rows * quads}];", "int side = 0;")
     with body.loop(0, tile.item_rows * quads, unroll=True) as i:
@@ -79,10 +87,10 @@ def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
 
     def publish() -> None:
         for slices in operands:
-            slices.stage()
+            slices.write_local()
         body.line(BARRIER)
         for slices in operands:
-            slices.read("0")
+            slices.read_local("0")
 
     def multiply(k: object) -> None:
         for i in range(tile.item_rows):
@@ -93,15 +101,16 @@ def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
                 body.line(f"{total} = {step};")
 
     for slices in operands:
-        slices.fetch(place.start)
+        slices.read_global(place.start)
     publish()
     with body.loop(place.start, place.stop) as number:
         for slices in operands:
-            slices.fetch(f"({number} + 1)")
-        # Factors are read one step ahead, and the last products hide the wait for the next slices.
+            slices.read_global(f"({number} + 1)")
+        # Factors are read one step ahead. The last step's products come after the barrier, to hide
+        # the wait for the first factors of the next slices.
         with body.loop(0, tile.depth - 1, unroll=True) as k:
             for slices in operands:
-                slices.read(f"{k} + 1")
+                slices.read_local(f"{k} + 1")
             multiply(k)
         body.line("side ^= 1;")
         publish()
@@ -111,4 +120,4 @@ def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
         row = f"({i} / {4 * quads} * {down} + {y}) * 4 + {i} / {quads} % 4"
         return row, f"({i} % {quads} * {across} + {x}) * 4", f"sums[{i}]"
 
-    write_quads(body, kernel, place, fetches, tile.item_rows * quads, quad)
+    write_quads(body, kernel, place, readers, tile.item_rows * quads, quad)

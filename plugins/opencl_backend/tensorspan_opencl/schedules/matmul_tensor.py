@@ -1,8 +1,11 @@
-"""float16 matmul on NVIDIA's tensor cores.
+"""The schedule for a float16 matmul on NVIDIA's tensor cores.
 
 Slices are copied to local memory in the background, in chunks of eight elements, and keep their
-operand's layout. They lie in panels up to eight chunks wide. The chunks of each row are permuted,
-so that any eight rows of a matrix are in different banks.
+operand's layout. Local memory holds a ring of several slices, and the C variable `head` is the
+place of the one that is being multiplied.
+
+A slice lies in panels that are up to eight chunks wide. The chunks of each row are permuted, so
+that eight neighbouring rows of a matrix are in different banks of local memory.
 """
 
 from __future__ import annotations
@@ -12,52 +15,59 @@ from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.schedules.chunks import CHUNK, position_in_source, source_of
 from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.schedules.matmul_tiled import SliceReader, TilePlace, write_quads
 from tensorspan_opencl.schedules.tiles import Tile
-from tensorspan_opencl.schedules.tiling import Fetch, Place, write_quads
 
 _BAND = 8
 
 
 class _Slices:
-    """One operand in local memory."""
+    """The ring of one operand's slices in local memory."""
 
-    def __init__(self, body: Body, fetch: Fetch, name: str) -> None:
-        self._body, self._fetch, self.name = body, fetch, name
-        self.along_depth = fetch.along_depth
-        self.chunks = fetch.extent * fetch.depth // CHUNK
+    def __init__(self, body: Body, reader: SliceReader, name: str) -> None:
+        self._body, self._reader, self.name = body, reader, name
+        self.along_depth = reader.along_depth
+        self.chunks = reader.extent * reader.depth // CHUNK
 
-    def address(self, stage: object, outer: str, deep: str) -> str:
-        fetch = self._fetch
+    def address(self, head: object, outer: str, deep: str) -> str:
+        """Return the C address of the chunk at `outer` and `deep` in the slice at `head`."""
+        reader = self._reader
         row, column = (outer, deep) if self.along_depth else (deep, outer)
-        rows = fetch.extent if self.along_depth else fetch.depth
+        rows = reader.extent if self.along_depth else reader.depth
         width, chunk = min(self.chunks // rows, 8), f"(uint)({column}) / {CHUNK}"
         turn = f"(uint)({row}) / {8 // width} % {width}"
         place = f"({chunk} / {width} * {rows} + {row}) * {width} + ({chunk} % {width} ^ {turn})"
-        return f"{self.name} + {stage} * {self.chunks} + ({place})"
+        return f"{self.name} + {head} * {self.chunks} + ({place})"
 
-    def copy(self, number: str, stage: object) -> None:
-        body, fetch, node = self._body, self._fetch, self._fetch.operand.node
-        for deep in fetch.deeps:
-            for outer, position in fetch.positions(deep, number).items():
+    def copy(self, number: str, head: object) -> None:
+        """Start copying this item's chunks of slice `number` to the place `head`."""
+        body, reader, node = self._body, self._reader, self._reader.operand.node
+        for deep in reader.deeps:
+            for outer, position in reader.positions(deep, number).items():
                 first = position_in_source(node, position).first_lane()
                 assert first is not None
-                to = self.address(stage, body.text(outer), body.text(deep))
+                to = self.address(head, body.text(outer), body.text(deep))
                 chunk = f"{body.buffer(source_of(node))} + ({body.text(first)})"
-                body.line(f"COPY_CHUNK({to}, {chunk}, {fetch.exists(deep, number)});")
+                body.line(f"COPY_CHUNK({to}, {chunk}, {reader.exists(deep, number)});")
 
 
 def write_matmul_tensor(body: Body, kernel: Kernel, tile: Tile) -> None:
+    """Write a matmul kernel for tensor cores."""
     _Product(body, kernel, tile).write()
 
 
 class _Product:
-    """A warp of 32 items owns blocks of 16 by 16 sums, and each item has eight of every block."""
+    """The state of a tensor-core kernel while it is written.
+
+    Each warp of 32 work items owns some blocks of 16 by 16 sums. An item has eight sums of every
+    block.
+    """
 
     def __init__(self, body: Body, kernel: Kernel, tile: Tile) -> None:
         self.body, self.kernel, self.tile = body, kernel, tile
-        self.place = Place(body, kernel, tile, band=_BAND)
-        self.fetches = [Fetch(body, kernel, self.place, tile, side) for side in (0, 1)]
-        self.slices = [_Slices(body, *pair) for pair in zip(self.fetches, "ab", strict=True)]
+        self.place = TilePlace(body, kernel, tile, band=_BAND)
+        self.readers = [SliceReader(body, kernel, self.place, tile, side) for side in (0, 1)]
+        self.slices = [_Slices(body, *pair) for pair in zip(self.readers, "ab", strict=True)]
         self.blocks = down, across = tile.item_rows // 2, tile.item_columns // 4
         warps = tile.columns // (16 * across)
         self.corner = (
@@ -66,9 +76,10 @@ class _Product:
         )
 
     def write(self) -> None:
+        """Write the kernel: clear the sums, multiply all the slices, and store the results."""
         body, (down, across) = self.body, self.blocks
         body.operations.helpers.update(dict.fromkeys(ptx.COPIES))
-        body.line(f"float sums[{8 * down * across}];", "int stage = 0;")
+        body.line(f"float sums[{8 * down * across}];", "int head = 0;")
         with body.loop(0, 8 * down * across, unroll=True) as i:
             body.line(f"sums[{i}] = 0;")
         if body.target.warp_groups:
@@ -76,77 +87,89 @@ class _Product:
         else:
             self._multiply_in_warps()
         body.line("AWAIT_COPIES(0);")
-        write_quads(body, self.kernel, self.place, self.fetches, 2 * down * across, self._quad)
+        write_quads(body, self.kernel, self.place, self.readers, 2 * down * across, self._quad)
 
-    def _copy(self, number: str, stage: object) -> None:
+    def _copy(self, number: str, head: object) -> None:
+        """Start copying slice `number` of both operands to the place `head`."""
         for slices in self.slices:
-            slices.copy(number, stage)
+            slices.copy(number, head)
         self.body.line("END_COPIES();")
 
     def _copy_first(self, count: int) -> None:
+        """Start copying the first `count` slices."""
         with self.body.loop(0, count, unroll=True) as i:
             self._copy(f"({self.place.start} + {i})", i)
 
     def _advance(self) -> None:
-        self.body.line(f"stage = stage == {self.tile.stages - 1} ? 0 : stage + 1;")
+        """Move `head` to the next place in the ring."""
+        self.body.line(f"head = head == {self.tile.ring - 1} ? 0 : head + 1;")
 
     def _multiply_in_warps(self) -> None:
-        """Blocks go through registers, one step ahead of their products."""
-        body, stages, steps = self.body, self.tile.stages, self.tile.depth // 16
+        """Write the main loop for `mma`, which multiplies registers.
+
+        Blocks are loaded into registers one step ahead of their products.
+        """
+        body, ring, steps = self.body, self.tile.ring, self.tile.depth // 16
         body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
         for slices, blocks in zip(self.slices, self.blocks, strict=True):
-            # Copies to an array that starts within a line take nearly twice as long.
+            # Copies take nearly twice as long if the array does not start at the start of a cache
+            # line.
             aligned = " __attribute__((aligned(128)))"
-            array = body.local_array("uint4", slices.name, stages * slices.chunks, aligned)
+            array = body.local_array("uint4", slices.name, ring * slices.chunks, aligned)
             body.line(f"__local uint4 *{slices.name} = {array};")
             body.line(f"uint {slices.name}_blocks[2][{blocks}][4];")
-        self._copy_first(stages)
-        body.line(f"AWAIT_COPIES({stages - 1});", BARRIER)
+        self._copy_first(ring)
+        body.line(f"AWAIT_COPIES({ring - 1});", BARRIER)
         self._load_blocks(0)
         with body.loop(self.place.start, self.place.stop) as number:
             for step in range(1, steps):
                 self._load_blocks(step)
                 self._multiply_blocks(step - 1)
-            # The rest of this stage is in registers, so a later slice can take its place.
-            body.line(f"AWAIT_COPIES({stages - 2});", BARRIER)
-            free = body.declare("int", "stage")
+            # The rest of this slice is in registers by now, so a later slice can take its place.
+            body.line(f"AWAIT_COPIES({ring - 2});", BARRIER)
+            free = body.declare("int", "head")
             self._advance()
             self._load_blocks(0)
-            self._copy(f"({number} + {stages})", free)
+            self._copy(f"({number} + {ring})", free)
             self._multiply_blocks(steps - 1)
 
     def _load_blocks(self, step: int) -> None:
-        """Each item names one row of one of a block's four 8 by 8 matrices."""
+        """Load the blocks of `step` into registers.
+
+        A block is four 8 by 8 matrices, and each item gives the address of one row of one of them.
+        """
         low, high = "item / 8 % 2 * 8", "item / 16 % 2 * 8"
         for side, slices in enumerate(self.slices):
             with self.body.loop(0, self.blocks[side], unroll=True) as i:
                 outer = f"{self.corner[side]} + {i} * 16 + {high if side else low}"
                 deep = f"{step * 16} + {low if side else high}"
                 if slices.along_depth:
-                    row, how = slices.address("stage", f"{outer} + item % 8", deep), ""
+                    row, how = slices.address("head", f"{outer} + item % 8", deep), ""
                 else:
-                    row, how = slices.address("stage", outer, f"{deep} + item % 8"), ".trans"
+                    row, how = slices.address("head", outer, f"{deep} + item % 8"), ".trans"
                 block = f"{slices.name}_blocks[{step % 2}][{i}]"
                 self.body.line(f'LOAD_BLOCK({block}, {row}, "{how}");')
 
     def _multiply_blocks(self, step: int) -> None:
+        """Add the products of the blocks of `step` to the sums."""
         body, (down, across) = self.body, self.blocks
         with body.loop(0, down, unroll=True) as i, body.loop(0, 2 * across, unroll=True) as j:
             a, b = f"a_blocks[{step % 2}][{i}]", f"b_blocks[{step % 2}][{j} / 2] + {j} % 2 * 2"
             body.line(f"MULTIPLY(sums + {i} * {8 * across} + {j} * 4, {a}, {b});")
 
     def _multiply_in_warp_groups(self) -> None:
-        """The tensor cores read local memory themselves, and also run in the background."""
-        body, stages, columns = self.body, self.tile.stages, self.tile.columns
+        """Write the main loop for `wgmma`, which multiplies local memory in the background."""
+        body, ring, columns = self.body, self.tile.ring, self.tile.columns
         body.operations.helpers.update(dict.fromkeys(ptx.warp_group_products(columns)))
         a, b = self.slices
         body.line(
             "uint start;",
-            f"RESERVE_LOCAL(start, {16 * stages * (a.chunks + b.chunks)});",
-            f"__local uint4 *a = (__local uint4 *)(size_t)start, *b = a + {stages * a.chunks};",
+            f"RESERVE_LOCAL(start, {16 * ring * (a.chunks + b.chunks)});",
+            f"__local uint4 *a = (__local uint4 *)(size_t)start, *b = a + {ring * a.chunks};",
         )
-        # One stage is being multiplied, and the products of the one before may not be done yet.
-        ahead = stages - 2
+        # Two places of the ring are in use: one slice is being multiplied, and the products of the
+        # slice before may not be done yet.
+        ahead = ring - 2
         self._copy_first(ahead)
         with body.loop(self.place.start, self.place.stop) as number:
             body.line(f"AWAIT_COPIES({ahead - 1});", "PUBLISH_COPIES();", BARRIER)
@@ -160,21 +183,28 @@ class _Product:
                 )
                 body.line(f"MULTIPLY_{columns}(sums, {left}, {right}, {turns});")
             body.line("END_PRODUCTS();")
-            free = f"stage + {ahead} - (stage + {ahead} < {stages} ? 0 : {stages})"
+            free = f"head + {ahead} - (head + {ahead} < {ring} ? 0 : {ring})"
             self._copy(f"({number} + {ahead})", body.declare("int", free))
             self._advance()
             body.line(f"AWAIT_PRODUCTS_{columns}(sums, 1);")
         body.line(f"AWAIT_PRODUCTS_{columns}(sums, 0);")
 
     def _described(self, slices: _Slices, block: str) -> str:
-        """The descriptor of a stage from row or column 64 * `block` on. It counts in chunks."""
+        """Return the `wgmma` descriptor of the current slice, from row or column 64 * `block` on.
+
+        The address in a descriptor counts chunks.
+        """
         permuted, between_eights, between_panels = 1 << 62, 64 << 32, 512 << 16
         layout = permuted | between_eights | between_panels
-        first = f"(uint)(size_t)({slices.name} + stage * {slices.chunks} + {block} * 512) / 16"
+        first = f"(uint)(size_t)({slices.name} + head * {slices.chunks} + {block} * 512) / 16"
         return self.body.declare("ulong", f"{layout:#x}UL | {first} % {1 << 14}").text
 
     def _quad(self, i: str) -> tuple[str, str, str]:
-        """An item has pairs of sums. It trades with its neighbour, so that each has a four."""
+        """Return the row, column and sums of quad `i`, for `write_quads`.
+
+        An item holds its sums in pairs. It swaps pairs with its neighbour, so that each has four in
+        a row.
+        """
         body, across = self.body, self.blocks[1]
         kept, traded = [], []
         for n in (0, 1):

@@ -1,9 +1,11 @@
-"""Kernels that reduce rows, with the elementwise work before, between and after the reductions.
+"""The schedule for reductions, with the elementwise work that comes before, between and after them.
 
-The kernel passes over a row once for each reduction that waits for another: a softmax takes three
-passes. The lanes of a vector lie along the row if it is contiguous, and across rows if not. On a
-GPU, a team of work items shares a long row, and keeps it in registers between passes if it fits. A
-CPU keeps only costly terms, such as a softmax's exponentials.
+The kernel makes one more pass over a row whenever a value needs the result of a reduction, so a
+softmax takes three passes. The lanes of a vector lie along the row if the row is contiguous, and
+across neighbouring rows if it is not.
+
+On a GPU, a team of work items shares a long row, and keeps it in registers between passes if it
+fits. A CPU keeps only the terms that are costly to compute again, such as a softmax's exponentials.
 """
 
 from __future__ import annotations
@@ -23,72 +25,52 @@ from tensorspan_opencl.codegen.writer import BARRIER, constant
 from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
+from tensorspan_opencl.schedules.reduction_split import team_size
 from tensorspan_opencl.schedules.rows import Rows
-from tensorspan_opencl.target import Target, ceil_div, floor_power_of_two
+from tensorspan_opencl.target import ceil_div
 
-_WARP = 32
-_STRIP = 256  # In vectors. Its totals fit in the first cache.
+# The width of a strip in vectors, chosen so that its totals fit in the first-level cache.
+_STRIP = 256
 _LONGEST_KEPT_ROW = 4096
-_ITEMS_PER_UNIT = 2048
 _ELEMENTS_IN_REGISTERS, _STEPS_WRITTEN_OUT = 128, 64
 
 
-def parts(rows: Rows, target: Target) -> int:
-    """Into how many parts to cut each row: to use the whole device, and to keep sums accurate."""
-    if not target.gpu:
-        if rows.is_contiguous:
-            return ceil_div(rows.length, 16384) if rows.length > 32768 else 1
-        # Walking far down a column would also defeat the prefetcher.
-        return ceil_div(rows.length, max(32, math.isqrt(rows.length))) if rows.length > 256 else 1
-    team = _team(rows, target)
-    items = team * (rows.count if rows.is_contiguous else ceil_div(rows.count, target.width))
-    steps = rows.length // (team * (target.width if rows.is_contiguous else 1))
-    if steps <= 32:
-        return 1
-    # Beyond `balanced`, combining the parts would take more steps than making them.
-    filling, balanced = target.units * _ITEMS_PER_UNIT // items, math.isqrt(2 * steps * team)
-    return max(min(filling, balanced, steps // 8), ceil_div(steps, 2048))
-
-
-def _team(rows: Rows, target: Target) -> int:
-    """How many work items share a row."""
-    if not target.gpu:
-        return 1
-    if rows.is_contiguous and not rows.reduced[0] and rows.length > 16:
-        # Each member takes two to four vectors, unless that would leave gaps between their reads.
-        return min(max(floor_power_of_two(rows.length // 8), 8), target.group_size)
-    if rows.is_contiguous:
-        # This length may follow the batch size, so it gets few kinds of kernel.
-        wanted = 1 if rows.length <= 16 else _WARP if rows.length <= 1024 else target.group_size
-        return min(wanted, target.group_size)
-    if rows.length <= 64:
-        return 1
-    abreast = min(_WARP, floor_power_of_two(2 * ceil_div(rows.sizes[-1], target.width) - 1))
-    return max(target.group_size // abreast, 1)
-
-
 def write_reduction(body: Body, kernel: Kernel) -> None:
+    """Write a kernel whose roots are reductions of the same rows, and maps that go with them."""
     _Reduction(body, kernel).write()
 
 
 class _Reduction:
+    """The state of a reduction kernel while it is written.
+
+    A *task* is one part of one row, or of one vector of rows. `team` work items share a task, and a
+    group has `abreast` teams. `member` is the C for an item's number in its team. `across` divides
+    the rows into vectors and `along` divides one row; at most one of the two has more than one
+    lane.
+    """
+
     def __init__(self, body: Body, kernel: Kernel) -> None:
         self.body, self.kernel = body, kernel
         self.reductions = [root for root in kernel.roots if root.op == "reduce"]
         self.rows = rows = Rows.of_node(self.reductions[0])
-        self.team = _team(rows, body.target)
+        self.team = team_size(rows, body.target)
         self.abreast = body.target.group_size // self.team
         self.member = "0"
         self.kept: dict[Array, str] = {}
-        """Private arrays that hold a term at each step, from an earlier pass."""
-        # Counts that involve the first axis tend to follow the batch size.
+        """For each term that an earlier pass kept, the private array that holds its value at each
+        step.
+        """
+        # A length that includes the first axis tends to change with the batch size.
         self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
         self.across, self.along = self._choose_lanes()
         self.width = self.across.width * self.along.width
-        self.short = {root for root in self.reductions if self._fits_in_16_bits(root)}
+        self.in_16_bits = {root for root in self.reductions if self._fits_in_16_bits(root)}
 
     def _fits_in_16_bits(self, root: Array) -> bool:
-        """Whether each lane's total does. A CPU adds twice as many of those at a time."""
+        """Whether `root` sums so few bytes that each lane's total fits in 16 bits.
+
+        A CPU adds twice as many 16-bit numbers at a time as 32-bit ones.
+        """
         term = source_of(root.operands[0])
         while term.op == "cast" and term.dtype.kind in "iu" and term.dtype.itemsize > 1:
             term = source_of(term.operands[0])
@@ -97,32 +79,37 @@ class _Reduction:
         return sums_bytes and root.dtype.itemsize > 2 and most < 2**16 and not self.body.target.gpu
 
     def _is_per_row(self, root: Array) -> bool:
+        """Whether `root` has one value for each row, and not one for each element."""
         return root.op == "reduce" or root.size == self.rows.count
 
     def _choose_lanes(self) -> tuple[Lanes, Lanes]:
-        rows, trial = self.rows, Body(self.body.target, self.kernel.reads)
+        """Return the vectors across the rows, and the vectors along a row."""
+        rows, probe = self.rows, Body(self.body.target, self.kernel.reads)
         row = variable("row", rows.count)
         position = rows.position(row, variable("step", rows.length))
-        trial.text(position)
+        probe.text(position)
         for root in self.kernel.roots:
             if root.op == "reduce":
-                trial.held[root] = trial.value(root.operands[0], position)
+                probe.held[root] = probe.value(root.operands[0], position)
             else:
-                trial.value(root, row if self._is_per_row(root) else position)
+                probe.value(root, row if self._is_per_row(root) else position)
         shape = self.reductions[0].operands[0].shape
         stable = math.gcd(rows.sizes[-1], math.prod(shape[1:]))
         if rows.is_contiguous:
-            along = Lanes.choose(self.body, rows.length, run_length(trial, "step"), stable)
+            along = Lanes.choose(self.body, rows.length, run_length(probe, "step"), stable)
             if self.is_batch and stable % along.width:
-                along = replace(along, may_overlap=True)  # As it will at some other batch size.
+                # Vectors will overlap at some other batch size, and one kernel should serve both.
+                along = replace(along, may_overlap=True)
             elif self.team > 1 and along.may_overlap:
-                # Members are side by side, so narrow vectors fill a transaction as well.
+                # The members read side by side, so narrow vectors without overlap fill a memory
+                # transaction too.
                 along = replace(along, width=math.gcd(along.run, along.width), may_overlap=False)
             return Lanes.scalar(rows.count), along
-        across = Lanes.choose(self.body, rows.count, run_length(trial, "row"), stable)
+        across = Lanes.choose(self.body, rows.count, run_length(probe, "row"), stable)
         return across, Lanes.scalar(rows.length)
 
     def write(self) -> None:
+        """Write the kernel: share out the tasks, and write the code for one."""
         body, tasks = self.body, self.across.steps * self.rows.parts
         if not body.target.gpu and self.rows.parts > 1 and self._is_wide:
             self._write_strips()
@@ -143,10 +130,11 @@ class _Reduction:
 
     @property
     def _is_wide(self) -> bool:
+        """Whether the reduction goes down the columns of a matrix that is many vectors wide."""
         return not self.rows.is_contiguous and self.rows.sizes[-1] >= 16 * self.across.width
 
     def _write_strips(self) -> None:
-        """Sum a strip of columns at once, so that a CPU reads memory in order."""
+        """Reduce a strip of neighbouring columns together, so that a CPU reads memory in order."""
         body, rows, steps = self.body, self.rows, self.across.steps
         strips = ceil_div(steps, _STRIP)
         elements = _STRIP * self.across.width * ceil_div(rows.length, rows.parts)
@@ -174,11 +162,13 @@ class _Reduction:
                 body.save(filter(self._is_per_row, self.kernel.writes), part * rows.count + row)
 
     def _write_task(self, task: Index) -> None:
+        """Write all the passes of one task, and store its results."""
         body, rows = self.body, self.rows
         part, step = divmod(task, self.across.steps)
         row, _ = self.across.at(body, step)
 
-        # The pass in which each root is computed. A value for each row follows its pass.
+        # Find the pass that computes each root. A per-row value is ready only when its pass has
+        # ended, so a root that reads it along the row goes in the next pass.
         passes: dict[Array, int] = {}
         for root, reads in self.kernel.roots.items():
             waits = not self._is_per_row(root) or root.op == "reduce"
@@ -204,7 +194,11 @@ class _Reduction:
             body.save(filter(self._is_per_row, self.kernel.writes), part * rows.count + row)
 
     def _held_steps(self, row: Index) -> list[tuple[Index, str | None, str | None]] | None:
-        """A member's steps written out in one scope, so that later passes reuse their values."""
+        """Unroll a member's steps into one scope, so that later passes find them in registers.
+
+        Each step is given as the first three arguments of `_visit`. The result is None if they do
+        not fit.
+        """
         body, steps = self.body, self.along.steps
         turns = ceil_div(steps, self.team)
         elements = turns * self.along.width * self.across.width
@@ -224,7 +218,7 @@ class _Reduction:
     def _loop(
         self, part: Index, row: Index, terms: Sequence[Array]
     ) -> Iterator[tuple[Index, None, str | None]]:
-        """One pass. Later ones may need its `terms` again."""
+        """Write the loop of one pass, and keep the costly ones of `terms` for later passes."""
         body, width = self.body, self.width
         room = _LONGEST_KEPT_ROW // width
         fits = self.along.steps <= room and not self.is_batch and not body.target.gpu
@@ -244,7 +238,7 @@ class _Reduction:
         self.kept |= keeping
 
     def _prefetch_coming(self, position: Index) -> None:
-        """A costly pass leaves memory idle, so it fetches this row's results and the next row."""
+        """Prefetch the next row and this row's results, while a costly pass leaves memory idle."""
         kernel, here = self.kernel, position.first_lane()
         whole = self.rows.count * self.rows.length
         for arrays, ahead in (kernel.reads, self.rows.length), (kernel.writes, 0):
@@ -253,6 +247,7 @@ class _Reduction:
                     self.body.prefetch(array, here + ahead, cache_level=1)
 
     def _steps(self, part: Index) -> Iterator[tuple[str, Index, str | None]]:
+        """Write a member's loop over `part` of a row. Give its counter, elements and overlap."""
         body, steps = self.body, self.along.steps
         start, stop = self.member, body.argument(steps) if self.is_batch else constant(steps)
         if self.rows.parts > 1:
@@ -260,19 +255,21 @@ class _Reduction:
             first = body.integer(f"({body.text(part)}) * {share}")
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
         is_window = self.team == 1 and not self.is_batch and steps <= 9
-        if self.short and self.rows.is_contiguous and not is_window:
-            body.line("#pragma unroll 8")  # The loop would cost as much as its one addition.
+        if self.in_16_bits and self.rows.is_contiguous and not is_window:
+            # Counting the steps would otherwise cost as much as the one addition in each.
+            body.line("#pragma unroll 8")
         with body.loop(start, stop, self.team, unroll=is_window) as step:
             yield step, *self.along.at(body, variable(step, steps))
 
     def _start(self, root: Array) -> Term:
+        """Declare the running total of `root`."""
         return self.body.declare(self._total_type(root), self._empty(root), self.width)
 
     def _total_type(self, root: Array) -> str:
-        return vector("ushort" if root in self.short else register(root.dtype), self.width)
+        return vector("ushort" if root in self.in_16_bits else register(root.dtype), self.width)
 
     def _empty(self, root: Array) -> Term:
-        return Term("(ushort)0") if root in self.short else _identity(root)
+        return Term("(ushort)0") if root in self.in_16_bits else _identity(root)
 
     def _visit(
         self,
@@ -282,6 +279,11 @@ class _Reduction:
         totals: dict[Array, Term],
         stores: Sequence[Array],
     ) -> None:
+        """Add the elements at `position` to `totals`, and store the roots in `stores` there.
+
+        `is_new` is a C condition that is false for a step past the end of the row. `overlap` is the
+        C for how many lanes an earlier step has already counted. Each is None if it cannot happen.
+        """
         body = self.body
         values = {root: body.value(root.operands[0], position) for root in totals}
         for root in stores:
@@ -296,7 +298,7 @@ class _Reduction:
                     fresh = f"({lanes} >= {convert(overlap, 'int', 1)})"
                     text = body.operations.apply("select", dtype, [fresh, *choices], width)
                     value = body.declare(register(dtype, width), text, width)
-                if root in self.short:
+                if root in self.in_16_bits:
                     body.line(f"{total} += {convert(widen(value, dtype, width), 'ushort', width)};")
                 else:
                     body.line(f"{total} = {self._combine(root, total, value)};")
@@ -305,9 +307,9 @@ class _Reduction:
         return self.body.combine(root.attrs["combine"], root.dtype, a, b)
 
     def _finish(self, root: Array, total: Term) -> Term:
-        """Combine the lanes along the row, and then the members of the team."""
+        """Return a row's result: combine the lanes of `total`, and then the team's totals."""
         body = self.body
-        if root in self.short:
+        if root in self.in_16_bits:
             whole = convert(total.text, register(root.dtype), total.width)
             total = body.declare(register(root.dtype, total.width), whole, total.width)
         while self.along.width > 1 and total.width > 1:
@@ -338,6 +340,7 @@ class _Reduction:
 
 
 def _identity(root: Array) -> Term:
+    """Return the value that a reduction starts from, which leaves any term unchanged."""
     value = {
         "add": 0,
         "mul": 1,

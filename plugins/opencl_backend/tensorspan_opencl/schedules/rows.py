@@ -1,4 +1,4 @@
-"""The geometry of a reduction: an array seen as rows, each of which gives one result."""
+"""The geometry of a reduction, which sees an array as rows that each give one result."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from tensorspan_opencl.codegen.indexing import Index, ravel, unravel
 
 @dataclass(frozen=True)
 class Rows:
-    """Neighbouring axes of one kind are merged, so that equal reductions compare equal."""
+    """The shape of a reduction's operand, with flags that say which axes are reduced.
+
+    Neighbouring axes with the same flag are merged, so that equal reductions compare equal. Each
+    row is cut into `parts`, which are reduced in parallel.
+    """
 
     sizes: tuple[int, ...]
     reduced: tuple[bool, ...]
@@ -21,6 +25,7 @@ class Rows:
 
     @staticmethod
     def of(shape: Sequence[int], axes: Sequence[int], parts: int = 1) -> Rows:
+        """Describe the reduction of `axes` in an array of `shape`."""
         long_axes = [axis for axis, size in enumerate(shape) if size > 1]
         runs = itertools.groupby(long_axes, lambda axis: axis in axes)
         merged = [(math.prod(shape[axis] for axis in run), reduced) for reduced, run in runs]
@@ -28,22 +33,26 @@ class Rows:
 
     @staticmethod
     def of_node(node: Array) -> Rows:
+        """Describe a `reduce` node."""
         return Rows.of(node.operands[0].shape, node.attrs["axes"], node.attrs["parts"])
 
     @property
     def count(self) -> int:
+        """The number of rows."""
         return math.prod(self._sizes(reduced=False))
 
     @property
     def length(self) -> int:
+        """The number of elements in a row."""
         return math.prod(self._sizes(reduced=True))
 
     @property
     def is_contiguous(self) -> bool:
-        """Whether neighbours in memory are in one row, rather than in neighbouring rows."""
+        """Whether neighbours in memory belong to the same row, and not to neighbouring rows."""
         return self.reduced[-1]
 
     def position(self, row: Index, step: Index) -> Index:
+        """Return the position in the operand of element number `step` of `row`."""
         kept = iter(unravel(row, self._sizes(reduced=False)))
         along = iter(unravel(step, self._sizes(reduced=True)))
         return ravel([next(along if reduced else kept) for reduced in self.reduced], self.sizes)

@@ -1,9 +1,9 @@
-"""Keeping long sums of floats accurate.
+"""Keeps long sums of floats accurate.
 
 A float32 total stops growing once it is 2^24 times the size of a term, and it drifts long before
-that. So no kernel adds more than about `LONGEST_SUM` terms one after another in the plain way.
+that. So no kernel adds much more than `LONGEST_SUM` terms one after another in the plain way.
 Reductions, scans and matmuls cut their axis into parts. A scatter learns only at run time which
-terms belong together, so it compensates instead.
+terms belong together, so it compensates for its rounding errors instead.
 """
 
 from __future__ import annotations

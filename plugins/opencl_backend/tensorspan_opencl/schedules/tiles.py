@@ -1,4 +1,4 @@
-"""Choosing the block of a matmul's result that a group computes on a GPU."""
+"""Chooses the tile of a matmul on a GPU: the block of the result that one work group computes."""
 
 from __future__ import annotations
 
@@ -12,31 +12,47 @@ from tensorspan_opencl.target import Target, ceil_div
 
 @dataclass(frozen=True)
 class Tile:
-    """A block of the result, the depth of its slices, and the share of each item."""
+    """A block of `rows` by `columns` results. A work item has `item_rows` by `item_columns`.
+
+    The group goes through the operands in *slices*, each of which is `depth` deep.
+    """
 
     rows: int
     columns: int
     depth: int
     item_rows: int
     item_columns: int
-    stages: int = 0
-    """For tensor cores only: how many slices are in local memory, or on their way there."""
+    ring: int = 0
+    """For tensor cores, the number of slices that local memory has room for. It is 0 for any other
+    tile.
+    """
+
+    @property
+    def uses_tensor_cores(self) -> bool:
+        """Whether the tile is for the schedule in `matmul_tensor`."""
+        return self.ring > 0
 
     @property
     def items(self) -> int:
+        """The number of work items in the group."""
         return self.rows * self.columns // (self.item_rows * self.item_columns)
 
     @property
     def is_light(self) -> bool:
-        """Whether it needs few registers. Such a tile is chosen when there is little to do."""
-        return not self.stages and self.item_rows * self.item_columns <= 16 and self.items <= 128
+        """Whether the tile needs few registers. Such tiles are chosen for small products."""
+        return (
+            not self.uses_tensor_cores
+            and self.item_rows * self.item_columns <= 16
+            and self.items <= 128
+        )
 
     def count(self, problem: Problem) -> int:
+        """Return how many tiles cover the results of `problem`."""
         across = ceil_div(problem.columns, self.columns)
         return problem.batch * ceil_div(problem.rows, self.rows) * across
 
     def local_bytes(self, problem: Problem) -> int:
-        """Two copies of each operand's slice, with padded rows."""
+        """Return the local memory that two slices of each operand take, with their rows padded."""
         return 2 * self.depth * (self.rows + self.columns + 8) * max(problem.dtype.itemsize, 4)
 
 
@@ -52,17 +68,18 @@ _SMALLEST = Tile(32, 32, 32, 4, 4)
 _DEEP = 512
 _LEAST_PART, _MOST_PARTS = 64, 256
 _LAUNCH_CYCLES = 8000
-# Below this many products for each row, preparing the operands for tensor cores costs more.
+# With fewer multiplications than this for each row, tensor cores save less than preparing their
+# operands costs.
 _TENSOR_WORK = 1024
 
 _Plan = tuple[Tile, int]
 
 
 def choose(problem: Problem, target: Target) -> _Plan | None:
-    """A tile, and into how many parts to cut the depth. None for the CPU's schedule.
+    """Return the quickest tile, and how many parts to cut the depth into.
 
-    The candidates do not depend on the number of rows, and are few, so that a changing batch size
-    soon stops needing builds.
+    The result is None if the target should use the CPU's schedule. The candidates are few, and do
+    not depend on the number of rows. So a batch size that changes soon stops needing new builds.
     """
     if not target.gpu or target.group_size < _SMALLEST.items or target.local_bytes < 2**14:
         return None
@@ -82,6 +99,7 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
 
 
 def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
+    """Return a small and a large tile for tensor cores."""
     columns = 64 if problem.columns <= 64 else 128 if problem.columns <= 128 else 256
     if target.warp_groups:
         return Tile(64, 64, 64, 2, 16, 4), Tile(128, columns, 64, 2, columns // 4, 4)
@@ -90,7 +108,8 @@ def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
 
 
 def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
-    # Wider tiles are quicker, but not by as much as they would leave empty here.
+    """Return a small, a medium and a large tile for ordinary arithmetic."""
+    # Wider tiles are quicker, but at these widths too much of them would be empty.
     if problem.columns <= 32 or (64 < problem.columns <= 96 and problem.depth % 4 == 0):
         narrow = _NARROW if problem.dtype.itemsize < 8 else _SMALLEST
         return _SMALLEST, narrow, narrow
@@ -100,6 +119,7 @@ def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
 
 
 def _fitted(tile: Tile, problem: Problem, target: Target) -> Tile:
+    """Return `tile`, or a smaller one if the target's groups or local memory cannot hold it."""
     if tile.items > target.group_size:
         tile = _SMALLEST
     while tile.local_bytes(problem) > target.local_bytes:
@@ -108,13 +128,13 @@ def _fitted(tile: Tile, problem: Problem, target: Target) -> Tile:
 
 
 def _cycles(problem: Problem, target: Target, tile: Tile, parts: int) -> float:
-    """An estimate for the busiest compute unit, taken to issue for 128 items at a time."""
+    """Estimate the cycles of the busiest compute unit, taken to run 128 items at a time."""
     groups = ceil_div(tile.count(problem) * parts, target.units)
     # A lone group cannot hide its waits, and each group spends a while starting and finishing.
     turns = ceil_div(groups * tile.items, 128) + 0.6
     steps = ceil_div(problem.depth, parts * tile.depth) * tile.depth + 32
-    arithmetic = 1 / 16 if tile.stages else 1
+    arithmetic = 1 / 16 if tile.uses_tensor_cores else 1
     step = tile.item_rows * tile.item_columns * (arithmetic + 16 / tile.rows + 16 / tile.columns)
     results = problem.batch * problem.rows * problem.columns / target.units
     adding_up = _LAUNCH_CYCLES + parts * (0.3 * results + 40) if parts > 1 else 0
-    return turns * steps * step * (0.4 if tile.stages else 1) + adding_up
+    return turns * steps * step * (0.4 if tile.uses_tensor_cores else 1) + adding_up

@@ -1,7 +1,8 @@
-"""What the tiled matmuls share: a group's place, the reading of slices, and the result's way out.
+"""The parts that both GPU matmul schedules share.
 
-Past the edge of the result, a tile repeats the last rows or columns. Their sums are computed and
-stored twice, and in return no load or store there needs a branch.
+They place a group's tile, read the operands' slices, and store the results. Where a tile reaches
+past the edge of the result, it repeats the last rows or columns. Those sums are computed and stored
+more than once, and in return no load or store needs a branch for the edge.
 """
 
 from __future__ import annotations
@@ -19,11 +20,19 @@ from tensorspan_opencl.schedules.tiles import Tile
 from tensorspan_opencl.target import ceil_div
 
 
-class Place:
-    """The tile and the range of slices that a group works on."""
+class TilePlace:
+    """The tile that a work group computes, and its part of the depth.
+
+    `corner` is the tile's first row and column in result number `matrix`. The group multiplies the
+    slices from `start` to `stop`, and its part of the depth ends at the element `end`.
+    """
 
     def __init__(self, body: Body, kernel: Kernel, tile: Tile, band: int = 1) -> None:
-        """Groups go down a `band` of tiles before they go across, which spares the cache."""
+        """Set the size of the launch, and write the code with which a group finds its place.
+
+        Groups go down a `band` of tiles before they go across, so that they share more data in the
+        cache.
+        """
         problem, parts = Problem.of(kernel.first), kernel.first.attrs["parts"]
         body.groups, body.group_size = tile.count(problem) * parts, tile.items
         across, down = ceil_div(problem.columns, tile.columns), ceil_div(problem.rows, tile.rows)
@@ -48,14 +57,14 @@ class Place:
         self.end = body.integer(f"min({self.stop} * {tile.depth}, {body.argument(problem.depth)})")
 
 
-class Fetch:
-    """How the items of a group share the reading of one operand's slices."""
+class SliceReader:
+    """The way in which the work items of a group share the reading of one operand's slices."""
 
-    def __init__(self, body: Body, kernel: Kernel, place: Place, tile: Tile, side: int) -> None:
+    def __init__(self, body: Body, kernel: Kernel, place: TilePlace, tile: Tile, side: int) -> None:
         self.operand = operand = Operand(kernel, side, body.target)
         self.extent, self.depth = extent, depth = (tile.rows, tile.columns)[side], tile.depth
         self._body, self._place, self._corner = body, place, place.corner[side]
-        if tile.stages:
+        if tile.uses_tensor_cores:
             along_depth, width = lies_in_chunks(operand.node, -1 - side), CHUNK
         elif along_depth := operand.along_depth:
             width = math.gcd(operand.depth, operand.depth_run, 4)
@@ -63,40 +72,47 @@ class Fetch:
             width = math.gcd(operand.size, operand.outer_run, 4)
         self.along_depth, self.width = along_depth, min(width, extent * depth // tile.items)
         self.unit = math.gcd(operand.size, 4) if side else 1
-        """How many neighbours are repeated together past the edge."""
+        """How many neighbouring rows or columns are repeated together past the edge."""
         if not along_depth:
             self.unit = max(self.unit, self.width)
         self._last = body.argument(operand.size // self.unit - 1)
 
         fast, slow = (depth, extent) if along_depth else (extent, depth)
         abreast = min(fast // self.width, tile.items)
-        if along_depth and not tile.stages:
-            # Few items to a row: they meet in no bank of local memory, and each has few rows.
+        if along_depth and not tile.uses_tensor_cores:
+            # With few items to a row, they use different banks of local memory, and each still has
+            # few rows.
             abreast = min(max(8 // self.width, tile.items // extent), abreast)
         row, column = divmod(variable("item", tile.items), abreast)
         rows = [row + down for down in range(0, slow, tile.items // abreast)]
         columns = [(column + n) * self.width for n in range(0, fast // self.width, abreast)]
         self.outers, self.deeps = (rows, columns) if along_depth else (columns, rows)
-        """Within a slice, an item reads a vector at each pairing of these coordinates."""
+        """An item reads one vector of a slice at each pair of an outer and a depth coordinate from
+        these.
+        """
         outer_width = 1 if along_depth else self.width
         self._outers = {x: self.clamped(body.text(x), outer_width) for x in self.outers}
 
     def clamped(self, offset: str, width: int) -> Index:
-        """The first of `width` rows or columns, from their offset within the tile."""
+        """Return the first of `width` rows or columns at `offset` in the tile, clamped."""
         body, units = self._body, self.unit // width
         wanted = body.integer(f"({self._corner} + {offset}) / {width}")
         text = f"min({wanted} / {units}, {self._last}) * {units} + {wanted} % {units}"
         return body.variable(text, self.operand.size // width) * width
 
     def exists(self, deep: Index, number: str) -> str:
-        """Whether `deep` of slice `number` is within the group's part of the depth."""
+        """Return the C for whether depth `deep` of slice `number` is inside the group's part."""
         return f"{number} * {self.depth} + {self._body.text(deep)} < {self._place.end}"
 
     def positions(self, deep: Index, number: str) -> dict[Index, Index]:
-        """For each of `outers`, where its vector is in the operand, if it exists."""
+        """Map each of `outers` to the position of its vector at depth `deep` of slice `number`.
+
+        The positions are valid only where `exists` holds.
+        """
         body, operand, lane = self._body, self.operand, variable(LANE, self.width)
         outer_lane, depth_lane = (Index(), lane) if self.along_depth else (lane, Index())
-        # If a slice lies within one run, such as one tap of a window, the algebra should see that.
+        # If every slice lies within one run, such as one tap of a window, write the depth so that
+        # the index algebra can see that.
         if operand.depth_run and math.gcd(operand.depth_run, operand.depth) % self.depth == 0:
             depth = body.variable(number, operand.depth // self.depth) * self.depth + deep
         else:
@@ -112,19 +128,24 @@ class Fetch:
 def write_quads(
     body: Body,
     kernel: Kernel,
-    place: Place,
-    fetches: list[Fetch],
+    place: TilePlace,
+    readers: list[SliceReader],
     count: int,
     quad: Callable[[str], tuple[str, str, str]],
 ) -> None:
-    """Finish an item's sums. `quad(i)` is a row, a column, and the four sums that start there."""
-    left, right = fetches
+    """Compute the tail of a work item's sums, and store the results.
+
+    The item has `count` *quads*, which are four sums that are neighbours in a row. `quad(i)`
+    returns the C for the row and first column of quad `i` in the tile, and for its sums.
+    """
+    left, right = readers
     width = min(right.unit, 4)
     with body.loop(0, count, unroll=True) as i:
         top, first, sums = quad(i)
         matrix, row = place.matrix, left.clamped(top, 1)
         if kernel.first.attrs["parts"] > 1:
-            # The distance between parts follows the batch size, so it is not compiled in.
+            # The distance between parts changes with the batch size, so it is passed as an
+            # argument.
             rows = left.operand.size
             stacked = f"({body.text(matrix)}) * {body.argument(rows)} + {body.text(row)}"
             matrix, row = Index(), body.variable(stacked, (matrix.bounds[1] + 1) * rows)
