@@ -1,4 +1,7 @@
-"""Checks samples many to a program, and takes a program apart only when something fails."""
+"""Checks many samples in one program, since a device may be slow to compile.
+
+When a batch fails, its failing samples are checked again in smaller batches to find the culprits.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ _NODES_IN_A_BATCH = 64
 
 
 def check_jobs(device: Device, jobs: Iterable[Job]) -> Iterator[Result]:
+    """Yield a result for each of `jobs`, running them in batches."""
     batch: list[Job] = []
     for job in jobs:
         batch.append(job)
@@ -33,6 +37,7 @@ def check_jobs(device: Device, jobs: Iterable[Job]) -> Iterator[Result]:
 
 
 def _check_batch(device: Device, jobs: Sequence[Job]) -> list[Result]:
+    """Run `jobs` as one program, and run the failed ones again in two halves."""
     faults: Sequence[str | None]
     try:
         faults = _faults(device, jobs)
@@ -57,7 +62,11 @@ def _check_batch(device: Device, jobs: Sequence[Job]) -> list[Result]:
 
 
 def _faults(device: Device, jobs: Sequence[Job]) -> list[str | None]:
-    """Calls the program three times, so that whatever one call leaves behind shows."""
+    """Return what is wrong with each job's results, or None for a job that passes.
+
+    The program is called three times, with other inputs the second time. That shows whether a call
+    overwrites earlier results, or leaves something behind that spoils the next call.
+    """
     program = side_by_side(program for _, program in jobs)
     arrays = [array for sample, _ in jobs for array in sample.arrays]
     compiled = device.compile(program)
@@ -87,6 +96,11 @@ def _faults(device: Device, jobs: Sequence[Job]) -> list[str | None]:
 def _fault(
     device: Device, sample: Sample, inputs: list[Buffer], outputs: list[tuple[object, ...]]
 ) -> str | None:
+    """Return the first thing that is wrong with one sample's outputs or inputs, or None.
+
+    Each of `outputs` holds the first call's result as it was at once and as it was after the second
+    call, and then the third call's result.
+    """
     for position, (at_once, _, _) in enumerate(outputs):
         if fault := sample.judge(position, at_once):
             return fault

@@ -1,4 +1,4 @@
-"""Turns what a check raises into its result."""
+"""Runs one check, and turns the exception that it may raise into a `Result`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from tensorspan.testing.tolerance import difference
 
 
 class Declined(Exception):
-    """The device does not take the ops that the check needs."""
+    """Raised by a check when the device refuses the ops that the check needs."""
 
 
 class Broken(Exception):
-    """The device did something wrong."""
+    """Raised by a check when the device has done something wrong."""
 
 
 def outcome(topic: str, name: str, check: Callable[[], None]) -> Result:
+    """Run `check` and return its result. Any exception but `Declined` counts as a failure."""
     try:
         check()
     except Declined as reason:
@@ -30,9 +31,11 @@ def outcome(topic: str, name: str, check: Callable[[], None]) -> Result:
 
 
 def crash(error: Exception) -> str:
+    """Describe an unexpected exception from the device."""
     return f"the device raised {type(error).__name__}: {error}"
 
 
 def expect(found: object, expected: NDArray, when: str) -> None:
+    """Raise `Broken` unless `found` is exactly `expected`. `when` begins the message."""
     if fault := difference(found, expected):
         raise Broken(f"{when}: {fault}")

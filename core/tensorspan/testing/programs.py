@@ -1,4 +1,4 @@
-"""Rewriting and running the suite's programs."""
+"""Combines, decomposes and runs the suite's programs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tensorspan.errors import UnavailableError
 def _copied(
     program: Program, inputs: Sequence[Value], ids: Iterator[int]
 ) -> tuple[list[Node], list[Value]]:
-    """The program's nodes and outputs when it is applied to `inputs`, with fresh ids."""
+    """Return copies of the nodes and outputs of `program` that read `inputs` and have new `ids`."""
     new = {old.id: value for old, value in zip(program.inputs, inputs, strict=True)}
     nodes = []
     for node in program.nodes:
@@ -26,7 +26,7 @@ def _copied(
 
 
 def side_by_side(programs: Iterable[Program]) -> Program:
-    """One program with the inputs, nodes and outputs of all, for a device that is slow to build."""
+    """Join `programs` into one that has all their inputs, nodes and outputs."""
     ids = itertools.count()
     inputs: list[Value] = []
     nodes: list[Node] = []
@@ -41,7 +41,7 @@ def side_by_side(programs: Iterable[Program]) -> Program:
 
 
 def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
-    """The program with definitions in place of the composites that `keeps` turns down."""
+    """Replace each composite in `program` by its definition, unless `keeps(node)` is true."""
     values = (*program.inputs, *(node.output for node in program.nodes))
     ids = itertools.count(max(value.id for value in values) + 1)
     pending, nodes = list(reversed(program.nodes)), []
@@ -58,33 +58,36 @@ def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
 
 
 def as_taken_by(device: Device, program: Program) -> Program:
-    """The program as a session would give it to the device."""
+    """Return `program` as a session would give it to `device`, with refused composites expanded."""
     return expanded(program, lambda node: device.supports(node) is True)
 
 
 def refusal(device: Device, program: Program) -> str | None:
-    """Why the device does not take every node of the program, or None if it does."""
+    """Return the reason why `device` refuses a node of `program`, or None if it takes them all."""
     return refusals(device, [program])[0]
 
 
 def refusals(device: Device, programs: Sequence[Program]) -> list[str | None]:
-    """`refusal` for each program, from one question to the device."""
+    """Return the `refusal` of each program. The device, maybe remote, is asked only once."""
     answers = iter(device.supports_all([node for program in programs for node in program.nodes]))
     each = [list(itertools.islice(answers, len(program.nodes))) for program in programs]
     return [next((str(answer) for answer in own if answer is not True), None) for own in each]
 
 
 def run(device: Device, program: Program, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Compile `program` on `device`, run it on `arrays`, and return its results as arrays."""
     outputs = device.compile(program)(*map(device.upload, arrays))
     return [device.download(buffer) for buffer in outputs]
 
 
 def run_on_reference(program: Program, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Return the results of `program` on the reference backend, with every composite decomposed."""
     return run(_reference(), expanded(program, lambda node: False), arrays)
 
 
 @functools.cache
 def _reference() -> Device:
+    """Return the reference backend's device."""
     devices = devices_of("reference")
     if not devices:
         raise UnavailableError("the reference backend is missing; install tensorspan again")

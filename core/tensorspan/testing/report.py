@@ -1,4 +1,4 @@
-"""What the conformance suite found."""
+"""The results of the conformance suite."""
 
 from __future__ import annotations
 
@@ -12,7 +12,11 @@ _FAILURES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Result:
-    """One check. A device that declines the ops in a check neither passes nor fails it."""
+    """The outcome of one check.
+
+    A check is declined, and neither passed nor failed, if the device refuses the ops that it needs.
+    `detail` describes the failure, or gives the reason for the refusal.
+    """
 
     topic: str
     check: str
@@ -25,30 +29,36 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
+    """The results of all the checks on one device. It prints as counts and the first failures."""
+
     device: str
     results: tuple[Result, ...]
 
     @property
     def passed(self) -> list[Result]:
+        """The checks that the device passed."""
         return self._with("passed")
 
     @property
     def failed(self) -> list[Result]:
+        """The checks that the device failed."""
         return self._with("failed")
 
     @property
     def declined(self) -> list[Result]:
+        """The checks whose ops the device refused."""
         return self._with("declined")
 
     @property
     def ok(self) -> bool:
-        """Whether something passed and nothing failed."""
+        """Whether at least one check passed and none failed."""
         return bool(self.passed) and not self.failed
 
     def _with(self, status: Status) -> list[Result]:
         return [result for result in self.results if result.status == status]
 
     def summary(self) -> str:
+        """Return one line with the device's name and the three counts."""
         return (
             f"{self.device}: {len(self.passed)} passed, {len(self.failed)} failed, "
             f"{len(self.declined)} declined"

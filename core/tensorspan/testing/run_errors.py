@@ -1,4 +1,4 @@
-"""The errors that a session must raise on every device, and recover from."""
+"""Checks that a session raises the same errors on every device, and then recovers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from tensorspan.testing.report import Result
 
 TOPIC = "errors"
 
-# Each function gives back a vector of ones unchanged, and fails on the bad element.
+# Each case is a function, its dtype and a bad element. The function returns a vector of ones
+# unchanged, and must fail if the vector holds the bad element.
 _CASES: dict[str, tuple[Callable[[Tensor], Tensor], str, float]] = {
     "an index past the end": (lambda x: ts.gather([0, 1, 2], x), "int32", 3),
     "a negative index": (lambda x: ts.gather([0, 1, 2], x), "int32", -1),
@@ -30,6 +31,7 @@ _CASES: dict[str, tuple[Callable[[Tensor], Tensor], str, float]] = {
 
 
 def check_errors(device: Device) -> Iterator[Result]:
+    """Yield one result for each kind of error that a run must detect."""
     for name, (function, dtype, bad) in _CASES.items():
         ones = np.ones(1259, dtype)
         yield outcome(TOPIC, name, functools.partial(_fails_then_runs, device, function, ones, bad))
@@ -38,6 +40,7 @@ def check_errors(device: Device) -> Iterator[Result]:
 def _fails_then_runs(
     device: Device, function: Callable[[Tensor], Tensor], ones: NDArray, bad: float
 ) -> None:
+    """Check that a run with one `bad` element raises, and that the next run works."""
     with Graph().as_default(), ts.Session(devices=[device], fallback=False) as session:
         x = ts.placeholder(as_dtype(ones.dtype), ones.shape)
         y, spoilt = function(x), ones.copy()

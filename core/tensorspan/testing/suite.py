@@ -1,4 +1,4 @@
-"""Chooses the checks for a device, and runs them."""
+"""The entry points of the conformance suite, which choose the checks for a device and run them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,9 @@ _WITHOUT_SAMPLES = {
     contract.TOPIC: contract.check_contract,
 }
 TOPICS: tuple[str, ...] = (*SAMPLED_TOPICS, *_WITHOUT_SAMPLES)
-"""Each program op, then the topics that span ops."""
+"""The names by which checks are chosen: each program op, and then the topics that cover several
+ops.
+"""
 
 
 def check_device(
@@ -32,9 +34,11 @@ def check_device(
     seed: int = 0,
     progress: Callable[[Result], None] = lambda result: None,
 ) -> Report:
-    """Check all that `device`, or the device that this query names, claims to run.
+    """Check everything that `device` claims to run, and return a report.
 
-    With `sample`, run at most that many of each op's checks, chosen by `seed`.
+    `device` is a device, or a query that names one. With `sample`, at most that many of each op's
+    checks run, and `seed` chooses them. `progress` is called with each result as soon as it is
+    known.
     """
     topics = list(dict.fromkeys([topics] if isinstance(topics, str) else topics))
     unknown = [topic for topic in topics if topic not in TOPICS]
@@ -52,7 +56,10 @@ def check_device(
 def assert_conforms(
     device: Device | str, topics: Iterable[str] = TOPICS, *, sample: int | None = None
 ) -> None:
-    """`check_device` as a test. The test is skipped, not passed, if the device declines it all."""
+    """Run `check_device` as a test, and raise `AssertionError` if a check fails.
+
+    If the device declines every check, the test is skipped, so that it does not count as passed.
+    """
     report = check_device(device, topics, sample=sample)
     if report.failed:
         raise AssertionError(str(report))
@@ -61,6 +68,7 @@ def assert_conforms(
 
 
 def _results(device: Device, topics: list[str], limit: int | None, seed: int) -> Iterator[Result]:
+    """Yield the results for `topics`, with at most `limit` samples for each op."""
     jobs: list[Job] = []
     for topic in (topic for topic in topics if topic in SAMPLED_TOPICS):
         taken, others = _sort_out(device, topic)
@@ -73,10 +81,11 @@ def _results(device: Device, topics: list[str], limit: int | None, seed: int) ->
 
 
 def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
-    """The samples that the device takes, and results for the others."""
+    """Return jobs for the samples of `topic` that the device takes, and results for the others."""
     samples = samples_of(topic)
     try:
-        # An op's own sample is never decomposed: that would pass for support of the op.
+        # An op's own sample is never decomposed, since a pass would then wrongly suggest support
+        # for the op.
         programs = [
             sample.program if topic in PROGRAM_OPS else as_taken_by(device, sample.program)
             for sample in samples
@@ -94,7 +103,9 @@ def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
 
 
 def _some(jobs: list[Job], topic: str, limit: int, seed: int) -> list[Job]:
-    """The first, which is the widest check in the commonest dtype, and others at random."""
+    """Choose some of `jobs`: the first, which is the widest check, and others at
+    random.
+    """
     count = limit if topic in PROGRAM_OPS else 4 * limit
     first, rest = jobs[:1], jobs[1:]
     return first + random.Random(f"{topic} {seed}").sample(rest, min(count - 1, len(rest)))

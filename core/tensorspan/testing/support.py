@@ -1,4 +1,4 @@
-"""Which ops a device takes in which dtypes, judged by its answers for the suite's samples."""
+"""Finds which ops a device takes in which dtypes, by asking it about the suite's samples."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from tensorspan.dtypes import NumpyDType
 from tensorspan.testing.programs import as_taken_by, refusal
 from tensorspan.testing.samples import samples_of
 
-# The answer may depend on shapes and attributes, so two of these cover a mixture.
+# A device's answer may depend on shapes and attributes, so two of these values stand for a mixture.
 Support: TypeAlias = Literal["direct", "decomposed", "direct or decomposed", "some cases", "no"]
 
 
 def support_for(device: Device, op: str) -> dict[NumpyDType, Support]:
+    """Return how `device` runs `op`, for each of the op's dtypes."""
     found: dict[NumpyDType, set[Support]] = {dtype: set() for dtype in PROGRAM_OPS[op].dtypes}
     for sample in samples_of(op):
         (node,) = sample.program.nodes
@@ -23,12 +24,14 @@ def support_for(device: Device, op: str) -> dict[NumpyDType, Support]:
 
 
 def _support(device: Device, program: Program) -> Support:
+    """Return whether `device` takes `program` as it is, only after decomposition, or not at all."""
     if refusal(device, program) is None:
         return "direct"
     return "no" if refusal(device, as_taken_by(device, program)) else "decomposed"
 
 
 def _summed_up(answers: set[Support]) -> Support:
+    """Combine the answers for several samples into one."""
     if len(answers) == 1:
         return answers.pop()
     return "some cases" if "no" in answers else "direct or decomposed"

@@ -1,4 +1,4 @@
-"""How far a result may be from the reference's. `docs/backends.md` states these figures."""
+"""Compares a result with the reference's, within the bounds that `docs/backends.md` states."""
 
 from __future__ import annotations
 
@@ -11,16 +11,18 @@ from tensorspan.dtypes import NDArray, NumpyDType
 
 @dataclass(frozen=True)
 class Tolerance:
-    """Bounds on a float's error, in epsilons of its dtype. Other dtypes must match exactly.
+    """Bounds on the error of a float, in epsilons of its dtype. Other dtypes must match exactly.
 
     float16 is held to float32's bounds, plus two epsilons of its own. NaN must match NaN, and an
-    infinity itself. The sign of a zero is free, and float32 and float64 may flush a subnormal.
+    infinity must match itself. A zero may have either sign, and float32 and float64 may flush a
+    subnormal to zero.
     """
 
     relative: float = 0
     absolute: float = 0
 
     def allowance(self, expected: NDArray) -> NDArray:
+        """Return the largest error that is allowed for each element of `expected`."""
         dtype: NumpyDType = expected.dtype
         size, limits = abs(expected.astype(np.float64)), np.finfo(dtype)
         epsilon = float(np.finfo(np.promote_types(dtype, np.float32)).eps)
@@ -33,22 +35,23 @@ class Tolerance:
 
 
 EXACT = Tolerance()
-# OpenCL's bounds, which the math libraries of CPUs and of CUDA also keep.
+# These are OpenCL's bounds, which the maths libraries of CPUs and of CUDA also keep.
 DIVISION = Tolerance(relative=3)
 FUNCTION = Tolerance(relative=16)
 
 
 def sum_of(terms: int) -> Tolerance:
-    """For terms of either sign and a size near 1, added in any order."""
+    """Return the tolerance for a sum, in any order, of `terms` numbers whose size is near 1."""
     return Tolerance(relative=4, absolute=4 * terms)
 
 
 def product_of(factors: int) -> Tolerance:
+    """Return the tolerance for a product of `factors` numbers."""
     return Tolerance(relative=factors)
 
 
 def difference(found: object, expected: NDArray, tolerance: Tolerance = EXACT) -> str | None:
-    """What is wrong with `found`, or None."""
+    """Describe how `found` differs from `expected`, or return None if it is within `tolerance`."""
     if not isinstance(found, np.ndarray):
         return f"download gave a {type(found).__name__}, not a numpy array"
     if (found.dtype, found.shape) != (expected.dtype, expected.shape):
@@ -64,6 +67,7 @@ def difference(found: object, expected: NDArray, tolerance: Tolerance = EXACT) -
 
 
 def mismatches(found: NDArray, expected: NDArray, tolerance: Tolerance) -> NDArray:
+    """Return a bool array that is true where `found` is not within `tolerance` of `expected`."""
     right = found == expected
     if expected.dtype.kind == "f":
         with np.errstate(all="ignore"):
@@ -74,4 +78,5 @@ def mismatches(found: NDArray, expected: NDArray, tolerance: Tolerance) -> NDArr
 
 
 def describe(array: NDArray) -> str:
+    """Return the dtype and shape of `array` as text, such as "float32[2, 3]"."""
     return f"{array.dtype}{list(array.shape)}"

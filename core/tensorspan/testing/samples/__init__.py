@@ -1,4 +1,4 @@
-"""The suite's programs with their inputs, in a module for each family of ops."""
+"""The suite's samples: programs with their inputs. Each family of ops has a module."""
 
 from __future__ import annotations
 
@@ -23,4 +23,5 @@ SAMPLED_TOPICS = tuple(dict.fromkeys([*PROGRAM_OPS, *GENERATORS]))
 
 @functools.cache
 def samples_of(topic: str) -> tuple[Sample, ...]:
+    """Return the samples of `topic`. They are the same in every process."""
     return tuple(GENERATORS[topic](topic, Draw(topic)))

@@ -1,4 +1,4 @@
-"""Seeded inputs for samples."""
+"""Makes random inputs for samples, from a seed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 
 def edge_values(dtype: NumpyDType) -> NDArray:
-    """The values at which ops tend to go wrong."""
+    """Return the values of `dtype` at which ops tend to go wrong."""
     if dtype.kind == "b":
         return np.array([False, True])
     if dtype.kind == "f":
@@ -42,17 +42,19 @@ def edge_values(dtype: NumpyDType) -> NDArray:
 
 
 class Draw:
+    """A source of random arrays. The same `seed` always gives the same arrays."""
+
     def __init__(self, seed: str) -> None:
         self.random = np.random.default_rng(zlib.crc32(seed.encode()))
 
     def whole(self, dtype: NumpyDType, shape: Shape, low: int = -4, high: int = 4) -> NDArray:
-        """Small whole numbers, on which arithmetic is exact and among which there are ties."""
+        """Draw small whole numbers, which have ties and keep arithmetic exact."""
         if dtype.kind == "b":
             low, high = 0, 1
         return np.asarray(self.random.integers(low, high, shape, endpoint=True)).astype(dtype)
 
     def plain(self, dtype: NumpyDType, shape: Shape) -> NDArray:
-        """Floats between -2 and 2, or any values of another dtype."""
+        """Draw floats between -2 and 2, or any values of another dtype."""
         if dtype.kind == "f":
             return np.asarray(self.random.uniform(-2, 2, shape), dtype)
         if dtype.kind == "b":
@@ -61,20 +63,21 @@ class Draw:
         return np.asarray(self.random.integers(limits.min, limits.max, shape, dtype, True))
 
     def wild(self, dtype: NumpyDType, shape: Shape, share: float = 0.3) -> NDArray:
-        """Plain values, with edge values in place of a share of them."""
+        """Draw plain values, and replace a `share` of them by edge values."""
         return self.sprinkled(self.plain(dtype, shape), edge_values(dtype), share)
 
     def sprinkled(self, array: NDArray, values: NDArray, share: float) -> NDArray:
+        """Return `array` with a `share` of its elements replaced by picks from `values`."""
         chosen = self.random.random(array.shape) < share
         return np.where(chosen, self.random.choice(values, array.shape), array).astype(array.dtype)
 
     def not_finite(self, dtype: NumpyDType, shape: Shape, share: float) -> NDArray:
-        """Plain values, with NaN or an infinity in place of a share of them if they are floats."""
+        """Draw plain values. If they are floats, replace a `share` by NaN or an infinity."""
         array, odd = self.plain(dtype, shape), np.array([math.nan, math.inf, -math.inf])
         return self.sprinkled(array, odd, share) if dtype.kind == "f" else array
 
     def of_any_size(self, dtype: NumpyDType, count: int) -> NDArray:
-        """A vector that is spread over many orders of magnitude."""
+        """Draw a vector whose elements are spread over many orders of magnitude."""
         vector = self.plain(dtype, (count,))
         if dtype.kind == "f":
             vector *= 2.0 ** self.random.integers(-12, 8, count)

@@ -40,7 +40,7 @@ _ELEMENTWISE = [name for name, op in PROGRAM_OPS.items() if op.family == "elemen
 
 
 def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
-    """Every combination of edge values, then random ones."""
+    """Return `count` operands that hold every combination of edge values, then random values."""
     edges = np.array(list(itertools.product(edge_values(dtype), repeat=count)), dtype)
     rest = _LENGTH - len(edges)
     return [
@@ -51,6 +51,7 @@ def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
 
 @samples_for(*(op for op in _ELEMENTWISE if op not in ("cast", "select")))
 def _function(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of a unary or binary op: vectors and scalars in each dtype, then broadcasts."""
     count = 2 if op in _BINARY else 1
     record = functools.partial(elementwise, op, dtype=BOOL if op in _PREDICATES else None)
     sample = functools.partial(one_node, op, record, tolerance=_TOLERANCES.get(op, EXACT))
@@ -70,6 +71,7 @@ def _function(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("cast")
 def _cast(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield a sample for each pair of dtypes, and scalar ones for the commonest pairs."""
     for source, target in itertools.permutations(dtypes_of(op), 2):
         (vector,) = _vectors(draw, source, 1)
         vector = np.append(vector, _borders(source, target))
@@ -82,7 +84,7 @@ def _cast(op: str, draw: Draw) -> Iterator[Sample]:
 
 
 def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
-    """Values near the ends of the target's range, and ones that come out wrong if rounded twice."""
+    """Return values near the ends of the range of `target`, and some that rounding twice spoils."""
     values: list[float] = []
     if source.kind == "f" and target.kind in "iu":
         ends = (np.iinfo(target).min, np.iinfo(target).max)
@@ -99,6 +101,7 @@ def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
 
 @samples_for("select")
 def _select(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of `select`, whose operands broadcast in various ways."""
     cases: list[tuple[Shape, Shape, Shape]] = [
         ((4099,), (4099,), (4099,)),
         ((5, 1, 1), (7, 1), (9,)),

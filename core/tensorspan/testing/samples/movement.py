@@ -18,6 +18,7 @@ from tensorspan.testing.tolerance import EXACT, sum_of
 
 @samples_for("full")
 def _full(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield constants of each dtype, with edge values, and an empty one."""
     for dtype in dtypes_of(op):
         edges = edge_values(dtype).tolist()
         values = [*edges[:1], *edges[-2:], draw.plain(dtype, ()).item()]
@@ -28,6 +29,7 @@ def _full(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("iota")
 def _iota(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield ranges of several lengths."""
     for dtype, size in itertools.product(dtypes_of(op), (1259, 1, 70_001)):
         yield one_node(op, p.iota, size=size, dtype=dtype)
 
@@ -65,6 +67,7 @@ _REARRANGEMENTS: dict[str, tuple[Any, list[tuple[Shape, Any]]]] = {
 
 @samples_for(*_REARRANGEMENTS)
 def _rearrange(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield the samples that `_REARRANGEMENTS` lists for `op`."""
     method, cases = _REARRANGEMENTS[op]
     for dtype, (shape, argument) in spread(op, cases):
         yield one_node(op, lambda x, how: method(x, how), draw.wild(dtype, shape), how=argument)
@@ -72,6 +75,7 @@ def _rearrange(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("concat")
 def _concat(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of joining along each axis, with up to 40 parts."""
     cases: list[tuple[list[Shape], int]] = [
         ([(3, 2, 5), (3, 1, 5), (3, 17, 5)], 1),
         ([(67,), (1,)], 0),
@@ -86,6 +90,7 @@ def _concat(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("pad")
 def _pad(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of padding at the ends and between elements."""
     cases = [
         ((5, 33), [(2, 1), (0, 3)], (1, 2)),
         ((2, 5, 7, 3), [(0, 0), (1, 2), (3, 0), (0, 0)], ()),
@@ -104,7 +109,10 @@ def _pad(op: str, draw: Draw) -> Iterator[Sample]:
 
 
 def _indices(draw: Draw, dtype: NumpyDType, shape: Shape, size: int) -> NDArray:
-    """Mostly in range. 2**32 is 0 to a device that cuts an int64 index short."""
+    """Draw indices of which most are in `range(size)`.
+
+    The others include 2**32, which a device would take for 0 if it cut an int64 index to 32 bits.
+    """
     limits = np.iinfo(dtype)
     outside = np.array([-1, -size, size, limits.min, limits.max, min(2**32, limits.max)])
     return draw.sprinkled(draw.whole(dtype, shape, 0, size - 1), outside, 0.25)
@@ -112,6 +120,7 @@ def _indices(draw: Draw, dtype: NumpyDType, shape: Shape, size: int) -> NDArray:
 
 @samples_for("gather")
 def _gather(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of `gather`, with some indices that must be clamped."""
     cases: list[tuple[Shape, Shape, int, NumpyDType]] = [
         ((11, 33), (67,), 0, INT32),
         ((3, 7, 5), (6, 11), 1, INT64),
@@ -127,6 +136,7 @@ def _gather(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("scatter")
 def _scatter(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of each kind of scatter, with indices that repeat or are out of range."""
     cases: list[tuple[Shape, int, NumpyDType]] = [
         ((13, 33), 29, INT32),
         ((7,), 1259, INT64),
@@ -145,6 +155,7 @@ def _scatter(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("random_bits")
 def _random_bits(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of the Philox generator."""
     (dtype,) = dtypes_of(op)
     for blocks in (67, 1, 300):
         yield one_node(op, composites.random_bits, draw.plain(dtype, (4,)), blocks=blocks)

@@ -40,12 +40,12 @@ _ALONG: list[tuple[Shape, int]] = [
 
 
 def _terms(draw: Draw, dtype: NumpyDType, shape: Shape, count: int) -> NDArray:
-    """So few are NaN or infinite that most results are not."""
+    """Draw terms for sums of `count`. So few are NaN or infinite that most sums stay finite."""
     return draw.not_finite(dtype, shape, 0.2 / count if math.prod(shape) > 9 * count else 0)
 
 
 def _factors(draw: Draw, dtype: NumpyDType, shape: Shape, count: int) -> NDArray:
-    """Ones whose product neither vanishes nor, for floats, overflows."""
+    """Draw factors for products of `count`, which neither vanish nor, for floats, overflow."""
     if dtype.kind != "f":
         return draw.plain(dtype, shape) | 1
     sizes = np.exp(draw.random.uniform(-1, 1, shape) / math.sqrt(count))
@@ -53,7 +53,11 @@ def _factors(draw: Draw, dtype: NumpyDType, shape: Shape, count: int) -> NDArray
 
 
 def _contenders(draw: Draw, dtype: NumpyDType, shape: Shape, axes: tuple[int, ...]) -> NDArray:
-    """Ties and edge values, where some lines are all of one sign, or all of one extreme."""
+    """Draw values to compare along `axes`, with ties and edge values.
+
+    Some rows have only one sign, or hold only the lowest or highest value. Those catch a wrong
+    starting value.
+    """
     count = math.prod(shape[axis] for axis in axes)
     lines = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     if dtype.kind == "b":
@@ -69,6 +73,7 @@ def _contenders(draw: Draw, dtype: NumpyDType, shape: Shape, axes: tuple[int, ..
 def _operand(
     op: str, draw: Draw, dtype: NumpyDType, shape: Shape, axes: tuple[int, ...]
 ) -> tuple[NDArray, Tolerance]:
+    """Return an operand that suits the reduction or scan `op`, and the tolerance for its result."""
     count = math.prod(shape[axis] for axis in axes)
     if op.endswith("sum"):
         return _terms(draw, dtype, shape, count), sum_of(count)
@@ -79,6 +84,7 @@ def _operand(
 
 @samples_for("reduce_sum", "reduce_prod", "reduce_max", "reduce_min")
 def _reduce(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of a reduction. For the extremes, some have the deciding element last."""
     for dtype, (shape, axes) in [*spread(op, _REDUCED), (FLOAT16, ((4099, 3), (0,)))]:
         x, tolerance = _operand(op, draw, dtype, shape, axes)
         yield one_node(op, getattr(p, op), x, axes=axes, tolerance=tolerance)
@@ -90,6 +96,7 @@ def _reduce(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("argmax", "argmin", "cumsum", "cumprod")
 def _along_an_axis(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of an op that works along one axis."""
     for dtype, (shape, axis) in spread(op, _ALONG):
         x, tolerance = _operand(op, draw, dtype, shape, (axis,))
         yield one_node(op, getattr(p, op), x, axis=axis, tolerance=tolerance)
@@ -97,6 +104,7 @@ def _along_an_axis(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("argsort")
 def _argsort(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of sorting in both directions."""
     shapes: list[Shape] = [(5, 67), (1,), (2, 3, 2), (64,), (5003,), (2, 1031)]
     for dtype, shape in spread(op, shapes, everywhere=1):
         for descending in (True, False):
@@ -105,6 +113,7 @@ def _argsort(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("softmax")
 def _softmax(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of softmax, with rows far above and far below zero."""
     shapes: list[Shape] = [(37, 67), (1,), (5, 1), (2, 3, 10), (3, 1031), (20_011,), (1031, 3)]
     for dtype, shape in spread(op, shapes):
         # Without a shift by the largest, exp overflows on some rows and vanishes on others.
@@ -116,6 +125,7 @@ def _softmax(op: str, draw: Draw) -> Iterator[Sample]:
 
 @samples_for("matmul")
 def _matmul(op: str, draw: Draw) -> Iterator[Sample]:
+    """Yield samples of matmul, from a single element to thin, deep and batched products."""
     cases: list[tuple[Shape, Shape]] = [
         ((19, 37), (37, 35)),
         ((2, 1, 5, 9), (1, 3, 9, 7)),

@@ -1,4 +1,4 @@
-"""A program with inputs, and the table of the functions that make them."""
+"""Defines a sample, and the registry of the functions that make samples."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ Traced: TypeAlias = Callable[..., Array | Sequence[Array]]
 
 @dataclass(frozen=True)
 class Sample:
+    """A program, the arrays to run it on, and how far its results may be from the reference's."""
+
     topic: str
     name: str
     program: Program
@@ -29,10 +31,11 @@ class Sample:
 
     @functools.cached_property
     def expected(self) -> list[NDArray]:
+        """The reference backend's results."""
         return run_on_reference(self.program, self.arrays)
 
     def judge(self, position: int, found: Any) -> str | None:
-        """What is wrong with one of the outputs, or None."""
+        """Describe what is wrong with `found` as output number `position`, or return None."""
         expected = self.expected[position]
         fault = difference(found, expected, self.tolerance)
         if fault is None:
@@ -57,6 +60,8 @@ GENERATORS: dict[str, Generator] = {}
 
 
 def samples_for(*topics: str) -> Callable[[_Generator], _Generator]:
+    """Return a decorator that registers a function as the maker of the samples for `topics`."""
+
     def register(generator: _Generator) -> _Generator:
         GENERATORS.update(dict.fromkeys(topics, generator))
         return generator
@@ -67,7 +72,7 @@ def samples_for(*topics: str) -> Callable[[_Generator], _Generator]:
 def one_node(
     op: str, function: Traced, *arrays: NDArray, tolerance: Tolerance = EXACT, **attrs: Any
 ) -> Sample:
-    """The `op` node that `function` records, without any node around it."""
+    """Trace `function` on `arrays`, and make a sample of just the `op` node that it records."""
     program = trace(functools.partial(function, **attrs), *arrays)
     (node,) = (node for node in program.nodes if node.op == op)
     name = f"{op}({', '.join(filter(None, [*map(describe, arrays), repr(node.attrs)]))})"
@@ -75,12 +80,16 @@ def one_node(
 
 
 def dtypes_of(op: str) -> list[NumpyDType]:
-    """The op's dtypes, with the commonest first."""
+    """Return the dtypes that `op` takes, with the commonest first."""
     return sorted(PROGRAM_OPS[op].dtypes, key=lambda dtype: (dtype != FLOAT32, dtype != INT32))
 
 
 def spread(op: str, cases: Sequence[_Case], everywhere: int = 2) -> list[tuple[NumpyDType, _Case]]:
-    """All cases in the commonest dtype. The others get the first few, and share out the rest."""
+    """Pair `cases` with the dtypes of `op`, without trying every combination.
+
+    The commonest dtype gets every case. Each other dtype gets the first `everywhere` cases, and the
+    remaining cases are shared out among them.
+    """
     first, *others = dtypes_of(op)
     pairs = [(first, case) for case in cases]
     pairs += [(dtype, case) for dtype in others for case in cases[:everywhere]]
