@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+FORMATS := core/tensorspan/formats
+PROTOC := $(BIN)/python -m grpc_tools.protoc --proto_path=$(FORMATS) schema.proto
 
-.PHONY: demo test test-all lint
+.PHONY: demo test test-all lint schema
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/export_model.py build/demo.pb
@@ -19,6 +21,11 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(PROTOC) --descriptor_set_out=$(VENV)/schema.binpb
+	cmp $(VENV)/schema.binpb $(FORMATS)/schema.binpb  # If these differ, run `make schema`.
+
+schema: $(VENV)/.lint
+	$(PROTOC) --descriptor_set_out=$(FORMATS)/schema.binpb
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

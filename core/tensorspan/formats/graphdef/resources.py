@@ -121,11 +121,13 @@ class ResourceWriter(Writer):
         if self._handles.keys().isdisjoint([*operation.inputs, *operation.outputs]):
             super().write(operation)
         elif isinstance(op, handles.VariableV2):
-            changes = {
-                "shape": operation.outputs[0].spec.shape,
-                "shared_name": _shared_name(operation),
-            }
-            self.write_as(operation, handles.VarHandleOp(**op.attrs | changes), [])
+            handle = handles.VarHandleOp(
+                dtype=op.dtype,
+                shape=operation.outputs[0].spec.shape,
+                container=op.container,
+                shared_name=_shared_name(operation),
+            )
+            self.write_as(operation, handle, [])
             self._nodes[-1].attr[WAS_REF].b = True
         elif isinstance(op, handles.AsResource):
             self.written[operation.outputs[0]] = self._handle(operation.inputs[0])
