@@ -1,5 +1,6 @@
 """Runs that a signal handler, a Python function or the interpreter's exit breaks into."""
 
+import itertools
 import signal
 import subprocess
 import sys
@@ -98,6 +99,23 @@ def test_a_step_is_finished_when_the_second_device_fails(fakes):
     failing.append(True)
     session.run(step)
     assert [x[0] for x in session.run(tables)] == [3, 3]
+
+
+def test_a_retry_for_lack_of_memory_applies_no_update_twice(monkeypatch):
+    def second_fails(*arguments, **options):
+        if next(calls) == 1:
+            raise MemoryError
+        return unique(*arguments, **options)
+
+    tables = [ts.Variable(np.zeros(3, np.float32)) for _ in range(2)]
+    step = [ts.scatter_add(x, [0, 2], [1.0, 1.0]).op for x in tables]
+    session, unique, calls = ts.Session(devices=["numpy"]), np.unique, itertools.count()
+    session.run(ts.global_variables_initializer())
+    session.run(step), session.run(step)
+    monkeypatch.setattr(np, "unique", second_fails)
+    session.run(step)
+    assert next(calls) == 4
+    assert [x.tolist() for x in session.run(tables)] == [[3, 0, 3]] * 2
 
 
 def test_a_py_func_may_not_write_what_its_run_uses():

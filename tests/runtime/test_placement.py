@@ -77,6 +77,31 @@ def test_a_pinned_op_that_its_device_refuses(fakes, x):
     assert where(y, config=ts.ConfigProto(allow_soft_placement=True)) == "numpy:0"
 
 
+def test_a_config_chooses_the_gpus(fakes):
+    fakes.add(), fakes.add(), fakes.add()
+    x = ts.placeholder(ts.float32, [2048, 2048])
+    free, feeds = x @ x @ x, {x: np.zeros((2048, 2048), np.float32)}
+    with ts.device("/gpu:1"):
+        pinned = ts.exp(x)
+
+    def devices(tensor, visible="", soft=False, **counts):
+        gpus = ts.GPUOptions(visible_device_list=visible)
+        config = ts.ConfigProto(device_count=counts, gpu_options=gpus, allow_soft_placement=soft)
+        return {x.device for x in ts.Session(config=config).explain(tensor, feeds).partitions}
+
+    assert devices(free, GPU=0) == devices(pinned, soft=True, GPU=0) == {"numpy:0"}
+    assert devices(free, "2, 0") == {"fake:2"}
+    assert devices(pinned, "2, 0") == {"fake:0"}
+    with pytest.raises(
+        ts.errors.PlacementError, match=r"ConfigProto leaves are: fake:0[^;]*; numpy"
+    ):
+        devices(pinned, GPU=1)
+    with pytest.raises(ValueError, match="numbers below 3"):
+        devices(free, "0,3")
+    with ts.device("/cpu:2"):
+        assert devices(ts.exp(x), CPU=3) == {"numpy:0"}
+
+
 def test_fallback_can_be_turned_off(fakes, monkeypatch, x):
     fakes.add(refuses=["exp"])
     y = ts.exp(x)

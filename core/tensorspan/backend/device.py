@@ -136,6 +136,7 @@ class Device(ABC):
         - The function may return before the work is done, because `download` and `wait` do the
           waiting.
         - It leaves its inputs unchanged, except that it may overwrite those in `program.donated`.
+          If it raises, it has overwritten none of them, since the session may call it again.
         - A later call never writes to a buffer that an earlier call returned as an output.
         - The session never calls one compiled function from two threads at once.
         """

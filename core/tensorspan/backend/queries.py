@@ -118,7 +118,10 @@ def _malformed(text: str) -> InvalidValueError:
 
 
 def matching(
-    query: Query, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
+    query: Query,
+    preferred: Sequence[Device] = (),
+    remote: Sequence[Device] = (),
+    gpus: Sequence[Device] | None = None,
 ) -> list[Device]:
     """Return the devices that match `query`, best first. The list may be empty.
 
@@ -127,6 +130,8 @@ def matching(
 
     `remote` are the devices of the session's cluster. A query for the job `worker` chooses among
     them, and its index counts on each worker separately.
+
+    `gpus`, if given, are the only GPUs of this machine that can match, in the order of their index.
     """
     if query.replica:
         return []
@@ -137,14 +142,21 @@ def matching(
     if query.job not in (None, "localhost") or query.task:
         return []
     if query.backend:
-        return _filtered(query, discovery.devices_of(query.backend) or ())
+        return _filtered(query, _visible(discovery.devices_of(query.backend) or (), gpus))
     found = [d for d in preferred if d.task is None and query.type in (None, d.type)]
     if query.type == "CPU" and not found:
         found = fallback_devices()
     # Look further only if the index needs it, so that `/cpu:0` opens no driver.
     if len(found) <= (query.index or 0):
-        found += automatic_devices()
+        found += automatic_devices(gpus)
     return _filtered(query, list(dict.fromkeys(found)))
+
+
+def _visible(devices: Sequence[Device], gpus: Sequence[Device] | None) -> list[Device]:
+    """Return `devices` with only the visible `gpus`, if those are given, and in their order."""
+    if gpus is None:
+        return list(devices)
+    return [x for x in gpus if x in devices] + [x for x in devices if x.type != "GPU"]
 
 
 def _on_a_worker(query: Query, devices: list[Device]) -> list[Device]:
@@ -170,26 +182,31 @@ def _filtered(query: Query, devices: Sequence[Device]) -> list[Device]:
 
 
 def find_devices(
-    query: str | Device, preferred: Sequence[Device] = (), remote: Sequence[Device] = ()
+    query: str | Device,
+    preferred: Sequence[Device] = (),
+    remote: Sequence[Device] = (),
+    gpus: Sequence[Device] | None = None,
 ) -> list[Device]:
     """Like `matching`, but take a string or a device, and raise `PlacementError` for no match."""
     if isinstance(query, Device):
         return [query]
-    found = matching(parse(query), preferred, remote)
+    found = matching(parse(query), preferred, remote, gpus)
     if not found:
-        raise PlacementError(f"no device matches {query!r}. {devices_present(remote)}")
+        raise PlacementError(f"no device matches {query!r}. {devices_present(remote, gpus)}")
     return found
 
 
-def devices_present(remote: Sequence[Device] = ()) -> str:
+def devices_present(remote: Sequence[Device] = (), gpus: Sequence[Device] | None = None) -> str:
     """Return a sentence that lists every device, for an error message."""
-    listed = [f"{d.name} ({d.type}, {d.description})" for d in [*discovery.list_devices(), *remote]]
-    return f"The devices present are: {'; '.join(listed) or 'none'}."
+    devices = [*_visible(discovery.list_devices(), gpus), *remote]
+    listed = "; ".join(f"{d.name} ({d.type}, {d.description})" for d in devices) or "none"
+    which = "present" if gpus is None else "that the session's ConfigProto leaves"
+    return f"The devices {which} are: {listed}."
 
 
-def automatic_devices() -> list[Device]:
+def automatic_devices(gpus: Sequence[Device] | None = None) -> list[Device]:
     """Return the devices that a session may choose by itself, which are those that have costs."""
-    return [device for device in discovery.list_devices() if device.costs is not None]
+    return [device for device in _visible(discovery.list_devices(), gpus) if device.costs]
 
 
 def fallback_devices() -> list[Device]:

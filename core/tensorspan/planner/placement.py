@@ -118,7 +118,7 @@ class Placer:
 
     def options(self) -> list[Placement]:
         """Return a placement that prefers each device that a session may choose by itself."""
-        return self._options(queries.automatic_devices()) or [self._preferring(())]
+        return self._options(queries.automatic_devices(self.policy.gpus)) or [self._preferring(())]
 
     def _options(self, bases: Iterable[Device]) -> list[Placement]:
         """Return a placement, with its estimates, that prefers each working device in `bases`."""

@@ -21,11 +21,14 @@ from tensorspan.planner.block import Step
 DeviceList: TypeAlias = str | Device | Sequence[str | Device]
 
 
-def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[Device]:
+def named_devices(
+    devices: DeviceList, remote: Sequence[Device] = (), gpus: Sequence[Device] | None = None
+) -> list[Device]:
     """Return the devices that a list of queries names, in order and without repeats.
 
     `devices` may also be one device, or one string of queries separated by commas. `remote` are the
-    devices of the session's cluster. A query that matches nothing is an error.
+    devices of the session's cluster, and `gpus` its visible GPUs. A query that matches nothing is
+    an error.
     """
     if isinstance(devices, str):
         devices = [query for query in devices.split(",") if query.strip()]
@@ -33,7 +36,7 @@ def named_devices(devices: DeviceList, remote: Sequence[Device] = ()) -> list[De
     for query in asked:
         if not isinstance(query, str | Device):
             raise InvalidTypeError(f"{query!r} is neither a device nor a query such as 'gpu:0'")
-    found = (device for query in asked for device in queries.find_devices(query, (), remote))
+    found = (device for query in asked for device in queries.find_devices(query, (), remote, gpus))
     return list(dict.fromkeys(found))
 
 
@@ -52,6 +55,10 @@ class Policy:
     """Whether a pinned step may run elsewhere if its device is missing or refuses it."""
     remote: Sequence[Device] = ()
     """The devices of the session's cluster."""
+    gpus: Sequence[Device] | None = None
+    """The only GPUs of this machine that the session may use, or None if it may use them all."""
+    cpus: int = 1
+    """How many CPUs can be pinned, at least. Those that the machine lacks stand for its first."""
     broken: dict[Device, str] = field(default_factory=dict)
     """The devices that failed to build a program, each with the reason. They get no more work."""
     _pins: dict[str, Sequence[Device]] = field(default_factory=dict)
@@ -75,7 +82,9 @@ class Policy:
             query = queries.parse(text)
             if query.job in (None, "localhost") and query == queries.Query(job=query.job):
                 return ()
-            found = queries.matching(query, self.listed, self.remote)
+            found = self._matching(query)
+            if not found and query.type == "CPU" and (query.index or 0) < self.cpus:
+                found = self._matching(replace(query, index=0))
         except (UnavailableError, InvalidValueError):
             if self.soft:
                 return ()
@@ -83,7 +92,8 @@ class Policy:
         if not found and not self.soft:
             raise PlacementError(
                 f"it is pinned to '{text}', which matches no device. "
-                f"{queries.devices_present(self.remote)} allow_soft_placement=True would move it"
+                f"{queries.devices_present(self.remote, self.gpus)} "
+                "allow_soft_placement=True would move it"
             )
         if found and found[0].task is not None:
             return found
@@ -92,8 +102,11 @@ class Policy:
         local = replace(query, job=None, replica=None, task=None)
         if found or not (local.backend or local.type):
             return found if local.backend or local.type else ()
-        same_kind = queries.matching(replace(local, index=None), self.listed)
-        return queries.matching(local, self.listed) or same_kind[-1:]
+        same_kind = self._matching(replace(local, index=None))
+        return self._matching(local) or same_kind[-1:]
+
+    def _matching(self, query: queries.Query) -> list[Device]:
+        return queries.matching(query, self.listed, self.remote, self.gpus)
 
     def is_strict(self, step: Step) -> bool:
         """Return whether the step's first choice of device asks for strict checks."""

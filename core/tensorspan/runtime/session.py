@@ -34,7 +34,7 @@ from tensorspan.planner.blame import backend_fault
 from tensorspan.planner.block import Routine
 from tensorspan.planner.policy import DeviceList, Policy, named_devices
 from tensorspan.runtime import observers
-from tensorspan.runtime.config import ConfigProto
+from tensorspan.runtime.config import ConfigProto, visible_gpus
 from tensorspan.runtime.explain import Explanation, explain
 from tensorspan.runtime.feeds import fed_value, flat_feeds, is_nested
 from tensorspan.runtime.fetches import ResolvedFetches, leaves, rebuilt, resolve
@@ -111,7 +111,9 @@ class Session:
         if devices is None:
             devices = os.environ.get(DEVICES_VARIABLE, "")
         soft = allow_soft_placement or config.allow_soft_placement
-        policy = Policy(named_devices(devices, cluster.devices), fallback, soft, cluster.devices)
+        gpus, cpus = visible_gpus(config), config.device_count.get("CPU", 1)
+        listed = named_devices(devices, cluster.devices, gpus)
+        policy = Policy(listed, fallback, soft, cluster.devices, gpus, cpus)
 
         self.graph = graph or get_default_graph()
         self.profile_enabled = profile_enabled
@@ -213,7 +215,7 @@ class Session:
         """A copy of `value` that stays on `device`, to be fed to any number of runs."""
         self._require_open()
         policy = self._state.policy
-        chosen, *_ = queries.find_devices(device, policy.listed, policy.remote)
+        chosen, *_ = queries.find_devices(device, policy.listed, policy.remote, policy.gpus)
         array = (
             np.asarray(value) if isinstance(value, np.ndarray | Resident) else as_array(value, None)
         )
@@ -234,7 +236,9 @@ class Session:
         """The devices that the session may use for ops that are not pinned, then its cluster's."""
         policy = self._state.policy
         return list(
-            dict.fromkeys([*(policy.listed or queries.automatic_devices()), *policy.remote])
+            dict.fromkeys(
+                [*(policy.listed or queries.automatic_devices(policy.gpus)), *policy.remote]
+            )
         )
 
     def clear_cache(self) -> None:

@@ -70,6 +70,12 @@ def _strips(node: Node) -> Kernel:
     return strips.build(node, lambda program: _Writer(program).function())
 
 
+def _rows_at(table: NDArray, indices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The table, and the positions and contents of the rows that a scatter may change."""
+    at = np.minimum(np.maximum(indices, 0), len(table) - 1)
+    return table, at, table[at]
+
+
 def _name(value: Value) -> str:
     return f"v{value.id}"
 
@@ -81,6 +87,7 @@ class _Writer:
         self._program, self._timed = program, timed
         self._storage = Storage(program)
         self._globals: dict[str, Any] = {"array": np.array, "asarray": np.asarray}
+        self._globals["rows_at"] = _rows_at
         self._lines: list[str] = []
 
     def function(self) -> Callable[..., Sequence[NDArray]]:
@@ -93,6 +100,11 @@ class _Writer:
             self._lines += ["mark()"] * self._timed
         self._lines.append(f"return [{', '.join(map(self._result, program.outputs))}]")
 
+        if len(program.donated) > 1:
+            # If a later update fails, the earlier ones must be taken back.
+            body = [f"    {line}" for line in self._lines]
+            self._lines = ["saved = []", "try:", *body, "except MemoryError:"]
+            self._lines += ["    for x, at, rows in saved: x[at] = rows", "    raise"]
         parameters = [*map(_name, program.inputs), *["mark"] * self._timed]
         source = "\n    ".join([f"def run({', '.join(parameters)}):", *self._lines])
         exec(compile(source, "<numpy program>", "exec"), self._globals)
@@ -117,6 +129,8 @@ class _Writer:
             # A scalar cannot be written to.
             candidates = node.inputs[: builder.overwrites] if node.output.shape else ()
             spare = [x for x in candidates if self._storage.may_overwrite(x, node, position)]
+            if spare and node.op == "scatter" and len(self._program.donated) > 1:
+                self._lines.append(f"saved.append(rows_at({arguments[0]}, {arguments[1]}))")
             arguments += [f"out={_name(value)}" for value in spare[:1]]
             self._globals[f"k{node.output.id}"] = kernel
             self._lines.append(f"{name} = k{node.output.id}({', '.join(arguments)})")
