@@ -264,3 +264,19 @@ def test_strings_in_tensor_content_load(session):
 def test_strings_that_do_not_fill_their_tensor_content_are_refused(content, count):
     with pytest.raises(ValueError, match=f"do not hold {count} strings"):
         packed_strings(content, [count])
+
+
+def test_a_colocated_node_takes_the_pin_of_the_other(load):
+    colocation = 'attr { key: "_class" value { list { s: ["loc:@absent", "loc:@x"] } } }'
+    text = TEXT.replace('op: "Neg"', f'op: "Neg" {colocation}')
+    assert load(text, keep_devices=True).get_operation_by_name("größe").device == "/device:GPU:7"
+    assert load(text).get_operation_by_name("größe").device == ""
+
+
+def test_a_custom_gradient_is_not_replaced_by_the_ops_own(load):
+    custom = 'attr { key: "_gradient_op_type" value { s: "Clipped" } }'
+    loaded = load(TEXT.replace('op: "Neg"', f'op: "Neg" {custom}'))
+    for graph in loaded, load(str(loaded.as_graph_def())):
+        assert_array_equal(value_of(graph, "größe:0"), [-1.5, -2, -2])
+        with graph.as_default(), pytest.raises(LookupError, match="custom gradient 'Clipped'"):
+            ts.gradients(*map(graph.get_tensor_by_name, ["größe:0", "x:0"]))

@@ -42,6 +42,9 @@ class Operation:
         self.control_inputs: list[Operation] = []
         self.device = ""
         self.colocated_with: Operation | None = None
+        self.custom_gradient = ""
+        """For a node from a file: the name of the gradient that its writer put in place of the
+        op's own. The file does not hold that gradient's code."""
         self.position = 0
         """Where it comes in the order of creation."""
         self.source = users_line()

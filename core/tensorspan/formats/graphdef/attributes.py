@@ -30,6 +30,10 @@ _BOUND: dict[type, str] = {DType: "DType", int: "int", tuple: "tuple[DType, ...]
 
 PIN = "_tensorspan_device"
 """Holds a pin that names a backend, which TensorFlow would refuse as a node's device."""
+CUSTOM_GRADIENT = "_gradient_op_type"
+"""Names the gradient that TensorFlow uses in place of the op's own."""
+COLOCATION = "_class"
+"""Lists the nodes whose device a node must share, each as `loc:@NAME`."""
 WAS_REF = "_tensorspan_ref"
 """Marks a resource variable that was a ref variable in the graph, and is read back as one."""
 

@@ -15,7 +15,7 @@ from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.formats import limits, tensors
 from tensorspan.formats.graphdef import unknown
-from tensorspan.formats.graphdef.attributes import PIN, dtypes_in
+from tensorspan.formats.graphdef.attributes import COLOCATION, CUSTOM_GRADIENT, PIN, dtypes_in
 from tensorspan.formats.graphdef.references import (
     output_index,
     output_keys,
@@ -69,6 +69,17 @@ class NodeReader:
                 inputs = [self.tensor(*reference) for reference in self._inputs[name].data]
                 self.operations[name].definition.output_dtypes([x.dtype for x in inputs])
                 self.operations[name].set_inputs(inputs)
+        if self._library.keep_devices:
+            self._share_pins()
+
+    def _share_pins(self) -> None:
+        """As in TensorFlow, a node that is colocated with a pinned one takes that node's pin."""
+        for name, node in self._nodes.items():
+            entries = node.attr[COLOCATION].list.s if COLOCATION in node.attr else ()
+            names = (entry.decode(errors="replace").removeprefix("loc:@") for entry in entries)
+            pins = (self.operations[other].device for other in names if other in self.operations)
+            if pin := next(filter(None, pins), None):
+                self.operations[name].device = pin
 
     def tensor(self, name: str, key: str) -> Tensor:
         if (name, key) in self.replaced:
@@ -150,6 +161,10 @@ class NodeReader:
         with self._graph.device(pin) if is_pinned else contextlib.nullcontext():
             operation = self._graph.add(definition, inputs, name, map(self.operation, controls))
         operation.source = self._library.source
+        # TensorFlow names a gradient for every call too, but derives that one from the function.
+        if CUSTOM_GRADIENT in node.attr and not definition.bodies:
+            gradient = node.attr[CUSTOM_GRADIENT].s.decode(errors="replace")
+            operation.custom_gradient = "" if gradient == node.op else gradient
         self._library.count(self._graph, definition)
         self.operations[node.name] = operation
         for output in operation.outputs if back_edges else ():

@@ -86,6 +86,8 @@ class Writer:
         """Write a node that has the operation's name and place, and gives its outputs."""
         controls = [*self.controls_of(operation), *after]
         outputs = self.add(operation.name, op, inputs, controls, operation.device)
+        if operation.custom_gradient:
+            self._nodes[-1].attr[attributes.CUSTOM_GRADIENT].s = operation.custom_gradient.encode()
         self.written.update(zip(operation.outputs, outputs, strict=False))
         if self.output.add_shapes and [x.dtype for x in outputs] == _dtypes(operation.outputs):
             for tensor in operation.outputs:

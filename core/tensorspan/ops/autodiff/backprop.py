@@ -69,6 +69,12 @@ def _differentiate(
     operation: Operation, grads: Sequence[Gradient], wanted: Sequence[bool]
 ) -> Sequence[Gradient]:
     definition = operation.definition
+    if operation.custom_gradient:
+        raise NoGradientError(
+            f"cannot differentiate {operation.label}: it has the custom gradient "
+            f"'{operation.custom_gradient}', whose code is not in the file. To use the op's own "
+            "gradient, delete the node's attribute _gradient_op_type before importing"
+        )
     if not definition.takes_raw_gradients:
         grads = [_dense(grad, x) for grad, x in zip(grads, operation.outputs, strict=True)]
     # A body may hold an op without a gradient on a path that nobody asks about.
