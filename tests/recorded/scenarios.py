@@ -2,7 +2,20 @@
 
 from pathlib import Path
 
-__all__ = ["again", "custom_cell", "custom_layer", "jpeg", "l2", "op", "scoped", "shared", "thrice"]
+import numpy as np
+
+__all__ = [
+    "again",
+    "custom_cell",
+    "custom_layer",
+    "halfway",
+    "jpeg",
+    "l2",
+    "op",
+    "scoped",
+    "shared",
+    "thrice",
+]
 
 
 def l2(tf, weight):
@@ -65,3 +78,9 @@ def op(tf, type_name, *inputs, **attrs):
 
 def jpeg(tf):
     return Path(__file__).with_name("ramp.jpg").read_bytes()
+
+
+def halfway(tf, low, high, intervals=255):
+    """The values that lie halfway between quantisation levels, and those that are levels."""
+    step = (np.float32(high) - np.float32(low)) / np.float32(intervals)
+    return np.arange(-intervals - 2, intervals + 3, dtype=np.float32) / 2 * step
