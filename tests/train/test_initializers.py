@@ -58,6 +58,14 @@ def test_orthogonal(start, shape):
     assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2, rtol=1e-5)
 
 
+def test_orthogonal_draws_anew_unless_it_is_seeded():
+    unseeded, seeded = (ts.orthogonal_initializer(seed=seed)([3, 2]) for seed in (None, 7))
+    first, second = ts.Session(devices=["numpy"]), ts.Session(devices=["numpy"])
+    draws = [session.run(unseeded).tobytes() for session in (first, first, second)]
+    assert len(set(draws)) == 3
+    assert_allclose(first.run(seeded), second.run(seeded))
+
+
 @pytest.mark.parametrize(
     "call",
     [

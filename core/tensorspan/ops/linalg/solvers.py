@@ -1,4 +1,4 @@
-"""Inverses, solutions and determinants, which LAPACK computes on the host."""
+"""Inverses, solutions, determinants and factorisations, which LAPACK computes on the host."""
 
 from __future__ import annotations
 
@@ -99,6 +99,25 @@ class MatrixDeterminant(HostOp):
 
 def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
     return MatrixDeterminant()(input, name=name)
+
+
+@register
+class Qr(HostOp):
+    """The factors of each matrix: `q` has orthonormal columns, and `r` is upper triangular."""
+
+    signature = "input: T=float -> q: T, r: T"
+    full_matrices: bool = False
+
+    def infer(self, matrices: Spec) -> list[Shape]:
+        require(matrices.rank >= 2, "matrices must have rank 2 or more")
+        *batch, rows, columns = matrices.dims
+        count = None if rows is None or columns is None else min(rows, columns)
+        inner = rows if self.full_matrices else count
+        return [(*batch, rows, inner), (*batch, inner, columns)]
+
+    def run(self, matrices: NDArray) -> list[NDArray]:
+        q, r = np.linalg.qr(matrices.astype(float), "complete" if self.full_matrices else "reduced")
+        return [q.astype(matrices.dtype), r.astype(matrices.dtype)]
 
 
 @register

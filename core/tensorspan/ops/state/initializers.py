@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorspan import dtypes
 from tensorspan.dtypes import DType, as_dtype
 from tensorspan.errors import InvalidTypeError, require
 from tensorspan.graph.tensor import Tensor
 from tensorspan.graph.tensor_shape import as_shape
-from tensorspan.ops import array, random
+from tensorspan.ops import array, linalg, random
+from tensorspan.ops.linalg.solvers import Qr
+from tensorspan.ops.math import sign
 from tensorspan.ops.sources import constant, holds_tensors
 
 __all__ = [
@@ -174,7 +174,7 @@ lecun_uniform = _by_fan_in(1.0, "uniform")
 
 
 class Orthogonal(Initializer):
-    """`gain` times a random orthogonal matrix. It is drawn once, when the graph is built."""
+    """`gain` times a random orthogonal matrix."""
 
     def __init__(
         self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32
@@ -185,13 +185,13 @@ class Orthogonal(Initializer):
     def make(self, shape: Any, dtype: DType) -> Tensor:
         sizes = _known_sizes(shape)
         require(len(sizes) >= 2, f"an orthogonal value needs rank 2 or more, not shape {sizes}")
-        seeds = random.get_seed(self.seed)
         rows, columns = math.prod(sizes[:-1]), sizes[-1]
-        rng = np.random.default_rng(None if seeds[0] is None else seeds)
-        tall = rng.normal(size=(max(rows, columns), min(rows, columns)))
-        q, r = np.linalg.qr(tall)
-        q = q * np.sign(np.diag(r))  # Without this, QR favours some rotations.
-        return constant(self.gain * (q.T if rows < columns else q).reshape(sizes), dtype)
+        tall = random.random_normal(
+            [max(rows, columns), min(rows, columns)], 0, 1, dtype, self.seed
+        )
+        q, r = Qr().apply(tall).outputs
+        q *= sign(linalg.diag_part(r))  # Without this, QR favours some rotations.
+        return array.reshape(array.transpose(q) if rows < columns else q, sizes) * self.gain
 
 
 constant_initializer = Constant
