@@ -33,6 +33,7 @@ def _index_dtype(size: int) -> Any:
 
 @register
 class Gather(Op):
+    inert_attributes = frozenset({"validate_indices"})
     signature = "params: Tparams, indices: Tindices=index -> Tparams"
 
     def _batch_axes(self, indices: Spec) -> int:
@@ -141,26 +142,52 @@ def batch_gather(params: Any, indices: Any, name: str | None = None) -> Tensor:
     return gather(params, indices, name=name or "BatchGather", batch_dims=-1)
 
 
-def as_rows(x: Array, coordinates: Array) -> tuple[Array, Array]:
-    """`x` with the axes that `coordinates` index joined into one, and the checked row of each."""
-    depth = coordinates.shape[-1]
-    indexed, rest, shape = x.shape[:depth], x.shape[depth:], x.shape
-    table = x.reshape([pymath.prod(indexed), *rest])
+class AtCoordinates(Op):
+    """An op that reads or writes a tensor at coordinates, which the last axis of an input holds."""
 
-    def describe(values: NDArray) -> str:
-        at = first_position((values < 0) | (values >= indexed))[:-1]
-        return f"indices{list(at) or ''} = {values[at].tolist()} is outside the shape {list(shape)}"
+    bad_indices_policy: str | None = None
+    """With "IGNORE", coordinates outside the tensor read zeros and write nothing. Otherwise they
+    fail the run. None keeps the attribute out of files, as older TensorFlows do not know it."""
 
-    dtype = np.promote_types(coordinates.dtype, _index_dtype(table.shape[0]))
-    wide, limits = coordinates.astype(dtype), np.array(indexed, dtype)
-    bound: Any = limits if wide.is_known else p.constant(limits)
-    check_value(wide, lambda i: (i >= 0) & (i < bound), describe)
-    strides = np.array([pymath.prod(indexed[axis + 1 :]) for axis in range(depth)], dtype)
-    return table, p.reduce_sum(wide * p.constant(strides) if depth > 1 else wide, [-1])
+    def __init__(self, **attrs: Any) -> None:
+        super().__init__(**attrs)
+        require(
+            self.bad_indices_policy in (None, "", "DEFAULT", "ERROR", "IGNORE"),
+            f"bad_indices_policy is DEFAULT, ERROR or IGNORE, not {self.bad_indices_policy!r}",
+        )
+
+    @property
+    def ignores_bad_indices(self) -> bool:
+        """Whether coordinates outside the tensor are passed over."""
+        return self.bad_indices_policy == "IGNORE"
+
+    def as_rows(self, x: Array, coordinates: Array) -> tuple[Array, Array]:
+        """`x` with the axes that `coordinates` index joined into one, and the row of each.
+
+        Coordinates that are ignored get the row -1.
+        """
+        depth = coordinates.shape[-1]
+        indexed, rest, shape = x.shape[:depth], x.shape[depth:], list(x.shape)
+        table = x.reshape([pymath.prod(indexed), *rest])
+
+        def describe(values: NDArray) -> str:
+            at = first_position((values < 0) | (values >= indexed))[:-1]
+            return f"indices{list(at) or ''} = {values[at].tolist()} is outside the shape {shape}"
+
+        dtype = np.promote_types(coordinates.dtype, _index_dtype(table.shape[0]))
+        wide, limits = coordinates.astype(dtype), np.array(indexed, dtype)
+        strides = np.array([pymath.prod(indexed[axis + 1 :]) for axis in range(depth)], dtype)
+        rows = p.reduce_sum(wide * p.constant(strides) if depth > 1 else wide, [-1])
+        if self.ignores_bad_indices:
+            is_inside = p.reduce_min((wide >= 0) & (wide < p.constant(limits)), [-1])
+            return table, p.select(is_inside, rows, -1)
+        bound: Any = limits if wide.is_known else p.constant(limits)
+        check_value(wide, lambda i: (i >= 0) & (i < bound), describe)
+        return table, rows
 
 
 @register
-class GatherNd(Op):
+class GatherNd(AtCoordinates):
     signature = "params: Tparams, indices: Tindices=integer -> Tparams"
 
     def infer(self, params: Spec, indices: Spec) -> Shape:
@@ -172,21 +199,33 @@ class GatherNd(Op):
         return (*outer, *params.dims[depth:])
 
     def lower(self, params: Array, indices: Array) -> Array:
-        return p.gather(*as_rows(params, indices))
+        table, rows = self.as_rows(params, indices)
+        found = p.gather(table, rows)
+        if not self.ignores_bad_indices:
+            return found
+        is_inside = (rows >= 0).reshape(rows.shape + (1,) * (table.rank - 1))
+        return p.select(is_inside, found, p.full((), 0, found.dtype))
 
     def gradient(self, op: Operation, grad: Tensor) -> Gradient:
         params, indices = op.inputs
-        if (indices.spec.shape or ())[1:] == (1,):
+        if (indices.spec.shape or ())[1:] == (1,) and not self.ignores_bad_indices:
             return IndexedSlices(grad, array.squeeze(indices, 1), array.shape(params))
-        return array.scatter_nd(indices, grad, array.shape(params, out_type=indices.dtype))
+        shape = array.shape(params, out_type=indices.dtype)
+        return array.scatter_nd(indices, grad, shape, bad_indices_policy=self.bad_indices_policy)
 
 
-def gather_nd(params: Any, indices: Any, name: str | None = None, batch_dims: int = 0) -> Tensor:
+def gather_nd(
+    params: Any,
+    indices: Any,
+    name: str | None = None,
+    batch_dims: int = 0,
+    bad_indices_policy: str | None = "",
+) -> Tensor:
     """The slices of `params` at the coordinates that the last axis of `indices` holds."""
     with name_scope(name, "GatherNd", [params, indices]) as scope:
         if batch_dims:
             indices = _with_batch_coordinates(convert_to_tensor(indices), batch_dims)
-        return GatherNd()(params, indices, name=scope)
+        return GatherNd(bad_indices_policy=bad_indices_policy or None)(params, indices, name=scope)
 
 
 def _with_batch_coordinates(indices: Tensor, batch_dims: int) -> Tensor:

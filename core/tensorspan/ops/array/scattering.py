@@ -10,13 +10,12 @@ from tensorspan import shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import InvalidValueError, require
-from tensorspan.graph.op import Op
 from tensorspan.graph.operation import Operation
 from tensorspan.graph.registry import register
 from tensorspan.graph.tensor import IndexedSlices, Tensor
 from tensorspan.graph.upward import upward
 from tensorspan.ops import array, math
-from tensorspan.ops.array.gathering import as_rows
+from tensorspan.ops.array.gathering import AtCoordinates
 from tensorspan.ops.array.operands import counts
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
@@ -48,16 +47,23 @@ def check_updates(target: Shape, indices: Spec, updates: Spec) -> None:
     )
 
 
-def scattered(x: Array, indices: Array, updates: Array, combine: p.Combine) -> Array:
-    """`x` with `updates` combined into it at the coordinates `indices`."""
-    if x.dtype == bool and combine != "set":
-        counted = scattered(x.astype(np.int32), indices, updates.astype(np.int32), combine)
-        return counted.astype(bool)
-    return p.scatter(*as_rows(x, indices), updates, combine).reshape(x.shape)
+class _Scatter(AtCoordinates):
+    """An op that gives a tensor with updates written into it."""
+
+    def scattered(self, x: Array, indices: Array, updates: Array, combine: p.Combine) -> Array:
+        """`x` with `updates` combined into it at the coordinates `indices`."""
+        if x.dtype == bool and combine != "set":
+            counted = self.scattered(x.astype(np.int32), indices, updates.astype(np.int32), combine)
+            return counted.astype(bool)
+        return p.scatter(*self.as_rows(x, indices), updates, combine).reshape(x.shape)
+
+    def updates_gradient(self, grad: Tensor, indices: Tensor) -> Tensor:
+        """The part of `grad` at which each update was written."""
+        return array.gather_nd(grad, indices, bad_indices_policy=self.bad_indices_policy)
 
 
 @register
-class ScatterNd(Op):
+class ScatterNd(_Scatter):
     signature = "indices: Tindices=index, updates: T, shape: Tindices -> T"
 
     def infer(self, indices: Spec, updates: Spec, shape: Spec) -> Shape:
@@ -66,15 +72,24 @@ class ScatterNd(Op):
         return target
 
     def lower(self, indices: Array, updates: Array, shape: Array) -> Array:
-        return scattered(p.full(shape.ints(), 0, updates.dtype), indices, updates, "add")
+        return self.scattered(p.full(shape.ints(), 0, updates.dtype), indices, updates, "add")
 
     def gradient(self, op: Operation, grad: Tensor) -> tuple[None, Tensor]:
-        return None, array.gather_nd(grad, op.inputs[0])
+        return None, self.updates_gradient(grad, op.inputs[0])
 
 
-def scatter_nd(indices: Any, updates: Any, shape: Any, name: str | None = None) -> Tensor:
+def scatter_nd(
+    indices: Any,
+    updates: Any,
+    shape: Any,
+    name: str | None = None,
+    *,
+    bad_indices_policy: str | None = "",
+) -> Tensor:
     """Zeros of `shape`, to which `updates` are added at the coordinates `indices`."""
-    return ScatterNd()(indices, updates, shape, name=name)
+    return ScatterNd(bad_indices_policy=bad_indices_policy or None)(
+        indices, updates, shape, name=name
+    )
 
 
 def _densify(slices: IndexedSlices) -> Tensor:
@@ -84,7 +99,7 @@ def _densify(slices: IndexedSlices) -> Tensor:
     return scatter_nd(coordinates, slices.values, math.cast(slices.dense_shape, coordinates.dtype))
 
 
-class _TensorScatter(Op):
+class _TensorScatter(_Scatter):
     signature = "tensor: T, indices: Tindices=index, updates: T -> T"
     combine: ClassVar[p.Combine]
 
@@ -93,7 +108,7 @@ class _TensorScatter(Op):
         return x.shape
 
     def lower(self, x: Array, indices: Array, updates: Array) -> Array:
-        return scattered(x, indices, updates, self.combine)
+        return self.scattered(x, indices, updates, self.combine)
 
 
 @register
@@ -102,7 +117,11 @@ class TensorScatterUpdate(_TensorScatter):
 
     def gradient(self, op: Operation, grad: Tensor) -> tuple[Tensor, None, Tensor]:
         _, indices, updates = op.inputs
-        return self(grad, indices, array.zeros_like(updates)), None, array.gather_nd(grad, indices)
+        return (
+            self(grad, indices, array.zeros_like(updates)),
+            None,
+            self.updates_gradient(grad, indices),
+        )
 
 
 @register
@@ -110,35 +129,58 @@ class TensorScatterAdd(_TensorScatter):
     combine = "add"
 
     def gradient(self, op: Operation, grad: Tensor) -> tuple[Tensor, None, Tensor]:
-        return grad, None, array.gather_nd(grad, op.inputs[1])
+        return grad, None, self.updates_gradient(grad, op.inputs[1])
 
 
 @register
 class TensorScatterSub(_TensorScatter):
     def lower(self, x: Array, indices: Array, updates: Array) -> Array:
-        return scattered(x, indices, -updates, "add")
+        return self.scattered(x, indices, -updates, "add")
 
     def gradient(self, op: Operation, grad: Tensor) -> tuple[Tensor, None, Tensor]:
-        return grad, None, -array.gather_nd(grad, op.inputs[1])
+        return grad, None, -self.updates_gradient(grad, op.inputs[1])
 
 
 def tensor_scatter_nd_update(
-    tensor: Any, indices: Any, updates: Any, name: str | None = None
+    tensor: Any,
+    indices: Any,
+    updates: Any,
+    name: str | None = None,
+    *,
+    bad_indices_policy: str | None = "",
 ) -> Tensor:
     """A copy of `tensor` with `updates` at the coordinates `indices`."""
-    return TensorScatterUpdate()(tensor, indices, updates, name=name)
+    return TensorScatterUpdate(bad_indices_policy=bad_indices_policy or None)(
+        tensor, indices, updates, name=name
+    )
 
 
 def tensor_scatter_nd_add(
-    tensor: Any, indices: Any, updates: Any, name: str | None = None
+    tensor: Any,
+    indices: Any,
+    updates: Any,
+    name: str | None = None,
+    *,
+    bad_indices_policy: str | None = "",
 ) -> Tensor:
-    return TensorScatterAdd()(tensor, indices, updates, name=name)
+    """A copy of `tensor` with `updates` added at the coordinates `indices`."""
+    return TensorScatterAdd(bad_indices_policy=bad_indices_policy or None)(
+        tensor, indices, updates, name=name
+    )
 
 
 def tensor_scatter_nd_sub(
-    tensor: Any, indices: Any, updates: Any, name: str | None = None
+    tensor: Any,
+    indices: Any,
+    updates: Any,
+    name: str | None = None,
+    *,
+    bad_indices_policy: str | None = "",
 ) -> Tensor:
-    return TensorScatterSub()(tensor, indices, updates, name=name)
+    """A copy of `tensor` with `updates` subtracted at the coordinates `indices`."""
+    return TensorScatterSub(bad_indices_policy=bad_indices_policy or None)(
+        tensor, indices, updates, name=name
+    )
 
 
 tensor_scatter_add = tensor_scatter_nd_add

@@ -119,6 +119,7 @@ class StatelessCase(Case):
 class StatefulPartitionedCall(RunsOnce):
     """The planner inlines it."""
 
+    inert_attributes = frozenset({"config", "config_proto", "executor_type"})
     signature = "args: *Tin -> output: *Tout"
     selectors = 0
     f: Function
@@ -142,6 +143,7 @@ class PartitionedCall(StatefulPartitionedCall):
 class While(HostOp):
     """Runs its body on its own results, for as long as `cond` gives true."""
 
+    inert_attributes = frozenset({"parallel_iterations"})
     signature = "input: *T -> output: *T"
     takes_raw_gradients = True
     cond: Function

@@ -48,6 +48,7 @@ def _write(x: Array, diagonal: Array, k: int = 0) -> Array:
 
 
 def _offset(k: Spec) -> int:
+    """The one diagonal that `k` names. The attribute `align` matters only for a band of them."""
     offsets = set(k.ints())
     if len(offsets) != 1:
         raise UnimplementedError("a band of several diagonals is not supported; take one at a time")
@@ -98,6 +99,7 @@ def diag_part(input: Any, name: str | None = None) -> Tensor:
 class MatrixDiagV3(Op):
     """A size of -1 is chosen so that the diagonal just fits; with two, the matrices are square."""
 
+    inert_attributes = frozenset({"align"})
     signature = (
         "diagonal: T=plain, k: int32, num_rows: int32, num_cols: int32, padding_value: T -> T"
     )
@@ -154,6 +156,7 @@ def matrix_diag(
 
 @register
 class MatrixDiagPartV3(Op):
+    inert_attributes = frozenset({"align"})
     signature = "input: T=plain, k: int32, padding_value: T -> diagonal: T"
 
     def infer(self, x: Spec, k: Spec | None = None, _: Spec | None = None) -> Shape:
@@ -180,6 +183,7 @@ def matrix_diag_part(input: Any, name: str | None = "diag_part", k: Any = 0) -> 
 
 @register
 class MatrixSetDiagV3(Op):
+    inert_attributes = frozenset({"align"})
     signature = "input: T=plain, diagonal: T, k: int32 -> T"
 
     def infer(self, x: Spec, diagonal: Spec, k: Spec | None = None) -> Shape:

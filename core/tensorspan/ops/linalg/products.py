@@ -34,6 +34,8 @@ def multiply_matrices(a: Array, b: Array) -> Array:
 
 
 class _Product(Op):
+    inert_attributes = frozenset({"grad_a", "grad_b", "grad_x", "grad_y"})
+
     @property
     def transposes(self) -> tuple[bool, bool]:
         raise NotImplementedError

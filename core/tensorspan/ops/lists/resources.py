@@ -44,6 +44,7 @@ class StackV2(GivesScalar):
 
 @register
 class StackPushV2(HostOp):
+    inert_attributes = frozenset({"swap_memory"})
     signature = "handle: resource, elem: T -> T"
 
     def infer(self, handle: Spec, element: Spec) -> Shape:
@@ -112,6 +113,7 @@ class _Array:
 
 @register
 class TensorArrayV3(HostOp):
+    inert_attributes = frozenset({"tensor_array_name"})
     signature = "size: int32 -> handle: resource, flow: float32"
     differentiable = False
     dtype: DType

@@ -92,6 +92,7 @@ class TensorListResize(GivesScalar):
 
 @register
 class TensorListGetItem(HostOp):
+    inert_attributes = frozenset({"Tshape"})
     # Newer TensorFlows also take an int64 shape, by an attribute that older ones would refuse.
     signature = "input_handle: variant, index: int32, element_shape: int32 -> item: element_dtype"
     element_dtype: DType

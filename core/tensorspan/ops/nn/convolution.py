@@ -163,6 +163,7 @@ class _BackpropFilter(_Convolution):
 
 
 class _OfImages(_Convolution):
+    inert_attributes = frozenset({"use_cudnn_on_gpu"})
     explicit_paddings: tuple[int, ...] = ()
     data_format: str = "NHWC"
     dilations: tuple[int, ...] = (1, 1, 1, 1)

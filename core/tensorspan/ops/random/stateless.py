@@ -137,12 +137,14 @@ class StatelessTruncatedNormalV2(_Keyed):
 class StatelessRandomUniformFullInt(_Seeded):
     signature = _Seeded.signature.replace("=float", "=integer")
     sample = sampling.any_integers
+    dtype: DType = dtypes.int64  # TensorFlow's default is uint64, which is held as int64.
 
 
 @register
 class StatelessRandomUniformFullIntV2(_Keyed):
     signature = _Keyed.signature.replace("=float", "=integer")
     sample = sampling.any_integers
+    dtype: DType = dtypes.int64
 
 
 @register

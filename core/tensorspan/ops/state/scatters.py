@@ -13,7 +13,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.tensor import Tensor
-from tensorspan.ops.array.gathering import as_rows
+from tensorspan.ops.array.gathering import AtCoordinates
 from tensorspan.ops.array.scattering import check_updates
 from tensorspan.ops.checks import check, check_indices
 from tensorspan.ops.state.handles import require_dtype
@@ -121,14 +121,14 @@ def _running_products(indices: Array, rows: Array) -> tuple[Array, Array]:
 
 
 @with_resource_form()
-class ScatterNdUpdate(ScatterUpdate):
+class ScatterNdUpdate(ScatterUpdate, AtCoordinates):
     def infer(self, variable: Spec, indices: Spec, updates: Spec) -> Shape:
         require_dtype(variable, updates.dtype)
         check_updates(variable.shape, indices, updates)
         return variable.shape
 
     def lower(self, variable: Array, indices: Array, updates: Array) -> Array:
-        return self.scatter(*as_rows(variable, indices), updates).reshape(variable.shape)
+        return self.scatter(*self.as_rows(variable, indices), updates).reshape(variable.shape)
 
 
 @with_resource_form()

@@ -20,6 +20,7 @@ from tensorspan.ops.state.handles import ReadVariableOp, VarHandleOp
 class Update(Op):
     """An op that writes its leading inputs. Its signature is the one for ref variables."""
 
+    inert_attributes = frozenset({"use_locking"})
     updates = 1
     differentiable = False
     resource_form: ClassVar[type[Update]]
