@@ -209,11 +209,15 @@ def softmax_cross_entropy(
     """The cross entropy of each row. `label_smoothing` is spread evenly over the classes."""
     with name_scope(scope, "softmax_cross_entropy_loss", [logits, onehot_labels, weights]) as scope:
         labels, logits = _operands(onehot_labels, logits, dtype=None)
+        dtype = logits.dtype
         if label_smoothing > 0:
+            # In float16, each of many classes would get no share at all.
+            labels, logits = math.widened(labels), math.widened(logits)
             classes = math.cast(array.shape(labels)[-1], labels.dtype)
             labels = labels * (1 - label_smoothing) + label_smoothing / classes
         labels = stop_gradient(labels, name="labels_stop_gradient")
         losses = cross_entropy.softmax_cross_entropy_with_logits_v2(labels, logits, name="xentropy")
+        losses = math.cast(losses, dtype)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 

@@ -133,11 +133,11 @@ def _accuracy(labels: Tensor, predictions: Tensor, weights: Any) -> _Running:
 
 
 def _absolute_error(labels: Tensor, predictions: Tensor, weights: Any) -> _Running:
-    return _mean(abs(predictions - labels), weights)
+    return _mean(abs(math.widened(predictions) - math.widened(labels)), weights)
 
 
 def _squared_error(labels: Tensor, predictions: Tensor, weights: Any) -> _Running:
-    return _mean(math.squared_difference(labels, predictions), weights)
+    return _mean(math.squared_difference(math.widened(labels), math.widened(predictions)), weights)
 
 
 def _is_outcome(outcome: str, labels: Tensor, predictions: Tensor) -> Tensor:

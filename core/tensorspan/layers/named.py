@@ -34,8 +34,8 @@ _INITIALIZERS = {
     },
 }
 _REGULARIZERS = {
-    "l1": lambda x: 0.01 * reduce.reduce_sum(abs(x)),
-    "l2": lambda x: 0.01 * reduce.reduce_sum(math.square(x)),
+    "l1": lambda x: math.cast(0.01 * reduce.reduce_sum(abs(math.widened(x))), x.dtype),
+    "l2": lambda x: math.cast(0.01 * reduce.reduce_sum(math.square(math.widened(x))), x.dtype),
 }
 
 

@@ -145,9 +145,9 @@ def _active(body: Function, wanted: Sequence[bool], given: Sequence[bool]) -> li
 def _summed(loop: _BackwardLoop, operand: Tensor, term: Tensor | IndexedSlices) -> list[Tensor]:
     """The new variables in which the loop adds up `term`. Slices are only collected."""
     if isinstance(term, Tensor):
-        total = loop.carry(sums.zeros_for(operand, term.dtype), operand.spec.shape)
+        total = loop.carry(math.widened(sums.zeros_for(operand, term.dtype)), operand.spec.shape)
         with loop.as_default():
-            loop.later[total] = math.add_n([total, term])
+            loop.later[total] = math.add_n([total, math.widened(term)])
         return [total]
     firsts = slice_parts(no_slices(operand, term))
     lists = [loop.carry(TensorListPushBack()(empty_list(x.dtype), x), ()) for x in firsts]
@@ -158,8 +158,9 @@ def _summed(loop: _BackwardLoop, operand: Tensor, term: Tensor | IndexedSlices) 
 
 
 def _total(last: Sequence[Tensor], operand: Tensor, term: Gradient) -> Tensor | IndexedSlices:
+    assert term is not None
     if not isinstance(term, IndexedSlices):
-        return last[0]
+        return math.cast(last[0], term.dtype)
     shape, no_lengths = operand.spec.shape, np.zeros(0, np.int64)
     rows = encoded((None, *shape[1:]) if shape else None)
     return IndexedSlices(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
+from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
@@ -96,13 +97,17 @@ class Einsum(Op):
 
     def lower(self, *operands: Array) -> Array:
         inputs, output = self.labelled(operands)
+        dtype = operands[0].dtype
+        if len(inputs) == 2 and (set(inputs[0]) ^ set(inputs[1])) - set(output):
+            # One operand is summed before the product, and float16 might not hold that sum.
+            operands = tuple(map(widened, operands))
         first, *rest = (
             _Term(x, labels).diagonal() for x, labels in zip(operands, inputs, strict=True)
         )
         if rest:
             second = rest[0].summed_to(first.labels + output)
             first = first.summed_to(second.labels + output).times(second, output)
-        return first.summed_to(output).spread(output)
+        return first.summed_to(output).spread(output).astype(dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> Sequence[Gradient]:
         terms, output = _terms(self.equation, len(op.inputs))

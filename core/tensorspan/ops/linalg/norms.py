@@ -45,15 +45,20 @@ def norm(
         x = convert_to_tensor(tensor)
         if of_matrices and ord == 2:
             return _largest_singular_value(x, axis, keep)
-        if ord in ("euclidean", "fro", 2):
-            return math.root_of_squares(reduce.reduce_sum(x * x, axis, keep))
-        magnitudes = math.abs(x)
-        if of_matrices:
-            sums = reduce.reduce_sum(magnitudes, axis[0 if ord == 1 else 1], keepdims=True)
-            return reduce.reduce_max(sums, axis, keep)
-        if ord in (1, np.inf):
-            return (reduce.reduce_sum if ord == 1 else reduce.reduce_max)(magnitudes, axis, keep)
-        return math.pow(reduce.reduce_sum(math.pow(magnitudes, ord), axis, keep), 1 / ord)
+        return math.cast(_summed_norm(math.widened(x), ord, axis, keep), x.dtype)
+
+
+def _summed_norm(x: Tensor, ord: Any, axis: Any, keep: bool) -> Tensor:
+    """Any norm but the 2-norm of matrices."""
+    if ord in ("euclidean", "fro", 2):
+        return math.root_of_squares(reduce.reduce_sum(x * x, axis, keep))
+    magnitudes = math.abs(x)
+    if isinstance(axis, list | tuple):
+        sums = reduce.reduce_sum(magnitudes, axis[0 if ord == 1 else 1], keepdims=True)
+        return reduce.reduce_max(sums, axis, keep)
+    if ord in (1, np.inf):
+        return (reduce.reduce_sum if ord == 1 else reduce.reduce_max)(magnitudes, axis, keep)
+    return math.pow(reduce.reduce_sum(math.pow(magnitudes, ord), axis, keep), 1 / ord)
 
 
 def _largest_singular_value(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:

@@ -24,6 +24,7 @@ from tensorspan.ops.math.broadcasting import unbroadcast as unbroadcast
 from tensorspan.ops.math.clipping import *
 from tensorspan.ops.math.conversion import *
 from tensorspan.ops.math.conversion import as_operands as as_operands
+from tensorspan.ops.math.conversion import widened as widened
 from tensorspan.ops.math.division import *
 from tensorspan.ops.math.logic import *
 from tensorspan.ops.math.powers import *

@@ -66,9 +66,11 @@ def unbroadcast(grad: Tensor, x: Tensor, against: Shape = None) -> Tensor:
         for i in range(-min(len(dims), len(against)), 0)
         if dims[i] == 1 and against[i] != 1
     ]
-    if stretched:
-        grad = reduce.reduce_sum(grad, stretched, keepdims=True)
-    return reduce.reduce_sum(grad, list(range(added))) if added else grad
+    leading = list(range(added))
+    if not stretched:
+        return reduce.reduce_sum(grad, leading) if leading else grad
+    total = reduce.reduce_sum(grad, leading + stretched, keepdims=True)
+    return array.squeeze(total, leading) if leading else total
 
 
 def _stretch_is_open(dims: Dims, against: Dims) -> bool:

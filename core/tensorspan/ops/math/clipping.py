@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import InvalidTypeError
@@ -69,9 +69,10 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     """`t`, scaled down if need be so that its L2 norm over `axes` is at most `clip_norm`."""
     with name_scope(name, "clip_by_norm", [t, clip_norm]) as scope:
         values = _values(t)
-        norm = math.root_of_squares(reduce.reduce_sum(values * values, axes, keepdims=True))
-        limit = math.maximum(math.cast(_tensor_like(clip_norm, values), values.dtype), 0)
-        clipped = identity(values * limit / math.maximum(norm, limit), scope)
+        wide = math.widened(values)
+        norm = math.root_of_squares(reduce.reduce_sum(wide * wide, axes, keepdims=True))
+        limit = math.maximum(_tensor_like(clip_norm, wide), 0)
+        clipped = identity(math.cast(wide * limit / math.maximum(norm, limit), values.dtype), scope)
         clipped.set_shape(values.shape)
         return _like(t, clipped)
 
@@ -80,16 +81,24 @@ def clip_by_average_norm(t: Any, clip_norm: Any, name: str | None = None) -> Any
     """`clip_by_norm`, with a limit of `clip_norm` for each element."""
     with name_scope(name, "clip_by_average_norm", [t, clip_norm]) as scope:
         values = convert_to_tensor(t, name="t")
-        count = math.cast(array.size(values), values.dtype)
-        return clip_by_norm(values, clip_norm * count, name=scope)
+        limit = _tensor_like(clip_norm, math.widened(values))
+        return clip_by_norm(values, limit * math.cast(array.size(values), limit.dtype), name=scope)
 
 
 def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
     """The L2 norm of all the tensors together. An entry that is None is skipped."""
+    return _global_norms(t_list, name)[0]
+
+
+def _global_norms(t_list: Sequence[Any], name: str | None) -> tuple[Tensor, Tensor]:
+    """The global norm in the tensors' dtype, and as it was before it was rounded to float16."""
     present = [t for t in _listed(t_list) if t is not None]
     with name_scope(name, "global_norm", present):
-        squares = [reduce.reduce_sum(math.square(_values(t))) for t in present]
-        return math.sqrt(math.add_n(squares or [0.0]), "global_norm")
+        values = [_values(t) for t in present]
+        squares = [reduce.reduce_sum(math.square(math.widened(x))) for x in values]
+        wide = math.sqrt(math.add_n(squares or [0.0]), "global_norm")
+        is_half = {x.dtype for x in values} == {dtypes.float16}
+        return math.cast(wide, dtypes.float16) if is_half else wide, wide
 
 
 def clip_by_global_norm(
@@ -97,19 +106,26 @@ def clip_by_global_norm(
 ) -> tuple[list[Any], Tensor]:
     """The tensors, all scaled alike to a global norm of at most `clip_norm`, and the old norm."""
     tensors = _listed(t_list)
-    norm = global_norm(tensors, name) if use_norm is None else convert_to_tensor(use_norm)
+    if use_norm is None:
+        norm, wide = _global_norms(tensors, name)
+    else:
+        norm = convert_to_tensor(use_norm)
+        wide = math.widened(norm)
     with name_scope(name, "clip_by_global_norm", [norm]):
-        limit = _tensor_like(clip_norm, norm)
+        limit = _tensor_like(clip_norm, wide)
         # The last term is NaN if the norm is infinite, so that an overflow cannot go unseen.
-        scale = limit * math.minimum(1 / norm, 1 / limit) + (norm - norm)
-        return [
-            None if t is None else _like(t, _values(t) * math.cast(scale, _values(t).dtype))
-            for t in tensors
-        ], norm
+        scale = limit * math.minimum(1 / wide, 1 / limit) + (wide - wide)
+        return [None if t is None else _like(t, _scaled(_values(t), scale)) for t in tensors], norm
+
+
+def _scaled(x: Tensor, scale: Tensor) -> Tensor:
+    wide = math.widened(x)
+    return math.cast(wide * math.cast(scale, wide.dtype), x.dtype)
 
 
 def _tensor_like(value: Any, other: Tensor) -> Tensor:
-    return convert_to_tensor(value, name="clip_norm", preferred_dtype=other.dtype)
+    limit = convert_to_tensor(value, name="clip_norm", preferred_dtype=other.dtype)
+    return math.cast(limit, other.dtype)
 
 
 def _listed(t_list: Any) -> list[Any]:

@@ -58,6 +58,15 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
         return tensor if tensor.dtype is dtype else Cast(DstT=dtype)(tensor, name=scope)
 
 
+def widened(x: Tensor) -> Tensor:
+    """float16 as float32, and any other tensor as it is.
+
+    A function that is made of several ops starts with this and casts its result back. Otherwise a
+    sum or a count on the way would overflow at 65,504, however small the result.
+    """
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
 def as_operands(x: Any, y: Any, names: Sequence[str] = "xy") -> tuple[Tensor, Tensor]:
     """Both as tensors. Plain data takes the dtype of the other operand."""
     if holds_tensors(y):

@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorspan import shapes
 from tensorspan.backend import primitives as p
+from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 from tensorspan.graph.op import Gradient, Op
@@ -68,22 +69,29 @@ class FusedBatchNorm(_BatchNorm):
     def lower(
         self, x: Array, scale: Array, offset: Array, mean: Array, variance: Array
     ) -> list[Array]:
-        wide = x.astype(scale.dtype)
+        y, *statistics = self._normalised(
+            *map(widened, (x.astype(scale.dtype), scale, offset, mean, variance))
+        )
+        return [y.astype(x.dtype), *(vector.astype(scale.dtype) for vector in statistics)]
+
+    def _normalised(
+        self, x: Array, scale: Array, offset: Array, mean: Array, variance: Array
+    ) -> list[Array]:
         if not self.is_training:
             # With constant statistics, all but one product and one sum is done once.
             factor = scale * p.rsqrt(variance + self.epsilon)
-            y = wide * self.spread(factor, x) + self.spread(offset - mean * factor, x)
-            return [y.astype(x.dtype), mean, variance, mean, variance]
+            y = x * self.spread(factor, x) + self.spread(offset - mean * factor, x)
+            return [y, mean, variance, mean, variance]
 
         count = self.count(x)
-        batch_mean = self.total(wide) / count
-        centered = wide - self.spread(batch_mean, x)
+        batch_mean = self.total(x) / count
+        centered = x - self.spread(batch_mean, x)
         batch_variance = self.total(centered * centered) / count
         factor = scale * p.rsqrt(batch_variance + self.epsilon)
         y = centered * self.spread(factor, x) + self.spread(offset, x)
         unbiased = batch_variance * (count / max(count - 1, 1))
         running = self._moved(mean, batch_mean), self._moved(variance, unbiased)
-        return [y.astype(x.dtype), *running, batch_mean, batch_variance]
+        return [y, *running, batch_mean, batch_variance]
 
     def _moved(self, average: Array, sample: Array) -> Array:
         share = self.exponential_avg_factor
@@ -139,6 +147,8 @@ class FusedBatchNormGrad(_BatchNorm):
     def lower(
         self, grad: Array, x: Array, scale: Array, mean: Array, variance: Array, *_: Array
     ) -> list[Array]:
+        statistics_dtype = scale.dtype
+        scale, mean, variance = map(widened, (scale, mean, variance))
         grad, centered = grad.astype(scale.dtype), x.astype(scale.dtype) - self.spread(mean, x)
         inverse = p.rsqrt(variance + self.epsilon)
         of_offset, of_scale = self.total(grad), self.total(grad * centered) * inverse
@@ -147,7 +157,8 @@ class FusedBatchNormGrad(_BatchNorm):
             grad -= self.spread(of_offset / count, x)
             grad -= centered * self.spread(of_scale * inverse / count, x)
         of_x, nothing = grad * self.spread(scale * inverse, x), p.full([0], 0, scale.dtype)
-        return [of_x.astype(x.dtype), of_scale, of_offset, nothing, nothing]
+        vectors = of_scale, of_offset, nothing, nothing
+        return [of_x.astype(x.dtype), *(vector.astype(statistics_dtype) for vector in vectors)]
 
     def gradient(self, op: Operation, *grads: Gradient) -> list[Gradient]:
         """Differentiates the same calculation, written in simpler graph ops."""

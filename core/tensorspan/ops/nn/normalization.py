@@ -42,11 +42,14 @@ def l2_loss(t: Any, name: str | None = None) -> Tensor:
 
 
 def l2_normalize(
-    x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | None = None, dim: Any = None
+    x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None
 ) -> Tensor:
     """x / sqrt(max(sum(x ** 2), epsilon)) along `axis`"""
     with name_scope(name, "l2_normalize", [x]) as scope:
         x = convert_to_tensor(x, name="x")
+        if x.dtype is dtypes.float16:
+            wide = l2_normalize(math.widened(x), axis, math.to_float(epsilon), dim=dim)
+            return math.cast(wide, x.dtype, scope)
         squares = reduce.reduce_sum(math.square(x), either(axis=axis, dim=dim), keepdims=True)
         return math.multiply(x, math.rsqrt(math.maximum(squares, epsilon)), name=scope)
 
@@ -63,7 +66,7 @@ def moments(
     keepdims = either(False, keepdims=keepdims, keep_dims=keep_dims)
     with name_scope(name, "moments", [x, axes]):
         x = convert_to_tensor(x, name="x")
-        wide = math.cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+        wide = math.widened(x)
         mean = reduce.reduce_mean(wide, axes, keepdims=True, name="mean")
         # The deviations sum to zero, so the variance has no gradient through the mean.
         squares = math.squared_difference(wide, stop_gradient(mean))

@@ -31,7 +31,9 @@ def exponentials(logits: Array) -> tuple[Array, Array, Array]:
 
 
 def softmax_gradient(probabilities: Tensor, grad: Tensor) -> Tensor:
-    return (grad - reduce.reduce_sum(grad * probabilities, -1, keepdims=True)) * probabilities
+    """The gradient for the logits, from that for their softmax."""
+    wide, shares = math.widened(grad), math.widened(probabilities)
+    return math.cast((wide - reduce.reduce_sum(wide * shares, -1, True)) * shares, grad.dtype)
 
 
 @register
@@ -58,7 +60,8 @@ class LogSoftmax(Softmax):
         return (shifted - p.log(total)).astype(logits.dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        return grad - reduce.reduce_sum(grad, -1, keepdims=True) * math.exp(op.outputs[0])
+        wide, shares = math.widened(grad), math.exp(math.widened(op.outputs[0]))
+        return math.cast(wide - reduce.reduce_sum(wide, -1, keepdims=True) * shares, grad.dtype)
 
 
 def _along(op: Callable[..., Tensor], logits: Any, axis: int, name: str | None) -> Tensor:

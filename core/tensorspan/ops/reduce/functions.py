@@ -78,11 +78,12 @@ def _apply(
 def _logsumexp(x: Any, axis: Any, keep: bool, name: str | None) -> Tensor:
     with name_scope(name, "ReduceLogSumExp", [x]):
         x = convert_to_tensor(x, name="input_tensor")
+        wide = math.widened(x)
         # The shift keeps exp() finite and cancels out, so it needs no gradient.
-        largest = reduce_max(x, axis, keepdims=True)
+        largest = reduce_max(wide, axis, keepdims=True)
         shift = stop_gradient(math.select_v2(math.is_finite(largest), largest, 0))
-        total = reduce_sum(math.exp(x - shift), axis, keep)
-        return math.log(total) + (shift if keep else reduce_max(shift, axis))
+        total = reduce_sum(math.exp(wide - shift), axis, keep)
+        return math.cast(math.log(total) + (shift if keep else reduce_max(shift, axis)), x.dtype)
 
 
 def _variance(x: Any, axis: Any, keep: bool, name: str | None) -> Tensor:
@@ -90,12 +91,15 @@ def _variance(x: Any, axis: Any, keep: bool, name: str | None) -> Tensor:
         x = convert_to_tensor(x, name="input_tensor")
         if not x.dtype.is_floating:
             raise InvalidTypeError(f"a variance needs floats, but {x.op.label} is {x.dtype.name}")
-        return reduce_mean(math.square(x - reduce_mean(x, axis, keepdims=True)), axis, keep)
+        wide = math.widened(x)
+        squares = math.square(wide - reduce_mean(wide, axis, keepdims=True))
+        return math.cast(reduce_mean(squares, axis, keep), x.dtype)
 
 
 def _deviation(x: Any, axis: Any, keep: bool, name: str | None) -> Tensor:
     with name_scope(name, "reduce_std", [x]):
-        return math.sqrt(_variance(x, axis, keep, None))
+        x = convert_to_tensor(x, name="input_tensor")
+        return math.cast(math.sqrt(_variance(math.widened(x), axis, keep, None)), x.dtype)
 
 
 reduce_sum = _reducer("reduce_sum", functools.partial(_apply, reductions.Sum))

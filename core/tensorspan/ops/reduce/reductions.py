@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import typing
 from collections.abc import Callable
+from math import prod
 from typing import ClassVar
 
 import numpy as np
 
 from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
-from tensorspan.backend.composites import widened
+from tensorspan.backend.composites import floor_div, floor_mod, widened
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
@@ -73,22 +74,35 @@ class Sum(Reduction):
         return array.broadcast_to(self.with_axes_kept(op, grad), array.shape(op.inputs[0]))
 
 
+def mean_of(x: Array, add_up: Callable[[Array], Array], count: Array | int) -> Array:
+    """`add_up(x) / count` in the dtype of `x`, even where that dtype cannot hold the sum."""
+    if x.dtype != np.int64:
+        total = add_up(widened(x) if x.dtype.kind == "f" else x.astype(np.int64))
+        divisor = count if isinstance(count, int) else count.astype(total.dtype)
+        return (total / divisor).astype(x.dtype)
+    # There is no wider integer, so this is long division with two digits of 32 bits.
+    divisor = count if isinstance(count, int) else count.astype(np.int64)
+    low = add_up(x & 0xFFFFFFFF)
+    high = add_up(x >> 32) + (low >> 32)
+    rest = floor_mod(high, divisor) * 2**32 + (low & 0xFFFFFFFF)  # type: ignore[arg-type]
+    floor = floor_div(high, divisor) * 2**32 + rest / divisor  # type: ignore[arg-type]
+    return floor + ((floor < 0) & p.not_equal(p.rem(rest, divisor), 0)).astype(np.int64)
+
+
 @register
 class Mean(Sum):
-    """An integer mean is summed in 64 bits, and truncated toward 0."""
+    """An integer mean is exact, and truncated toward 0."""
 
     def fold(self, x: NDArray, axes: NDArray) -> None:
         return None
 
     def lower(self, x: Array, axes: Array) -> Array:
-        total = super().lower(widened(x) if x.dtype.kind == "f" else x.astype(np.int64), axes)
-        count = x.size // max(total.size, 1)
-        return (total / count).astype(x.dtype)
+        count = prod(x.shape[axis] for axis in axes.ints())
+        return mean_of(x, lambda terms: p.reduce_sum(terms, axes.ints(), self.keep_dims), count)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        # In float16, a count above 65,504 would be infinite.
-        wide = dtypes.float32 if grad.dtype is dtypes.float16 else grad.dtype
-        share = math.cast(grad, wide) / math.cast(_count(*op.inputs), wide)
+        wide = math.widened(grad)
+        share = wide / math.cast(_count(*op.inputs), wide.dtype)
         return super().gradient(op, math.cast(share, grad.dtype))
 
 
@@ -115,8 +129,9 @@ class Max(Reduction):
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         """Elements that tie share the gradient equally."""
         x, axes = op.inputs
-        chosen = math.cast(math.equal(x, self.with_axes_kept(op, op.outputs[0])), x.dtype)
-        return chosen * (self.with_axes_kept(op, grad) / Sum(keep_dims=True)(chosen, axes))
+        wide = math.widened(self.with_axes_kept(op, grad))
+        chosen = math.cast(math.equal(x, self.with_axes_kept(op, op.outputs[0])), wide.dtype)
+        return math.cast(chosen * (wide / Sum(keep_dims=True)(chosen, axes)), x.dtype)
 
 
 @register
@@ -145,7 +160,8 @@ class EuclideanNorm(Reduction):
         return p.sqrt(p.reduce_sum(wide * wide, axes.ints(), self.keep_dims)).astype(x.dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        return op.inputs[0] * self.with_axes_kept(op, math.div_no_nan(grad, op.outputs[0]))
+        x, norm, wide = map(math.widened, (op.inputs[0], op.outputs[0], grad))
+        return math.cast(x * self.with_axes_kept(op, math.div_no_nan(wide, norm)), grad.dtype)
 
 
 def _static_axes(x: Tensor, axes: Tensor) -> list[int] | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorspan import shapes
+from tensorspan import dtypes, shapes
 from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
@@ -20,6 +20,7 @@ from tensorspan.graph.scopes import name_scope
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
 from tensorspan.ops.checks import check, first_position
+from tensorspan.ops.reduce.reductions import mean_of
 from tensorspan.ops.sources import convert_to_tensor
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
@@ -52,9 +53,10 @@ def _rows_for(ids: Tensor, segments: Tensor) -> Tensor:
 def _extreme_gradient(op: Operation, grad: Tensor) -> Tensor:
     """Elements that tie for a segment's extreme share its gradient equally."""
     data, ids = op.inputs[:2]
-    chosen = math.cast(math.equal(data, _rows_for(ids, op.outputs[0])), data.dtype)
+    wide = math.widened(grad)
+    chosen = math.cast(math.equal(data, _rows_for(ids, op.outputs[0])), wide.dtype)
     ties = unsorted_segment_sum(chosen, ids, array.shape(grad)[0])
-    return chosen * _rows_for(ids, math.div_no_nan(grad, ties))
+    return math.cast(chosen * _rows_for(ids, math.div_no_nan(wide, ties)), grad.dtype)
 
 
 class _Unsorted(Op):
@@ -139,22 +141,26 @@ def unsorted_segment_mean(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
     with name_scope(name, "UnsortedSegmentMean", [data, segment_ids]):
-        total, count = _total_and_count(data, segment_ids, num_segments)
-        return total / count
+        return _divided_sums(data, segment_ids, num_segments, lambda size: size)
 
 
 def unsorted_segment_sqrt_n(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
     with name_scope(name, "UnsortedSegmentSqrtN", [data, segment_ids]):
-        total, count = _total_and_count(data, segment_ids, num_segments)
-        return total / math.sqrt(count)
+        return _divided_sums(data, segment_ids, num_segments, math.sqrt)
 
 
-def _total_and_count(data: Any, ids: Any, segments: Any) -> tuple[Tensor, Tensor]:
+def _divided_sums(
+    data: Any, ids: Any, segments: Any, divisor: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The sum of each segment over `divisor(its size)`. Integers give floats, as with `/`."""
     data = convert_to_tensor(data)
-    count = unsorted_segment_sum(array.ones_like(data), ids, segments)
-    return unsorted_segment_sum(data, ids, segments), math.maximum(count, 1)
+    if data.dtype.is_integer:
+        data = math.cast(data, dtypes.float32 if data.dtype.size <= 2 else dtypes.float64)
+    total = unsorted_segment_sum(math.widened(data), ids, segments)
+    sizes = unsorted_segment_sum(array.ones_like(data, dtypes.int32), ids, segments)
+    return math.cast(total / divisor(math.cast(math.maximum(sizes, 1), total.dtype)), data.dtype)
 
 
 class _CountedSegments(Op):
@@ -173,8 +179,7 @@ class _CountedSegments(Op):
         ones = p.full(ids.shape + (1,) * (data.rank - 1), 1, np.int32)
         sizes = _sums(ones, ids, self.count)
         if self.kind == "mean":
-            total = _sums(data, ids, self.count)
-            return (total / p.maximum(sizes, 1).astype(total.dtype)).astype(data.dtype)
+            return mean_of(data, lambda terms: _sums(terms, ids, self.count), p.maximum(sizes, 1))
         start = (p.lowest if self.kind == "max" else p.highest)(data.dtype)
         starts = p.full((self.count, *data.shape[1:]), start, data.dtype)
         found = p.scatter(starts, ids, data, "max" if self.kind == "max" else "min")
@@ -216,7 +221,9 @@ class SegmentMean(_Sorted):
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         data, ids = op.inputs
-        return array.gather(math.div_no_nan(grad, segment_sum(array.ones_like(data), ids)), ids)
+        wide, sizes = math.widened(grad), segment_sum(array.ones_like(data, dtypes.int32), ids)
+        shares = math.div_no_nan(wide, math.cast(sizes, wide.dtype))
+        return array.gather(math.cast(shares, grad.dtype), ids)
 
 
 @register

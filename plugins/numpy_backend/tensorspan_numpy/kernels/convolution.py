@@ -62,10 +62,12 @@ def _conv2d_filter_grad(x: NDArray, grad: NDArray, *, groups: int, **attrs: Any)
     for band in _bands(windows):
         if groups == 1:
             rows = grad[band].reshape(-1, outputs)
-            total += np.ascontiguousarray(windows[band]).reshape(len(rows), -1).T @ rows
+            total += product(np.ascontiguousarray(windows[band]).reshape(len(rows), -1).T, rows)
         else:
-            total += np.einsum("nrcijk,nrck->ijk", windows[band], grad[band])
-    return total.reshape(*attrs["window"], -1, outputs)
+            # einsum adds terms one after another, so it gets only a row of them at a time.
+            by_row = np.einsum("nrcijk,nrck->nrijk", windows[band], grad[band])
+            total += by_row.sum((0, 1), np.float64 if x.dtype.kind == "f" else x.dtype)
+    return total.reshape(*attrs["window"], -1, outputs).astype(x.dtype, copy=False)
 
 
 def _spread(x: NDArray, groups: int, outputs: int) -> NDArray:

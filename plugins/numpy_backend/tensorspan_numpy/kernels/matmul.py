@@ -11,6 +11,9 @@ from tensorspan.backend import Node
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, widened
 
 _WORTH_CONVERTING = 1 << 15  # Multiplications.
+# BLAS may add terms one after another, and a float32 total drifts and then stops growing. So a
+# product with more terms than this is computed in parts, which are added in float64.
+_LONGEST_RUN = 1 << 14
 
 
 @builds("matmul")
@@ -29,7 +32,11 @@ def _matmul(node: Node) -> Kernel:
 
 
 def product(a: NDArray, b: NDArray) -> Any:
-    return np.matmul(_for_blas(a), _for_blas(b))
+    if a.shape[-1] <= _LONGEST_RUN or a.dtype != np.float32:
+        return np.matmul(_for_blas(a), _for_blas(b))
+    runs = (slice(start, start + _LONGEST_RUN) for start in range(0, a.shape[-1], _LONGEST_RUN))
+    parts = (product(a[..., run], b[..., run, :]) for run in runs)
+    return sum(parts, np.zeros((), np.float64)).astype(np.float32)
 
 
 def _for_blas(x: NDArray) -> NDArray:

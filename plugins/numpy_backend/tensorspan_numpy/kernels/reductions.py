@@ -94,6 +94,9 @@ def _argmin(x: NDArray, *, axis: int) -> Any:
 
 @kernel("cumsum", widen=True)
 def _cumsum(x: NDArray, *, axis: int) -> NDArray:
+    if x.dtype == np.float32 and x.shape[axis] > _RUN:
+        # A running total cannot be a tree, so a long one needs more bits to keep growing.
+        return x.cumsum(axis, np.float64).astype(np.float32)
     return x.cumsum(axis, x.dtype)
 
 
