@@ -57,6 +57,7 @@ class Variable(VariableV2):
 
 @register
 class VarHandleOp(VariableV2):
+    inert_attributes = frozenset({"allowed_devices", "debug_name"})
     signature = "-> resource: resource"
 
 
@@ -139,6 +140,7 @@ class DisableCopyOnRead(Op):
 
 @register
 class ResourceGather(Op):
+    inert_attributes = frozenset({"validate_indices"})
     signature = "resource: resource, indices: Tindices=index -> dtype"
     dtype: DType
     batch_dims: int = 0
