@@ -24,11 +24,11 @@ def test_peak_memory(gpu, name):
     """The pool gives nothing back at these sizes, so what it holds afterwards is the peak."""
     built = build(LARGE[name])
     gpu.release_memory()
-    before = gpu.engine.memory.bytes_held
+    before = gpu.opened.memory.bytes_held
     job = Job(built, gpu, fallback=False)
     for _ in range(5):
         job()
-    peak = gpu.engine.memory.bytes_held - before
+    peak = gpu.opened.memory.bytes_held - before
     job.session.close()
     weights, live = sum(x.nbytes for x in built.weights.values()), largest_live_set(built.graph)
     print(f"{name}: {peak >> 20} MiB, for {weights >> 20} of weights and {live >> 20} live")

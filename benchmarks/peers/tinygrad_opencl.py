@@ -51,7 +51,7 @@ class Library:
 class Runner:
     def __init__(self, contest, device):
         # By itself it looks only at the first platform, which may be a CPU's.
-        CLDevice.device_ids = [ctypes.cast(device.engine.queue.device.int_ptr, cl.cl_device_id)]
+        CLDevice.device_ids = [ctypes.cast(device.opened.queue.device.int_ptr, cl.cl_device_id)]
         workload = contest.workload
 
         def placed(array, axes):

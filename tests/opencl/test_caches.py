@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan_opencl.runtime import binary_cache, library
+from tensorspan_opencl.runtime import binary_cache, drivers, kernel_cache, self_test
 
 SCRIPT = """
     x = ts.placeholder(ts.float32, [4])
@@ -26,6 +26,7 @@ def files_in(folder):
     return [path for path in folder.rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_a_second_process_builds_nothing_unless_the_caches_are_damaged(opencl, cache, run_script):
     assert run_script(SCRIPT, PYTHONHASHSEED="1") == ["30.0 1"]
     assert run_script(SCRIPT, PYTHONHASHSEED="2") == ["30.0 0"]
@@ -45,9 +46,16 @@ def test_eight_processes_share_a_cold_cache(opencl, cache, run_script):
     assert run_script(SCRIPT) == ["30.0 0"]
 
 
-def test_a_cache_that_cannot_be_written_only_costs_builds(opencl, cache, run_script):
+def test_a_cache_that_cannot_be_written_only_costs_builds(cache, reopen):
     cache.write_text("a file where the folder should be, which stops root too")
-    assert run_script(SCRIPT) == ["30.0 1"]
+    assert self_test.failure_of(reopen()._device) is None
+    assert [builds_on(reopen()), builds_on(reopen())] == [1, 1]
+
+
+def test_binaries_for_another_processor_are_not_used(pocl, cache, reopen, monkeypatch):
+    assert builds_on(reopen()) == 1
+    monkeypatch.setattr(drivers, "_CPU_FEATURES", drivers._CPU_FEATURES | {"ANOTHER"})
+    assert builds_on(reopen()) == 1
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\xfe", b"../../elsewhere", b"0123abcd"])
@@ -71,13 +79,13 @@ def test_the_cache_on_disk_drops_its_oldest_files(cache, monkeypatch):
 
 
 def test_the_kernels_in_memory_are_limited(reopen, monkeypatch):
-    monkeypatch.setattr(library, "_REMEMBERED", 1)
+    monkeypatch.setattr(kernel_cache, "_MAX_IN_MEMORY", 1)
     device, x = reopen(), ts.placeholder(ts.float32, [2])
     square, double = x * x, x + x
     with ts.Session(devices=[device], fallback=False) as session:
         results = [session.run(y, {x: [1, 3]}).tolist() for y in (square, double, square)]
     assert results == [[1, 9], [2, 6], [1, 9]]
-    assert len(device.engine.library._programs) == 1
+    assert len(device.opened.kernels._programs) == 1
 
 
 @pytest.mark.slow
@@ -94,4 +102,4 @@ def test_fifty_sizes_need_few_builds_and_little_memory(cache, reopen, schedule):
             np.testing.assert_allclose(session.run(y, {x: rows}), expected, atol=1e-5)
             builds += session.last_run.builds
         assert builds <= 4 * session.last_run.launches
-        assert device.engine.memory.bytes_held < 2**19
+        assert device.opened.memory.bytes_held < 2**19

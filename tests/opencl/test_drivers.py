@@ -1,6 +1,6 @@
 """Which devices are listed, and what happens when a driver is absent or does not work."""
 
-import ctypes
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,8 +8,12 @@ import pyopencl as cl
 import pytest
 
 import tensorspan as ts
-from tensorspan_opencl.runtime import drivers, library
-from tensorspan_opencl.runtime import pocl as pocl_driver
+from tensorspan.backend import primitives as p
+from tensorspan.backend import trace
+from tensorspan_opencl.compiler.launches import plan_launches
+from tensorspan_opencl.compiler.lowering import lower
+from tensorspan_opencl.runtime import drivers, kernel_cache, opened_device
+from tensorspan_opencl.runtime.device import OpenCLDevice
 
 CPU, GPU = cl.device_type.CPU, cl.device_type.GPU
 
@@ -81,7 +85,7 @@ def broken(request, reopen, cache, monkeypatch):
         request.getfixturevalue("pocl")
         monkeypatch.setenv("PATH", str(cache))
         return reopen(), "Install binutils"
-    monkeypatch.setattr(library, "program_text", lambda sources: "#error no compiler today")
+    monkeypatch.setattr(kernel_cache, "program_text", lambda sources: "#error no compiler today")
     return reopen(), "no compiler today"
 
 
@@ -150,24 +154,34 @@ def test_an_unknown_schedule_is_refused(reopen):
         reopen("fast")
 
 
-@pytest.mark.parametrize(
-    ("version", "believed", "lanes", "named"),
-    [
-        (pocl_driver._WHEEL, "generic", 16, "skylake-avx512"),
-        (pocl_driver._WHEEL, "generic", 8, "haswell"),
-        (pocl_driver._WHEEL, "znver3", 16, "skylake-avx512"),
-        (pocl_driver._WHEEL, "znver3", 8, "znver3"),
-        (pocl_driver._WHEEL, "sapphirerapids", 16, "sapphirerapids"),
-        ("OpenCL 3.0 PoCL 5.0", "generic", 16, "generic"),
-    ],
-)
-def test_only_a_processor_that_the_wheel_mistakes_is_renamed(version, believed, lanes, named):
-    name = ctypes.c_char_p(believed.encode())
-    device = SimpleNamespace(
-        platform=SimpleNamespace(version=version),
-        version=f"OpenCL 3.0 PoCL HSTR: pthread-x86_64-unknown-linux-gnu-{believed}",
-        native_vector_width_int=lanes,
-        int_ptr=ctypes.addressof(name) - pocl_driver._NAME_OFFSET,
-    )
-    pocl_driver.name_processor(device)
-    assert name.value.decode() == named
+def test_an_unavailable_card_does_not_take_its_twin_with_it(pocl, monkeypatch):
+    if len(twins := drivers.devices_like(pocl._device)) < 2:
+        pytest.skip("PoCL has only one device")
+    context = cl.Context
+    record = cl._cl._ErrorRecord("clCreateContext", cl.status_code.DEVICE_NOT_AVAILABLE, "")
+
+    def without_the_first(devices):
+        if twins[0] in devices:
+            raise cl.RuntimeError(record)
+        return context(devices)
+
+    monkeypatch.setattr(cl, "Context", without_the_first)
+    monkeypatch.setattr(opened_device, "_shared_context", opened_device._shared_context.__wrapped__)
+    first, second = devices = [OpenCLDevice(twin) for twin in twins[:2]]
+    first.name, second.name = "opencl:8", "opencl:9"
+    x = ts.placeholder(ts.float32, [2])
+    with ts.Session(devices=devices) as session, pytest.warns(UserWarning, match="opencl:8"):
+        assert session.run(ts.add(x, x, name="y"), {x: [1, 2]}).tolist() == [2, 4]
+        assert session.last_run.placement["y"] == "opencl:9"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warp_groups", [False, True])
+def test_a_matmul_whose_ptx_cannot_be_built_uses_the_portable_kernel(pocl, reopen, warp_groups):
+    device = reopen("gpu")
+    device.target = target = replace(device.target, tensor_cores=True, warp_groups=warp_groups)
+    a = np.random.default_rng(0).integers(-2, 3, (256, 256)).astype(np.float16)
+    program = trace(lambda x: [p.matmul(x, x)], a)
+    assert "__asm__" in str(plan_launches(lower(program, target), target)[0].template.helpers)
+    product = device.download(*device.compile(program)(device.upload(a)))
+    np.testing.assert_array_equal(product, a.astype(np.float32) @ a.astype(np.float32))

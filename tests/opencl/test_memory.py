@@ -8,7 +8,7 @@ import pytest
 
 import tensorspan as ts
 from tensorspan.backend import trace
-from tensorspan_opencl.runtime import transfers
+from tensorspan_opencl.runtime import memory, transfers
 
 
 def test_repeated_runs_reuse_memory_and_closing_frees_it(reopen):
@@ -17,10 +17,10 @@ def test_repeated_runs_reuse_memory_and_closing_frees_it(reopen):
     with ts.Session(devices=[device], fallback=False) as session:
         for _ in range(6):
             session.run(y, {x: np.ones((64, 64))})
-            held.append(device.engine.memory.bytes_held)
+            held.append(device.opened.memory.bytes_held)
     gc.collect()
     assert held[1] == held[-1] > 0
-    assert device.engine.memory.bytes_held == 0
+    assert device.opened.memory.bytes_held == 0
 
 
 def test_a_call_binds_only_the_buffers_that_changed(opencl, monkeypatch):
@@ -36,14 +36,14 @@ def test_a_call_binds_only_the_buffers_that_changed(opencl, monkeypatch):
 
 @pytest.mark.parametrize("size", [4096, 4097, 8 * 4096, 20 * 4096 - 1])
 def test_copies_through_pinned_memory(reopen, monkeypatch, size):
-    monkeypatch.setattr(transfers, "_STAGED_FROM", 4096)
+    monkeypatch.setattr(transfers, "_PINNED_FROM", 4096)
     monkeypatch.setattr(transfers, "_CHUNK", 4096)
     device, data = reopen("gpu"), np.random.default_rng(0).integers(0, 256, size, np.uint8)
     source = data.copy()
     buffer = device.upload(source)
     source[:] = 0
     np.testing.assert_array_equal(device.download(buffer), data)
-    assert device.engine.transfers._pinned
+    assert device.opened.transfers._pinned
 
 
 def test_a_cpu_shares_large_arrays_with_numpy(pocl, reopen):
@@ -78,6 +78,26 @@ def test_a_tensor_above_the_allocation_limit_falls_back_or_is_refused(opencl):
         with pytest.raises(ts.errors.ResourceExhaustedError, match="in one buffer"):
             opencl.upload(huge)
         assert session.run(y, {x: [1, 2]}) == 5
+
+
+def test_an_op_whose_temporary_is_above_the_limit_falls_back_alone(reopen):
+    device, x = reopen(), ts.placeholder(ts.float16, [20_000])
+    device._largest = device.opened.memory._largest = 50_000  # The float32 sums need 80,000.
+    y = ts.negative(ts.cumsum(x, name="sums"), name="negated")
+    feed = {x: np.arange(20_000) % 100 == 0}
+    with ts.Session(devices=[device]) as session:
+        np.testing.assert_array_equal(session.run(y, feed), -np.cumsum(feed[x]))
+        placement = session.last_run.placement
+        assert (placement["sums"], placement["negated"]) == ("numpy:0", device.name)
+        assert "a temporary has" in str(session.explain(y, feed))
+
+
+def test_the_pool_stays_near_the_most_that_was_in_use(reopen, monkeypatch):
+    monkeypatch.setattr(memory, "_SMALL_POOL", 0)
+    pool = reopen().opened.memory
+    for size in range(10_000, 1_000_001, 10_000):
+        pool.allocate(size)
+        assert pool.bytes_held < 3.3 * size
 
 
 def test_running_out_of_memory_at_a_launch_loses_nothing(on_opencl, monkeypatch):

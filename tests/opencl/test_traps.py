@@ -9,7 +9,7 @@ import tensorspan as ts
 from tensorspan.backend import primitives as p
 from tensorspan.backend import trace
 from tensorspan_opencl.codegen import operations
-from tensorspan_opencl.runtime import library
+from tensorspan_opencl.runtime import kernel_cache
 
 NAN, INF, LOW, HIGH = np.nan, np.inf, -(2**31), 2**31 - 1
 NEAR_ONE, LARGEST = 1 + 2**-12, np.finfo(np.float64).max
@@ -173,13 +173,13 @@ def test_a_kernel_that_fits_only_a_small_group_is_written_again(reopen, monkeypa
 
 
 def test_names_never_reach_the_source(cache, reopen, monkeypatch):
-    texts, program_text = [], library.program_text
+    texts, program_text = [], kernel_cache.program_text
 
     def recorded(sources):
         texts.append(program_text(sources))
         return texts[-1]
 
-    monkeypatch.setattr(library, "program_text", recorded)
+    monkeypatch.setattr(kernel_cache, "program_text", recorded)
     x = ts.placeholder(ts.float32, [2], name="marker/in")
     with ts.Session(devices=[reopen()], fallback=False) as session:
         assert session.run(ts.add(x, x, name="marker.-/out"), {x: [1, 2]}).tolist() == [2, 4]

@@ -8,17 +8,22 @@ from tensorspan.backend import Backend, Device, hookimpl
 
 
 class OpenCLBackend(Backend):
+    """Offers a device for each one that the installed OpenCL drivers list."""
+
     name = "opencl"
     priority = 20
 
     def devices(self) -> Sequence[Device]:
-        # Importing pyopencl is slow, and loads the drivers.
+        """List the devices, and test each driver that this machine has not tested before."""
+        # These imports wait until now, because pyopencl is slow to import.
         from tensorspan_opencl.runtime.device import OpenCLDevice
         from tensorspan_opencl.runtime.drivers import find_devices
+        from tensorspan_opencl.runtime.self_test import failure_of
 
-        return [OpenCLDevice(device) for device in find_devices()]
+        return [OpenCLDevice(device, failure=failure_of(device)) for device in find_devices()]
 
 
 @hookimpl
 def tensorspan_backend() -> Backend:
+    """Register the backend with tensorspan."""
     return OpenCLBackend()

@@ -7,32 +7,38 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
+    """The facts about a device that decide which kernels are written for it."""
+
     gpu: bool
     """Whether to use the GPU schedules. The CPU schedules have one work item in each group."""
     units: int
-    """Compute units: cores or multiprocessors."""
+    """The number of compute units, which are cores or multiprocessors."""
     width: int
-    """The lanes of the widest vector to use."""
+    """The number of lanes in the widest vector that a kernel should use."""
     group_size: int
-    """The work items of a group: a power of two."""
+    """The number of work items in a group, which is a power of two."""
     local_bytes: int
+    """The size of the local memory that one group may use."""
     max_arguments: int
+    """The most arguments that one kernel may take."""
     tensor_cores: bool = False
     """Whether NVIDIA's float16 matrix instructions can be written inline."""
     warp_groups: bool = False
-    """Whether it has the faster ones of compute capability 9.0. See `codegen.ptx`."""
+    """Whether the faster instructions of compute capability 9.0 can be too. See `codegen.ptx`."""
     exact_division: bool = True
     """Whether the driver rounds float32 division and sqrt correctly. If not, kernels do."""
 
     @property
     def max_buffers(self) -> int:
-        """How many of a fused kernel's arguments may be buffers; numbers need the rest."""
+        """How many of a fused kernel's arguments may be buffers. The rest are kept for numbers."""
         return self.max_arguments // 2
 
 
 def ceil_div(dividend: int, divisor: int) -> int:
+    """Divide, and round up."""
     return -(-dividend // divisor)
 
 
 def floor_power_of_two(number: int) -> int:
+    """The largest power of two that is not above `number`, and at least 1."""
     return 1 << (max(number, 1).bit_length() - 1)

@@ -1,6 +1,6 @@
-"""All that talks to a driver. Importing any module here imports pyopencl."""
+"""The part of the backend that talks to drivers. Importing any module here imports pyopencl."""
 
 import os
 
-# We need none of pyopencl's own caches, which fail when they are damaged or shared between many.
+# We need none of pyopencl's own caches, and they fail when damaged or shared by many processes.
 os.environ.setdefault("PYOPENCL_NO_CACHE", "1")

@@ -1,8 +1,8 @@
 """Built programs on disk.
 
-A program's binary is named for its checksum. Each kernel has a small file with the name of a
-program that holds it. Files appear by renaming, so processes can share the cache without locks. A
-cache that is damaged or cannot be written only costs builds.
+A program's binary is named for its checksum. Each kernel has a small file, which names a program
+that holds the kernel. Files appear by renaming, so processes can share the cache without locks. If
+the cache is damaged or cannot be written, the only cost is that kernels are built again.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ import platformdirs
 
 CACHE_VARIABLE = "TENSORSPAN_CACHE_DIR"
 _MAX_BYTES = 256 * 2**20
-_BLOCK = 4096  # What the smallest file takes on a disk.
+_BLOCK = 4096  # The space that even the smallest file takes on a disk.
 
 
 def _digest(data: bytes) -> str:
@@ -26,23 +26,25 @@ def _digest(data: bytes) -> str:
 
 
 class BinaryCache:
+    """The folder for one `identity`: a text that holds all that binaries depend on but source."""
+
     def __init__(self, identity: str) -> None:
-        """`identity` names all that a binary depends on besides its source."""
         root = os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("tensorspan")
         self._folder = Path(root) / "opencl" / _digest(identity.encode())
         self._is_trimmed = False
 
     def find(self, kernel: str) -> str | None:
-        """The name of a program that holds `kernel`."""
+        """Return the name of a program that holds `kernel`, if there is one."""
         name = self._read(kernel).decode("ascii", "replace")
         return name if name.isalnum() else None
 
     def load(self, program: str) -> bytes | None:
-        # Drivers can crash on a damaged binary.
+        """Return a program's binary, unless it is absent or damaged, which can crash a driver."""
         binary = self._read(f"{program}.bin")
         return binary if _digest(binary) == program else None
 
     def save(self, binary: bytes, kernels: Iterable[str]) -> None:
+        """Store a binary that holds these kernels, if the disk allows it."""
         program = _digest(binary)
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -58,12 +60,16 @@ class BinaryCache:
             return b""
 
     def _write(self, name: str, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
-            file.write(data)
-        Path(file.name).replace(self._folder / name)
+        descriptor, temporary = tempfile.mkstemp(dir=self._folder)
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+            Path(temporary).replace(self._folder / name)
+        finally:
+            Path(temporary).unlink(missing_ok=True)
 
     def _trim(self) -> None:
-        """Once in a process, delete the oldest files until the rest are within the limit."""
+        """Delete the oldest files until the rest are within the limit, at the first save only."""
         if self._is_trimmed:
             return
         self._is_trimmed, total = True, 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -12,148 +12,225 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tensorspan.backend import Device, Executable, Node, Program, decompose
+from tensorspan.errors import UnavailableError
+from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.inlining import POINTWISE
-from tensorspan_opencl.compiler.launches import plan_launches
+from tensorspan_opencl.compiler.launches import Launch, plan_launches
 from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
+from tensorspan_opencl.compiler.memory_plan import plan_memory
 from tensorspan_opencl.compiler.variants import Variants
 from tensorspan_opencl.runtime import drivers, pocl
-from tensorspan_opencl.runtime.engine import Engine, Guard, drain
+from tensorspan_opencl.runtime.driver_lock import DriverLock
 from tensorspan_opencl.runtime.executable import KernelSequence
 from tensorspan_opencl.runtime.memory import Buffer
+from tensorspan_opencl.runtime.opened_device import OpenedDevice, drain
+from tensorspan_opencl.runtime.self_test import Failure
+from tensorspan_opencl.target import Target
 
-# Sharing memory has a fixed cost, for which this much can be copied.
+# Sharing an array's memory has a fixed cost, so arrays smaller than this are copied instead.
 _SHARED_FROM = 2**16
+# No temporary is this many times larger than the largest tensor in its node's definition.
+_MAX_GROWTH = 16
 
 
 class OpenCLDevice(Device):
-    def __init__(self, device: cl.Device, schedule: str | None = None) -> None:
-        """`schedule` is "cpu" or "gpu", to use those schedules whatever the device is."""
+    """One device of an OpenCL driver. `Device` documents the methods that a session calls."""
+
+    def __init__(
+        self, device: cl.Device, schedule: str | None = None, failure: Failure | None = None
+    ) -> None:
+        """`schedule` is "cpu" or "gpu", to use that kind of schedule whatever the device is.
+
+        `failure` is that of its self-test. A device that has one is never chosen by default.
+        """
         self._device = device
         self.type = cast(Any, drivers.kind_of(device))
         self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
-        self.costs = drivers.costs_of(device)
+        self.costs = None if failure else drivers.costs_of(device)
         self.target = drivers.target_of(device, schedule)
         self._has_float64 = bool(device.double_fp_config)
         self._largest = device.max_mem_alloc_size
         self._shares_memory = self.type == "CPU" and not self.target.gpu
         self._variants = Variants(self.target.max_arguments)
-        # A build can take seconds, and must not hold up the threads that only run programs.
-        self._guard, self._build_guard = Guard(self.description), Guard(self.description)
-        self._engine: Engine | None = None
+        self._lock = DriverLock(self.description)
+        self._opened: OpenedDevice | None = None
+        self._failure = failure
+        if failure:
+            self.description += f", which failed its self-test: {failure.reason}"
 
     @property
-    def engine(self) -> Engine:
-        """The device is opened on first use, since that takes time and memory."""
-        if self._engine is None:
-            with self._guard:
-                self._engine = self._engine or Engine(self._device, self._guard, self.target.gpu)
-        return self._engine
+    def opened(self) -> OpenedDevice:
+        """The driver's objects. They are made on first use, since that takes time and memory."""
+        return self._opened or self._lock.call(self._open)
+
+    def _open(self) -> OpenedDevice:
+        if self._failure and self._failure.is_lasting:
+            raise UnavailableError(f"{self.description}. Update the driver, or use another device.")
+        try:
+            opened = self._opened or OpenedDevice(self._device, self._lock, self.target.gpu)
+        except cl.Error as error:
+            raise UnavailableError(f"{self.description} cannot be opened: {error}") from error
+        self._opened = self._opened or opened  # A signal handler may have opened it meanwhile.
+        return self._opened
 
     def matches(self, words: Sequence[str]) -> bool:
+        """Whether each word occurs in the name of the device's platform or its vendor."""
         platform = self._device.platform
         names = f"{platform.name} {platform.vendor} {'pocl' * pocl.is_pocl(self._device)}"
         return all(word.lower() in names.lower() for word in words)
 
     def supports(self, node: Node) -> bool | str:
-        # What is inside a composite, such as a convolution's windows, is never stored.
+        """True, or the reason why not: a missing kernel or dtype, or too large a buffer."""
         size = max(x.nbytes for x in (*node.inputs, node.output))
         if size > self._largest:
             return f"it allows {self._largest:,} bytes in one buffer, and a tensor has {size:,}"
-        return self._has_kernel(node)
+        parts = list(_with_definitions(node))
+        if reason := next(filter(None, (self._objection(*part) for part in parts)), None):
+            return reason
+        # Many values in a definition, such as a convolution's windows, are never stored. Only
+        # planning the node tells which are, and that is slow, so we do it only near the limit.
+        size = max(size, *(part.output.nbytes for part, _ in parts))
+        if size * _MAX_GROWTH > self._largest and (size := self._temporary(node)) > self._largest:
+            return f"it allows {self._largest:,} bytes in one buffer, and a temporary has {size:,}"
+        return True
 
-    def _has_kernel(self, node: Node) -> bool | str:
-        if not self._has_float64 and any(
-            x.dtype == np.float64 for x in (*node.inputs, node.output)
-        ):
+    def _objection(self, node: Node, is_known: bool) -> str | None:
+        values = (*node.inputs, node.output)
+        if not self._has_float64 and any(x.dtype == np.float64 for x in values):
             return "it has no float64"
-        if node.op in POINTWISE or node.op in REWRITTEN:
-            return True
-        if (definition := decompose(node)) is None:
-            return f"it has no kernel for {node.op}"
-        answers = (self._has_kernel(part) for part in definition.nodes)
-        return next((answer for answer in answers if answer is not True), True)
+        return None if is_known else f"it has no kernel for {node.op}"
+
+    def _temporary(self, node: Node) -> int:
+        """The size of the largest scratch buffer that the node needs when it runs alone."""
+        if not all(math.prod(x.shape) for x in (*node.inputs, node.output)):
+            return 0
+        program = Program(tuple(dict.fromkeys(node.inputs)), (node,), (node.output,))
+        graph = lower(program, self.target)
+        return max(plan_memory(graph, plan_launches(graph, self.target)).scratch_sizes, default=0)
 
     def compile(self, program: Program) -> Executable:
-        engine, target = self.engine, self.target
+        """Write the program's kernels and build the new ones, in a child process.
+
+        This takes no lock, so other threads can go on using the device.
+        """
+        drivers.require_same_process()
+        opened, target = self.opened, self.target
         structure = hash(tuple(node.op for node in program.nodes))
-        with self._build_guard:
-            while True:
-                lowered = lower(program, target)
-                launches = plan_launches(lowered, target)
-                chosen = [
-                    self._variants.choose(
-                        (structure, x.nodes[0], x.nodes[-1]), x.template, x.constants
-                    )
-                    for x in launches
-                ]
-                kernels, builds = engine.library.kernels([source for source, _ in chosen])
-                # A kernel that needs many registers may not fit the group that it was written for.
-                limits = map(self._largest_group, kernels)
+        while True:
+            graph = lower(program, target)
+            launches = plan_launches(graph, target)
+            chosen = [
+                self._variants.choose((structure, x.nodes[0], x.nodes[-1]), x.template, x.constants)
+                for x in launches
+            ]
+            try:
+                kernels, builds = opened.kernels.get([source for source, _ in chosen])
+                limits = [self._largest_group(kernel) for kernel in kernels]
                 if all(x.group_size <= limit for x, limit in zip(launches, limits, strict=True)):
                     extras = [extra for _, extra in chosen]
-                    return KernelSequence(engine, lowered, launches, kernels, extras, builds)
+                    return KernelSequence(opened, graph, launches, kernels, extras, builds)
+                # A kernel that needs many registers may not fit the group it was written for.
                 target = dataclasses.replace(target, group_size=target.group_size // 2)
+            except cl.Error as error:
+                raise UnavailableError(f"{self.description} refused a kernel: {error}") from error
+            except UnavailableError:
+                if not _has_assembly(launches):
+                    raise
+                target = _more_portable(target)
 
     def _largest_group(self, kernel: cl.Kernel) -> int:
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         return max(cast(int, kernel.get_work_group_info(query, self._device)), 1)
 
     def upload(self, array: NDArray[Any]) -> Buffer:
-        engine = self.engine
-        with self._guard:
-            buffer = Buffer(engine.memory.allocate(array.nbytes), array.dtype, array.shape)
+        """Copy an array to the device."""
+        opened = self.opened
+
+        def write() -> Buffer:
+            buffer = Buffer(opened.memory.allocate(array.nbytes), array.dtype, array.shape)
             if array.size:
-                engine.transfers.write(buffer.memory, np.ascontiguousarray(array))
-        return buffer
+                opened.transfers.write(buffer.memory, np.ascontiguousarray(array))
+            return buffer
+
+        return self._lock.call(write)
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
+        """Copy a buffer to a new array."""
         array = np.empty(buffer.shape, buffer.dtype)
         if array.size:
-            with self._guard:
-                self.engine.transfers.read(buffer.memory, array)
+            self._lock.call(self.opened.transfers.read, self._memory_of(buffer), array)
         return array
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
+        """Share a large array's memory if the device is a CPU, and otherwise copy the array."""
         fits = _SHARED_FROM <= array.nbytes <= self._largest
         if not (self._shares_memory and fits and array.flags.c_contiguous and array.flags.aligned):
             return self.upload(array)
-        with self._guard:
-            flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
-            memory = cl.Buffer(self.engine.context, flags, hostbuf=array)
+        context, flags = self.opened.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+        memory = self._lock.call(lambda: cl.Buffer(context, flags, hostbuf=array))
         return Buffer(memory, array.dtype, array.shape, is_borrowed=True)
 
     def lend(self, buffer: Buffer) -> NDArray[Any]:
+        """Share a large buffer's memory if the device is a CPU, and otherwise copy the buffer."""
         if not self._shares_memory or buffer.is_borrowed or _nbytes(buffer) < _SHARED_FROM:
             return self.download(buffer)
-        with self._guard:
-            mapped, _ = cl.enqueue_map_buffer(
-                self.engine.queue, buffer.memory, cl.map_flags.READ, 0, buffer.shape, buffer.dtype
-            )
+        queue, memory, access = self.opened.queue, self._memory_of(buffer), cl.map_flags.READ
+        mapped, _ = self._lock.call(
+            lambda: cl.enqueue_map_buffer(queue, memory, access, 0, buffer.shape, buffer.dtype)
+        )
         return np.asarray(_Loan(mapped, buffer))
 
     def copy_from(self, source: Device, buffer: Buffer) -> Buffer | None:
-        if not isinstance(source, OpenCLDevice) or source.engine.context != self.engine.context:
+        """Copy directly from a device that shares this one's context."""
+        if not isinstance(source, OpenCLDevice) or source.opened.context != self.opened.context:
             return None
-        with source._guard:
-            drain(source.engine.queue)
-        with self._guard:
-            size, queue = _nbytes(buffer), self.engine.queue
-            copy = Buffer(self.engine.memory.allocate(size), buffer.dtype, buffer.shape)
+        opened, size, memory = self.opened, _nbytes(buffer), source._memory_of(buffer)
+        source._lock.call(drain, source.opened.queue)
+
+        def copy() -> Buffer:
+            copied = Buffer(opened.memory.allocate(size), buffer.dtype, buffer.shape)
             if size:
-                # The source's queue does not know of this copy, and might reuse the memory.
-                cl.enqueue_copy(queue, copy.memory, buffer.memory, byte_count=size).wait()
-        return copy
+                # We wait because the source's queue knows nothing of this copy, and might reuse
+                # the memory.
+                cl.enqueue_copy(opened.queue, copied.memory, memory, byte_count=size).wait()
+            return copied
+
+        return self._lock.call(copy)
 
     def wait(self) -> None:
-        if self._engine is not None:
-            with self._guard:
-                self._engine.queue.finish()
+        """Block until the device's queue is empty."""
+        if self._opened is not None:
+            self._lock.call(self._opened.queue.finish)
 
     def release_memory(self) -> None:
-        if self._engine is not None and not drivers.is_forked():
-            with self._guard:
-                self._engine.memory.release()
-                self._engine.transfers.release()
+        """Free the scratch buffers, the pool's idle buffers and the pinned memory."""
+        if self._opened is not None and not drivers.is_forked():
+            self._lock.call(self._opened.memory.release)
+            self._lock.call(self._opened.transfers.release)
+
+    def _memory_of(self, buffer: Buffer) -> Any:
+        """The buffer's memory, once every kernel that writes to it is in the queue."""
+        if buffer.finish_writing:
+            self._lock.call(buffer.finish_writing)
+        return buffer.memory
+
+
+def _with_definitions(node: Node) -> Iterator[tuple[Node, bool]]:
+    """The node and all those that define it, each with whether it has a kernel or a definition."""
+    has_kernel = node.op in POINTWISE or node.op in REWRITTEN
+    definition = None if has_kernel else decompose(node)
+    yield node, has_kernel or definition is not None
+    for part in definition.nodes if definition else ():
+        yield from _with_definitions(part)
+
+
+def _has_assembly(launches: Sequence[Launch]) -> bool:
+    return any(ptx.COPIES[0] in launch.template.helpers for launch in launches)
+
+
+def _more_portable(target: Target) -> Target:
+    """The target without the newest of the NVIDIA instructions that it still has."""
+    return dataclasses.replace(target, tensor_cores=target.warp_groups, warp_groups=False)
 
 
 def _nbytes(buffer: Buffer) -> int:
@@ -161,7 +238,7 @@ def _nbytes(buffer: Buffer) -> int:
 
 
 class _Loan:
-    """The base of a lent array. It keeps the memory out of the pool while the array lives."""
+    """The base of a lent array. It keeps the memory out of the pool for as long as that lives."""
 
     def __init__(self, mapped: NDArray[Any], buffer: Buffer) -> None:
         self.__array_interface__ = mapped.__array_interface__

@@ -8,36 +8,47 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import pyopencl as cl
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from tensorspan.backend import Costs
 from tensorspan.errors import InvalidValueError, UnavailableError
-from tensorspan_opencl.runtime import pocl
+from tensorspan_opencl.runtime import builder_main, pocl
 from tensorspan_opencl.target import Target, floor_power_of_two
 
 SCHEDULE_VARIABLE = "TENSORSPAN_OPENCL_SCHEDULE"
+
+# Raise this whenever the same kernel comes to be built or saved differently.
+_CACHE_FORMAT = 7
+# numpy asks the processor itself, so these are right under a virtual machine or an emulator too.
+_CPU_FEATURES = frozenset(name for name, is_present in __cpu_features__.items() if is_present)
+_EXHAUSTED = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+)
 
 _Item = TypeVar("_Item")
 _opened_by: int | None = None
 
 
 def find_devices() -> list[cl.Device]:
-    """GPUs first, and otherwise by the platform's name and in the driver's own order."""
+    """List the usable devices: GPUs first, then by platform name, then in the driver's order."""
     global _opened_by
     require_same_process()
     _opened_by = os.getpid()
     with pocl.starting():
-        listed = [_or_none(platform.get_devices) for platform in _or_none(cl.get_platforms)]
-    offers = filter(None, ([*filter(_is_usable, devices)] for devices in listed))
-    # Of two drivers for the same hardware the newer stays, whatever order they are listed in.
+        listed = [_or_empty(platform.get_devices) for platform in _or_empty(cl.get_platforms)]
+    offers = filter(None, ([*filter(is_usable, devices)] for devices in listed))
+    # If two drivers offer the same hardware we keep the newer, in whatever order they are listed.
     distinct = {_hardware(devices): devices for devices in sorted(offers, key=_driver_version)}
     usable = [device for key in sorted(distinct) for device in distinct[key]]
     return sorted(usable, key=lambda device: kind_of(device) != "GPU")
 
 
-def _or_none(listing: Callable[[], Sequence[_Item]]) -> Sequence[_Item]:
+def _or_empty(listing: Callable[[], Sequence[_Item]]) -> Sequence[_Item]:
     try:
         return listing()
-    except cl.Error:  # Having no driver, or no device, is reported as an error.
+    except cl.Error:  # OpenCL reports an error where there is no driver, or no device.
         return []
 
 
@@ -51,17 +62,50 @@ def _driver_version(devices: Sequence[cl.Device]) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", devices[0].driver_version)]
 
 
-def _is_usable(device: cl.Device) -> bool:
-    is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
-    has_long = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
-    return bool(device.available and device.compiler_available and has_long and not is_old)
+def is_usable(device: cl.Device) -> bool:
+    """Whether the device answers, is available, and has a compiler, OpenCL 1.2 and `long`."""
+    try:
+        is_old = device.version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+        has_long = device.profile == "FULL_PROFILE" or "cles_khr_int64" in device.extensions
+        return bool(device.available and device.compiler_available and has_long and not is_old)
+    except cl.Error:
+        return False
+
+
+def devices_like(device: cl.Device) -> list[cl.Device]:
+    """The devices of the same model on the same platform, including this one."""
+    return builder_main.devices_with(builder_main.identity(device), device.platform)
+
+
+def address_of(device: cl.Device) -> tuple[tuple[str, ...], int, str | None]:
+    """What a builder needs in order to find and open the same device in its own process."""
+    number = devices_like(device).index(device)
+    return builder_main.identity(device), number, stand_in_processor(device)
+
+
+def stand_in_processor(device: cl.Device) -> str | None:
+    """The processor to compile for, if the driver mistakes this machine's."""
+    return pocl.stand_in_processor(device, _CPU_FEATURES)
+
+
+def cache_key(device: cl.Device) -> str:
+    """Everything that a binary depends on, besides its source."""
+    processor = sorted(_CPU_FEATURES) if kind_of(device) == "CPU" else []
+    return repr([_CACHE_FORMAT, builder_main.identity(device), build_options(device), processor])
+
+
+def is_exhaustion(error: cl.Error) -> bool:
+    """Whether the error means that the device lacks memory, or some other resource."""
+    return isinstance(error, cl.MemoryError) or error.code in _EXHAUSTED
 
 
 def is_forked() -> bool:
+    """Whether this process was forked from one that had already loaded the drivers."""
     return _opened_by not in (None, os.getpid())
 
 
 def require_same_process() -> None:
+    """Refuse to go on in a forked process, where a driver would fail or hang."""
     if is_forked():
         raise UnavailableError(
             "OpenCL cannot be used in a process that was forked after its parent had used it. "
@@ -70,6 +114,7 @@ def require_same_process() -> None:
 
 
 def kind_of(device: cl.Device) -> str:
+    """The device's type, as `Device.type` spells it."""
     # A simulator may claim to be of every type.
     if device.type & cl.device_type.CPU:
         return "CPU"
@@ -77,7 +122,10 @@ def kind_of(device: cl.Device) -> str:
 
 
 def target_of(device: cl.Device, schedule: str | None = None) -> Target:
-    """`schedule` is "cpu" or "gpu", to use those schedules whatever the device is."""
+    """Describe the device to our compiler.
+
+    `schedule` is "cpu" or "gpu", to use that kind of schedule whatever the device is.
+    """
     schedule = (schedule or os.environ.get(SCHEDULE_VARIABLE, "")).lower()
     if schedule not in ("", "cpu", "gpu"):
         raise InvalidValueError(f"{SCHEDULE_VARIABLE} must be 'cpu' or 'gpu', not {schedule!r}")
@@ -102,11 +150,18 @@ def _offers_exact_division(device: cl.Device) -> bool:
 
 
 def build_options(device: cl.Device) -> list[str]:
-    return ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * _offers_exact_division(device)]
+    """The options for the driver's compiler."""
+    options = ["-w"]
+    if _offers_exact_division(device):
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+    if processor := stand_in_processor(device):
+        # If PoCL has a lasting cache of its own, this keeps out code built for the wrong processor.
+        options.append(f"-DPROCESSOR={processor}")
+    return options
 
 
 def costs_of(device: cl.Device) -> Costs:
-    """Guesses from the clock and the number of units, since measuring would need a build."""
+    """Guess the device's speeds from its clock and its units. Measuring them would need builds."""
     cycles = device.max_compute_units * max(device.max_clock_frequency, 100) * 1e6
     if kind_of(device) == "CPU":
         lanes = max(device.native_vector_width_float, 1)

@@ -1,13 +1,13 @@
-"""A device's memory: buffers from a pool, and the slots that all its programs share.
+"""A device's memory: buffers from a pool, and the scratch buffers that all its programs share.
 
-Everything goes through one in-order queue, so memory can be reused as soon as the host is done with
-it, even though kernels that use it may not have run yet.
+All work goes through one in-order queue. So memory can be reused as soon as the host has dropped
+it, even though the kernels that use it may not have run yet.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -15,58 +15,85 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from tensorspan.errors import ResourceExhaustedError
 from tensorspan_opencl.codegen.c_types import DType
+from tensorspan_opencl.runtime import drivers
 
+# The pool may always keep this many idle bytes, however little memory has been in use.
+_SMALL_POOL = 2**27
 _serials = itertools.count()
 
 
 class Buffer:
-    """An array on a device. `memory` is None if it is empty. No other buffer has its `serial`."""
+    """An array on a device.
 
-    __slots__ = ("__weakref__", "dtype", "is_borrowed", "memory", "serial", "shape")
+    `memory` is None if the array is empty, and `is_borrowed` if it belongs to a numpy array.
+    `serial` is a number that no other buffer has. `finish_writing` is normally None. Otherwise it
+    must be called before the buffer is used; see `executable.UnfinishedUpdate`.
+    """
+
+    __slots__ = "__weakref__ dtype finish_writing is_borrowed memory serial shape".split()
 
     def __init__(
         self, memory: Any, dtype: DType, shape: tuple[int, ...], is_borrowed: bool = False
     ) -> None:
         self.memory, self.dtype, self.shape, self.is_borrowed = memory, dtype, shape, is_borrowed
         self.serial = next(_serials)
+        self.finish_writing: Callable[[], None] | None = None
 
 
 class Memory:
+    """Allocates a device's memory, and keeps a bounded amount of it for reuse."""
+
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
         self._largest = queue.device.max_mem_alloc_size
-        self._most_idle = min(queue.device.global_mem_size // 8, 4 * 2**30)
+        self._max_idle = min(queue.device.global_mem_size // 8, 4 * 2**30)
+        self._peak_in_use = 0
         # This allocator touches new memory, so that a lack of it shows here and not in a kernel.
         self._allocate = ImmediateAllocator(queue)
         self._pool = MemoryPool(self._allocate)
-        self.slots: list[Any] = []
-        self.slots_version = 0
-        """Rises whenever a slot is replaced, and kernels must be given their arguments again."""
+        self.scratch: tuple[int, Sequence[Any]] = (next(_serials), ())
+        """A serial number, and the buffers for programs' temporaries. The pair is replaced whole,
+        so a kernel's scratch arguments are valid for as long as the number stays the same."""
 
     @property
     def bytes_held(self) -> int:
-        return int(self._pool.managed_bytes + sum(slot.size for slot in self.slots))
+        """The bytes of the pool, in use or idle, and of the scratch buffers."""
+        return int(self._pool.managed_bytes + sum(buffer.size for buffer in self.scratch[1]))
 
     def allocate(self, size: int) -> Any:
-        """Memory that goes back to the pool with its last reference."""
+        """Return memory that goes back to the pool when its last reference is dropped."""
         if not size:
             return None
-        if size > self._largest // 2:  # The pool would round it up, perhaps past the limit.
+        if size > self._largest // 2:  # The pool would round the size up, perhaps past the limit.
             return self._unpooled(size)
-        if self._pool.managed_bytes - self._pool.active_bytes > self._most_idle:
-            self._pool.free_held()
-        return self._pool.allocate(size)
+        pool = self._pool
+        held = pool.managed_bytes
+        if held - pool.active_bytes > self._max_idle:
+            pool.free_held()
+        memory = pool.allocate(size)
+        if pool.managed_bytes > held:
+            # No idle buffer had this size. If sizes keep changing, idle buffers only pile up.
+            self._peak_in_use = max(self._peak_in_use, pool.active_bytes)
+            if pool.managed_bytes - pool.active_bytes > max(_SMALL_POOL, 2 * self._peak_in_use):
+                pool.free_held()
+        return memory
 
-    def reserve(self, sizes: Sequence[int]) -> None:
-        """Make the first slots at least this large."""
+    def reserve_scratch(self, sizes: Sequence[int]) -> tuple[int, Sequence[Any]]:
+        """Make the first scratch buffers at least this large, and return `scratch`."""
+        serial, buffers = self.scratch
         for i, size in enumerate(sizes):
-            if i == len(self.slots) or self.slots[i].size < size:
-                self.slots_version += 1
-                self.slots[i : i + 1] = [self._unpooled(size)]
+            if i == len(buffers) or buffers[i].size < size:
+                serial, buffers = (
+                    next(_serials),
+                    (*buffers[:i], self._unpooled(size), *buffers[i + 1 :]),
+                )
+                self.scratch = serial, buffers
+        return serial, buffers
 
     def release(self) -> None:
+        """Free the scratch buffers and the pool's idle buffers."""
+        self.scratch, self._peak_in_use = (next(_serials), ()), 0
         self._queue.finish()
-        self.slots, self.slots_version = [], self.slots_version + 1
         self._pool.free_held()
 
     def _unpooled(self, size: int) -> Any:
@@ -78,6 +105,8 @@ class Memory:
             )
         try:
             return self._allocate(size)
-        except cl.MemoryError:
+        except cl.Error as error:
+            if not drivers.is_exhaustion(error):
+                raise
             self._pool.free_held()
             return self._allocate(size)

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
-from concurrent.futures import ThreadPoolExecutor
+import sys
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any, cast
 
 import numpy as np
@@ -11,40 +16,88 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 _CHUNK = 4 * 2**20
-# With nothing to overlap, the driver's own copy is faster.
-_STAGED_FROM = 2 * _CHUNK
-_CHUNKS = 8
+# A smaller copy has no chunks to overlap, and the driver's own way is faster for it.
+_PINNED_FROM = 2 * _CHUNK
+_MAX_LANES = 8
 _Bytes = NDArray[np.uint8]
+_Task = Callable[[], None]
 
 
 def _as_bytes(array: NDArray[Any]) -> _Bytes:
     return array.reshape(-1).view(np.uint8)
 
 
-class Transfers:
-    """A GPU reads pinned memory many times faster than other memory, so large copies pass through
-    some. Threads fill or empty some chunks of it while the GPU is busy with others."""
+class _Helpers:
+    """Threads that share the work of a copy.
 
-    def __init__(self, queue: cl.CommandQueue, staged: bool) -> None:
-        self._queue, self._staged = queue, staged
+    They are daemons, since `concurrent.futures` refuses all work once the main thread has ended.
+    """
+
+    def __init__(self) -> None:
+        self._tasks: SimpleQueue[tuple[_Task, SimpleQueue[Exception | None]]] = SimpleQueue()
+        self.count = 0
+        with contextlib.suppress(RuntimeError):  # Python 3.12 starts no thread at exit.
+            for _ in range(min(_MAX_LANES - 1, os.cpu_count() or 1)):
+                threading.Thread(target=self._serve, name="opencl-copy", daemon=True).start()
+                self.count += 1
+
+    def run(self, tasks: list[_Task]) -> None:
+        """Run the first task on this thread and the others on the helpers, and wait for all."""
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
+        for task in tasks[1:]:
+            self._tasks.put((task, outcomes))
+        tasks[0]()
+        for error in filter(None, [outcomes.get() for _ in tasks[1:]]):
+            raise error
+
+    def _serve(self) -> None:
+        while True:
+            task, outcomes = self._tasks.get()
+            outcome = None
+            try:
+                task()
+            except Exception as error:
+                outcome = error
+            del task  # It holds a buffer, which the caller expects to be free when it goes on.
+            outcomes.put(outcome)
+
+
+_helpers = functools.cache(_Helpers)
+
+
+class Transfers:
+    """Reads and writes a device's buffers.
+
+    A GPU reaches pinned memory many times faster than other memory. So with `pins`, a large copy
+    passes through pinned chunks. Threads fill or empty some while the GPU is busy with others.
+    """
+
+    def __init__(self, queue: cl.CommandQueue, pins: bool) -> None:
+        self._queue, self._pins = queue, pins
         self._pinned: list[_Bytes] = []
-        self._threads = ThreadPoolExecutor(min(_CHUNKS, os.cpu_count() or 1))
 
     def write(self, memory: Any, array: NDArray[Any]) -> None:
-        """Returns once `array`, which must be contiguous, may be changed."""
-        if self._staged and array.nbytes >= _STAGED_FROM:
+        """Copy a contiguous array to the device. The array may be changed once this returns."""
+        if self._is_worth_pinning(array):
             self._in_chunks(self._write_chunk, memory, _as_bytes(array))
         else:
             cl.enqueue_copy(self._queue, memory, array)
 
     def read(self, memory: Any, array: NDArray[Any]) -> None:
-        if self._staged and array.nbytes >= _STAGED_FROM:
+        """Fill a contiguous array from the device."""
+        if self._is_worth_pinning(array):
             self._in_chunks(self._read_chunk, memory, _as_bytes(array))
         else:
             cl.enqueue_copy(self._queue, array, memory)
 
     def release(self) -> None:
+        """Free the pinned memory."""
         self._pinned = []
+
+    def _is_worth_pinning(self, array: NDArray[Any]) -> bool:
+        # Daemon threads no longer run when Python is deleting its last objects.
+        is_large = self._pins and array.nbytes >= _PINNED_FROM
+        return is_large and not sys.is_finalizing() and _helpers().count > 0
 
     def _write_chunk(self, memory: Any, offset: int, host: _Bytes, pinned: _Bytes) -> None:
         pinned[...] = host
@@ -55,23 +108,21 @@ class Transfers:
         host[...] = pinned
 
     def _in_chunks(self, copy: Any, memory: Any, data: _Bytes) -> None:
+        # The chunks are put back only on success. So a signal handler's copy pins its own, and so
+        # does the copy after an interrupted one, whose helpers may still be at work.
+        pinned, self._pinned = self._pinned, []
         offsets = range(0, data.size, _CHUNK)
-        lanes = min(len(offsets), _CHUNKS)
-        while len(self._pinned) < lanes:
-            self._pinned.append(self._pin())
+        lanes = min(len(offsets), _MAX_LANES)
+        while len(pinned) < lanes:
+            pinned.append(self._pin())
 
         def copy_lane(lane: int) -> None:
             for offset in offsets[lane::lanes]:
                 host = data[offset : offset + _CHUNK]
-                copy(memory, offset, host, self._pinned[lane][: host.size])
+                copy(memory, offset, host, pinned[lane][: host.size])
 
-        others = [self._threads.submit(copy_lane, lane) for lane in range(1, lanes)]
-        try:
-            copy_lane(0)
-        finally:
-            errors = [other.exception() for other in others]
-        for error in filter(None, errors):
-            raise error
+        _helpers().run([functools.partial(copy_lane, lane) for lane in range(lanes)])
+        self._pinned = pinned
 
     def _pin(self) -> _Bytes:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
