@@ -20,7 +20,7 @@ DATA = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
 
 def centred(x):
     """Two launches, with a temporary between them."""
-    return [x - p.reduce_max(p.transpose(x, [1, 0])[::2], [0, 1])]
+    return [x - p.reduce_max(x[:, ::2], [0, 1])]
 
 
 def run(device, compiled, array):

@@ -5,11 +5,10 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from typer.testing import CliRunner
 
 import tensorspan as ts
 from tensorspan.backend import discovery
-from tensorspan.cli import app
+from tensorspan.cli import main
 from tensorspan_opencl import OpenCLBackend
 from tensorspan_opencl.runtime import builder_main, builders, drivers, self_test
 from tensorspan_opencl.runtime import pocl as pocl_driver
@@ -34,14 +33,15 @@ def test_a_pass_is_remembered_for_one_processor(pocl, cache, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_driver_that_crashes_is_reported_and_never_used(pocl, cache, monkeypatch):
+def test_a_driver_that_crashes_is_reported_and_never_used(pocl, cache, monkeypatch, capsys):
     with monkeypatch.context() as patch:
         patch.setattr(self_test, "_SOURCE", kernel("x[1L << 45] = 1"))
         self_test.failure_of(pocl._device)
     device = next(x for x in OpenCLBackend().devices() if x._device == pocl._device)
 
     monkeypatch.setattr(discovery, "list_devices", lambda: [device])
-    (row,) = json.loads(CliRunner().invoke(app, ["devices", "--json"]).stdout)["devices"]
+    main(["devices", "--json"])
+    (row,) = json.loads(capsys.readouterr().out)["devices"]
     assert not row["automatic"]
     assert "failed its self-test: a test kernel crashed" in row["description"]
     x = ts.placeholder(ts.float32, [])

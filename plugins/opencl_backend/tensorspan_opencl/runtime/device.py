@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
@@ -133,9 +134,10 @@ class OpenCLDevice(Device):
                 target = dataclasses.replace(target, group_size=target.group_size // 2)
             except cl.Error as error:
                 raise UnavailableError(f"{self.description} refused a kernel: {error}") from error
-            except UnavailableError:
-                if not _has_assembly(launches):
+            except UnavailableError as error:
+                if not (target.tensor_cores and _has_assembly(launches)):
                     raise
+                warnings.warn(f"using a slower float16 matmul, as {error}", stacklevel=2)
                 target = _more_portable(target)
 
     def _largest_group(self, kernel: cl.Kernel) -> int:
