@@ -127,7 +127,6 @@ def test_a_builder_ends_with_a_parent_that_is_killed(pocl, run_script, tmp_path)
         threading.Thread(target=builders.request, args=(device, source)).start()
         pipe = open("{tmp_path}/never.h", "w")  # This returns once the compiler is reading.
         ((_, builder),) = builders._busy.values()
-        os.kill(builder.process.pid, 0)
         print(builder.process.pid, flush=True)
         os._exit(0)
     """

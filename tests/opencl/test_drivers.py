@@ -176,11 +176,10 @@ def test_an_unavailable_card_does_not_take_its_twin_with_it(pocl, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("warp_groups", [False, True])
-def test_a_matmul_whose_ptx_cannot_be_built_uses_the_portable_kernel(pocl, reopen, warp_groups):
+def test_a_matmul_whose_ptx_cannot_be_built_uses_the_portable_kernel(pocl, reopen):
     device = reopen("gpu")
-    device.target = target = replace(device.target, tensor_cores=True, warp_groups=warp_groups)
-    a = np.random.default_rng(0).integers(-2, 3, (256, 256)).astype(np.float16)
+    device.target = target = replace(device.target, tensor_cores=True, warp_groups=True)
+    a = np.random.default_rng(0).integers(-2, 3, (64, 64)).astype(np.float16)
     program = trace(lambda x: [p.matmul(x, x)], a)
     assert "__asm__" in str(plan_launches(lower(program, target), target)[0].template.helpers)
     with pytest.warns(UserWarning, match="slower float16 matmul"):

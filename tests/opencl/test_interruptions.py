@@ -75,30 +75,34 @@ def test_after_ctrl_c_at_any_point_another_thread_gets_right_results(device):
     assert number > 20
 
 
-def test_a_handler_may_use_the_device_at_any_point_of_a_call(device, monkeypatch):
-    compiled, inner = device.compile(trace(centred, DATA)), []
-    assert compiled.launches > 1
-    enqueue = cl.enqueue_nd_range_kernel
+def use_the_device(device, compiled):
+    np.testing.assert_array_equal(run(device, compiled, -DATA), -DATA)
+    device.release_memory()
 
-    def interrupted(*arguments):
-        if len(inner) < 3:  # Also interrupt between launches, as a finalizer might.
-            inner.append(None)
-            handler()
-        return enqueue(*arguments)
 
-    def handler():
-        np.testing.assert_array_equal(run(device, compiled, -DATA), -DATA)
-        device.release_memory()
-
-    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", interrupted)
+def test_a_handler_may_use_the_device_at_any_point_of_a_call(device):
+    compiled = device.compile(trace(centred, DATA))
     for number in itertools.count():
-        with at_step(number, handler) as reached:
-            inner.clear()
+        with at_step(number, lambda: use_the_device(device, compiled)) as reached:
             result = run(device, compiled, DATA)
         np.testing.assert_array_equal(result, DATA - DATA[:, ::2].max())
         if not reached:
             break
     assert number > 20
+
+
+def test_a_finalizer_may_use_the_device_between_two_launches(device, monkeypatch):
+    compiled, count = device.compile(trace(centred, DATA)), itertools.count()
+    assert compiled.launches > 1
+    enqueue = cl.enqueue_nd_range_kernel
+
+    def interrupted(*arguments):
+        if next(count) == compiled.launches - 1:
+            use_the_device(device, compiled)
+        return enqueue(*arguments)
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", interrupted)
+    np.testing.assert_array_equal(run(device, compiled, DATA), DATA - DATA[:, ::2].max())
 
 
 @pytest.mark.parametrize("code", ["MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES"])
