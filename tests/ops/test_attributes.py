@@ -14,12 +14,6 @@ TENSORFLOW = record_attributes.read()
 OUR_OWN = ("TOSA_", "ImageScale")
 # TensorFlow's defaults that are spelled in another way here.
 SPELLINGS = {("bad_indices_policy", '""'): None, ("dtype", '"uint64"'): "int64"}
-# The ops in state/handles.py have yet to list these as inert.
-NOT_YET_LISTED = {
-    "ResourceGather.validate_indices",
-    "VarHandleOp.allowed_devices",
-    "VarHandleOp.debug_name",
-}
 
 
 def test_the_table_has_every_op():
@@ -35,7 +29,7 @@ def test_every_attribute_is_declared_or_inert():
         for attribute in attributes
         if not registered()[name].knows_attribute(attribute)
     ]
-    assert set(unknown) <= NOT_YET_LISTED
+    assert not unknown
 
 
 def test_defaults_are_tensorflows():
