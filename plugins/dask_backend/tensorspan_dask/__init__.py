@@ -19,7 +19,7 @@ class DaskBackend(Backend):
             from tensorspan_dask.cluster import connect
         except ImportError as error:
             raise UnavailableError(
-                f"a cluster needs Dask, from `pip install 'tensorspan[dask]'`: {error}"
+                f"a cluster needs Dask, from `pip install distributed`: {error}"
             ) from error
         return connect(target)
 

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from distributed import get_worker
@@ -18,6 +19,8 @@ from tensorspan_dask.messages import Address, Elsewhere, Facts, Key, NDArray, Re
 
 # A result this small, such as a loss or a status word, goes back with the call that made it.
 _SMALL_BYTES = 64
+# Threads start only when all the others are busy, so this just means that no request queues.
+_MOST_THREADS = 10_000
 
 
 class Agent:
@@ -28,22 +31,26 @@ class Agent:
         self._devices = {device.name: device for device in list_devices()}
         self.buffers: dict[Key, tuple[Device, Buffer]] = {}
         self.programs: dict[Key, _Compiled] = {}
+        self._threads = ThreadPoolExecutor(_MOST_THREADS, "tensorspan-agent")
 
     async def serve(self, request: Request) -> Reply:
-        """Each request gets a thread, so that a peer never waits for a program to finish."""
+        """Answer a ping at once, and give any other request a thread of its own.
+
+        So neither a ping nor a peer that wants a buffer ever waits for a program to finish.
+        """
         for key in request.dead:
             self.buffers.pop(key, None)
             self.programs.pop(key, None)
+        if request.method == "ping":
+            return Reply()
         try:
-            return Reply(await asyncio.to_thread(getattr(self, request.method), *request.arguments))
+            work = self._threads.submit(getattr(self, request.method), *request.arguments)
+            return Reply(await asyncio.wrap_future(work))
         except (Error, MemoryError) as error:
             return Reply(error=error)
         except Exception as error:
             # A driver's own class of exception may not survive pickling, or exist at the other end.
             return Reply(error=RuntimeError(f"{type(error).__name__}: {error}"))
-
-    def ping(self) -> None:
-        pass
 
     def facts(self) -> list[Facts]:
         return [

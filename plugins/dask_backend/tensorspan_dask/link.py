@@ -5,16 +5,21 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+import uuid
 from collections import deque
 from collections.abc import Collection
 from concurrent.futures import Future, wait
 from typing import Any
+
+from distributed.client import ClosedClientError
 
 from tensorspan.errors import UnavailableError
 from tensorspan_dask.messages import Address, Key, Reply, Request
 
 SILENCE_SECONDS = 20.0
 """A worker that answers no ping for this long is lost. Its work itself may take any time."""
+ACTIVITY_SECONDS = 0.5
+"""While a link is in use, the scheduler is told so this often."""
 _CHECK_SECONDS = 0.25
 # Dead keys wait this long for a request that would carry them anyway.
 _FREE_SECONDS = 0.1
@@ -31,6 +36,8 @@ class Link:
         self._will_free = False
         self._ping: tuple[Future[Reply], float] | None = None
         self._lost: str | None = None
+        self._shown_active = time.monotonic()
+        self._token_task: Any = None
 
     def ask(self, method: str, *arguments: Any, peers: Collection[Link] = ()) -> Any:
         """Call a method of the agent, which may in turn wait for `peers`."""
@@ -39,7 +46,9 @@ class Link:
             link._require_present()
         reply = self._send(method, *arguments)
         try:
+            self._show_activity()
             while not wait([reply], _CHECK_SECONDS).done:
+                self._show_activity()
                 for link in links:
                     link._require_present()
                     link._require_answering()
@@ -54,6 +63,18 @@ class Link:
                 dead.append(self._dead.popleft())
         sending = self.address.send(self._client.rpc, Request(method, arguments, dead))
         return asyncio.run_coroutine_threadsafe(sending, self._loop)
+
+    def _show_activity(self) -> None:
+        """Submit an empty task now and then.
+
+        Requests go straight to the worker, and the scheduler counts only tasks as activity. Without
+        any, its idle timeout would close the cluster in the middle of training.
+        """
+        if time.monotonic() - self._shown_active >= ACTIVITY_SECONDS:
+            self._shown_active = time.monotonic()
+            # The client may just have closed, which `_require_present` goes on to report.
+            with contextlib.suppress(ClosedClientError):
+                self._token_task = self._client.submit(int, key=f"tensorspan-{uuid.uuid4().hex}")
 
     def _require_present(self) -> None:
         if self._client.status != "running":
@@ -90,4 +111,5 @@ class Link:
         with contextlib.suppress(UnavailableError):
             self.ask("clear")
         self._lost = "its Session has closed"
+        self._token_task = None
         self._actor.release()
