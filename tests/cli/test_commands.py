@@ -59,6 +59,54 @@ def test_run(command, model, feed):
     assert_array_equal(np.load("out.npz")["file"], np.float32([[3, 5, 7]]), strict=True)
 
 
+def test_an_npz_feeds_each_of_its_arrays(command, saved, tmp_path):
+    ts.subtract(ts.placeholder(ts.float32, [], "a"), ts.placeholder(ts.float32, [], "b"), name="y")
+    np.savez(tmp_path / "a=b.npz", b=2.0, a=5.0)
+    assert command("run", saved(), "--feed", tmp_path / "a=b.npz", "-o", tmp_path / "out.npz") == 0
+    assert np.load(tmp_path / "out.npz")["y"] == 3
+
+
+@pytest.mark.parametrize("action", ["run model.pb", "freeze model.pb out.pb"])
+@pytest.mark.parametrize("use_resource", [False, True])
+def test_untrained_weights_are_used_only_on_request(
+    command, saved, tmp_path, monkeypatch, action, use_resource
+):
+    monkeypatch.chdir(tmp_path)
+    weight = ts.Variable(2.0, name="w", use_resource=use_resource)
+    ts.multiply(weight, 3, name="y"), ts.constant(1, name="plain")
+    saved()
+    with ts.Session(devices=["numpy"]) as session:
+        weight.load(5.0)
+        ts.train.Saver().save(session, "trained")
+    assert command(*action.split(), "--fetch", "y") == 2
+    assert "no trained value for the variable 'w'" in command.err
+    assert not (tmp_path / "out.pb").exists()
+    assert command(*action.split(), "--fetch", "plain") == 0
+    for option, expected in [("--untrained", "[6.]"), ("--checkpoint=trained", "[15.]")]:
+        assert command(*action.split(), "--fetch", "y", option) == 0
+        if action.startswith("freeze"):
+            assert command("run", "out.pb") == 0
+        assert expected in command.out
+
+
+def test_commands_take_addresses(command, model, tmp_path):
+    folder = f"memory://{tmp_path.name}"
+    for name in ("model.pb", "x.npy"):
+        ts.gfile.Copy(name, f"{folder}/{name}")
+    before = set(tmp_path.iterdir())
+    for line in [
+        "freeze {0}/model.pb {0}/frozen.pb",
+        "run {0}/frozen.pb --feed x={0}/x.npy -o {0}/out.npz --trace {0}/trace.json -d numpy",
+        "explain {0}/model.pb --feed {0}/x.npy --draw {0}/plan.dot -d numpy",
+    ]:
+        assert command(*line.format(folder).split()) == 0, command.err
+    assert {"trace.json", "plan.dot"} < set(ts.gfile.ListDirectory(folder))
+    with ts.gfile.GFile(f"{folder}/out.npz", "rb") as file:
+        assert_array_equal(np.load(file)["file"], [[3, 5, 7]])
+    assert set(tmp_path.iterdir()) == before
+    ts.gfile.DeleteRecursively(folder)
+
+
 def test_run_fetches_any_tensor_and_writes_a_trace(command, model, tmp_path):
     assert command("run", model, "--feed", "x.npy", "--fetch", "doubled", "--trace", "t.json") == 0
     assert "[2. 4. 6.]" in command.out
@@ -80,6 +128,8 @@ def test_run_fetches_any_tensor_and_writes_a_trace(command, model, tmp_path):
         ("compare model.pb --shape x=1,?", "not a shape"),
         ("compare model.pb --shape 99999999999,3", "above the limit"),
         ("explain model.pb --draw plan.png", "use .dot or .svg"),
+        ("run model.pb --feed x.npy -o nosuchfs://b/out.npz", "cannot use the address"),
+        ("new-backend chip --in memory://b", "local folder"),
         ("bench nothing", "these are: scalar_add"),
     ],
 )

@@ -96,6 +96,24 @@ def test_a_fallback_does_not_pass_for_support(fakes):
     assert (not_at_all.status, not_at_all.run_seconds) == ("unused", None)
 
 
+@pytest.mark.parametrize("fed", [[-1.0, -2.0], [0.0, 0.0], []], ids=["NaN", "infinite", "empty"])
+def test_a_baseline_without_finite_numbers_shows_nothing(command, saved, tmp_path, fed):
+    ts.log(ts.placeholder(ts.float32, [None]))
+    np.save(tmp_path / "x.npy", np.float32(fed))
+    report = command.json("compare", saved(), "--feed", tmp_path / "x.npy", "-d", "numpy", status=2)
+    assert (report["ok"], report["results"][0]["status"]) == (False, "inconclusive")
+    assert "nothing was shown to agree" in command.err
+
+
+def test_a_comparison_is_ok_only_if_each_result_was_put_to_a_test(fakes):
+    fakes.add(refuses=["log"])
+    x = ts.placeholder(ts.float32, [2])
+    assert ts.compare(ts.log(x), {x: [-1, 2]}, devices="numpy").ok
+    assert not ts.compare([ts.log(x), -x], {x: [-1, -2]}, devices="numpy").ok
+    assert not ts.compare(ts.log(x), {x: [1, 2]}, devices="gpu").ok
+    assert not ts.compare(ts.no_op(), devices="numpy").ok
+
+
 def test_a_training_step_is_compared_from_one_state_which_stays_as_it_is(fakes):
     fakes.add()
     fakes.add(spoil=lambda program, node, result: result * 2 if node.op == "sub" else result)

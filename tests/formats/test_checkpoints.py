@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -184,7 +185,7 @@ def test_a_kill_during_a_save_leaves_the_last_checkpoint(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
         try:
             assert child.stdout.readline()
-            while child.poll() is None and not list(tmp_path.glob("*.partial")):
+            while child.poll() is None and not list(tmp_path.glob(".partial-*")):
                 pass
         finally:
             child.kill()
@@ -197,7 +198,144 @@ def test_a_list_of_checkpoints_leads_nowhere_but_its_folder(files):
     (folder / "checkpoint").write_text('model_checkpoint_path: "/elsewhere/model-1"\n')
     assert ts.train.latest_checkpoint(folder) == str(folder / "model-1")
     (folder / "checkpoint").write_text('model_checkpoint_path: "../model-7"\n')
-    assert ts.train.latest_checkpoint(folder) is None
+    with pytest.warns(UserWarning, match="outside its folder"):
+        assert ts.train.latest_checkpoint(folder) is None
+    with pytest.raises(ValueError, match="is not below"):
+        ts.train.update_checkpoint_state(folder, files / "model-7")
+
+
+@pytest.mark.parametrize("listed", [None, "best/model", "{}/best/model", "/moved/run/best/model"])
+def test_a_list_may_name_a_checkpoint_in_a_subfolder(session, tmp_path, listed):
+    ts.Variable(0).load(1)
+    best = ts.train.Saver().save(session, tmp_path / "best/model")
+    ts.train.Saver().save(session, tmp_path / "model")
+    if listed:
+        (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{listed.format(tmp_path)}"')
+    else:
+        ts.train.update_checkpoint_state(tmp_path, best)
+    assert ts.train.latest_checkpoint(tmp_path) == best
+
+
+def test_max_to_keep_deletes_where_it_saved_after_a_change_of_folder(
+    session, tmp_path, monkeypatch
+):
+    ts.Variable(0).load(1)
+    one, other, saver = tmp_path / "one", tmp_path / "other", ts.train.Saver(max_to_keep=1)
+    ts.train.Saver().save(session, other / "model", 1)
+    one.mkdir()
+    for step, folder in enumerate([one, other], 1):
+        monkeypatch.chdir(folder)
+        saver.save(session, "model", step)
+    assert names_in(one) == ["checkpoint"]
+    assert ts.train.checkpoint_exists("model-1")
+    assert ts.train.latest_checkpoint(".") == "./model-2"
+
+
+def test_saving_over_tensorflows_checkpoint_keeps_it_under_another_prefix(files, session):
+    prefix = files / "training/model-1"
+    theirs, their_graph = ts.train.load_variable(prefix, "w"), Path(f"{prefix}.meta").read_bytes()
+    ts.Variable(0, name="w").load(5)
+    with pytest.warns(UserWarning, match=r"kept as .*model-1\.tensorflow-1"):
+        ts.train.Saver().save(session, prefix)
+    assert not Path(f"{prefix}.index").exists()
+    assert ts.train.load_variable(prefix, "w") == 5
+    assert_array_equal(ts.train.load_variable(f"{prefix}.tensorflow-1", "w"), theirs)
+    assert Path(f"{prefix}.tensorflow-1.meta").read_bytes() == their_graph
+
+
+def test_of_two_checkpoints_with_one_prefix_the_later_is_restored(files, session, tmp_path):
+    ts.Variable(0, name="w").load(5)
+    prefix = ts.train.Saver().save(session, tmp_path / "model-1")
+    ours, our_graph = Path(f"{prefix}.safetensors"), Path(f"{prefix}.meta").read_bytes()
+    for file in (files / "training").iterdir():
+        shutil.copy(file, tmp_path)
+    theirs = ts.train.load_variable(files / "training", "w")
+    assert_array_equal(ts.train.load_variable(prefix, "w"), theirs)
+
+    os.utime(f"{prefix}.index", (1, 1))  # Now the times and the graph's writer disagree.
+    with pytest.raises(ts.errors.FailedPreconditionError, match="share a prefix"):
+        ts.train.load_variable(prefix, "w")
+    assert ts.train.load_variable(ours, "w") == 5
+    assert_array_equal(ts.train.load_variable(f"{prefix}.index", "w"), theirs)
+
+    Path(f"{prefix}.meta").write_bytes(our_graph)  # As the first release left such a folder.
+    assert ts.train.load_variable(prefix, "w") == 5
+
+
+def test_max_to_keep_leaves_tensorflows_checkpoints_whole(files, session):
+    ts.Variable(0).load(1)
+    saver, before = ts.train.Saver(max_to_keep=1), names_in(files / "training")
+    saver.recover_last_checkpoints([files / "training/model-1"])
+    saver.save(session, files / "training/model", 2)
+    assert set(before) < set(names_in(files / "training"))
+
+
+def test_files_that_are_overwritten_or_copied_keep_their_permissions(graph, session, tmp_path):
+    variable, saver = ts.Variable(0), ts.train.Saver()
+    variable.load(1)
+
+    def write_all():
+        saver.save(session, tmp_path / "model")
+        ts.train.write_graph(graph, tmp_path, "graph.pbtxt")
+        ts.to_graphml(graph, tmp_path / "graph.graphml")
+
+    write_all()
+    for path in tmp_path.iterdir():
+        path.chmod(0o640)
+    write_all()
+    ts.gfile.Copy(tmp_path / "model.meta", tmp_path / "copy")
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o640] * 6
+
+
+@pytest.mark.parametrize(
+    ("key", "options"),
+    [
+        ("__metadata__", {}),
+        ("v", {"meta_graph_suffix": "safetensors"}),
+        ("v", {"latest_filename": "model.meta"}),
+    ],
+)
+def test_a_save_that_could_not_be_restored_is_refused(session, tmp_path, key, options):
+    (variable := ts.Variable(0)).load(1)
+    with pytest.raises(ValueError, match=r"reserves|overwrite"):
+        ts.train.Saver({key: variable}).save(session, tmp_path / "model", **options)
+    assert names_in(tmp_path) == []
+
+
+def test_the_reserved_key_opens_as_the_first_release_wrote_it(tmp_path):
+    value = np.array(3, np.float32)
+    checksum = f"{google_crc32c.value(value.tobytes()):08x}"
+    metadata = {"tensorspan.format_version": "1", "crc32c:__metadata__": checksum}
+    safetensors.numpy.save_file({"__metadata__": value}, tmp_path / "model.safetensors", metadata)
+    assert ts.train.load_variable(tmp_path / "model", "__metadata__") == 3
+
+
+def test_a_deferred_saver_takes_the_variables_that_exist_when_it_is_built(session, tmp_path):
+    saver = ts.train.Saver(defer_build=True)
+    ts.Variable(0, name="later").load(1)
+    with pytest.raises(RuntimeError, match="build"):
+        saver.save(session, tmp_path / "model")
+    saver.build()
+    assert ts.train.list_variables(saver.save(session, tmp_path / "model")) == [("later", [])]
+    with pytest.raises(ValueError, match="builder"):
+        ts.train.Saver(builder=object())
+
+
+def test_a_warm_start_keeps_the_old_weights_out_of_the_graph(graph, session, tmp_path):
+    old = np.arange(10_000, dtype=np.float32)
+    safetensors.numpy.save_file({"w": old}, tmp_path / "old.safetensors")
+    weights = ts.Variable(ts.zeros([10_000]), name="w")
+    ts.train.init_from_checkpoint(tmp_path / "old", {"w": weights})
+    for _ in range(2):
+        session.run(weights.initializer)
+        assert_array_equal(session.run(ts.scatter_add(weights, [0], [0.5]))[:2], [0.5, 1])
+    prefix = ts.train.Saver().save(session, tmp_path / "new")
+    assert (tmp_path / "new.meta").stat().st_size < old.nbytes / 4
+    with ts.Graph().as_default(), ts.Session(devices=["numpy"]) as new:
+        ts.train.import_meta_graph(f"{prefix}.meta").restore(new, prefix)
+        assert_array_equal(new.run("w:0")[1:], old[1:])
+        with pytest.raises(ts.errors.UnimplementedError, match="init_from_checkpoint again"):
+            new.run(ts.global_variables_initializer())
 
 
 def test_a_checkpoint_of_format_version_1_still_opens(files, run_model):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,10 +28,14 @@ def bench(
     device: options.Devices = None,
     large: Annotated[bool, Option("--large", help="The sizes that fill a GPU.")] = False,
     seconds: Annotated[float, Option(min=0, help="How long to time each one for.")] = 0.5,
-    html: Annotated[Path | None, Option(help="A page to write, with charts.")] = None,
+    html: Annotated[
+        str | None, Option(metavar="FILE", help="A page to write, with charts.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Time built-in workloads on each device but the reference. Exits with 1 on a wrong result."""
+    if html:
+        disk.exists(html)  # Refuse an address that cannot be used before the work, not after it.
     known = LARGE if large else SMALL
     for name in names or ():
         require(name in known, f"there is no workload '{name}'; these are: {', '.join(known)}")

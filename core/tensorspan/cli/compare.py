@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +11,7 @@ from typer import Option
 from tensorspan import tools
 from tensorspan.cli import options, terminal
 from tensorspan.cli.request import request
+from tensorspan.errors import require
 from tensorspan.tools.comparing.reproducer import require_room, write_reproducer
 from tensorspan.tools.timing import duration
 
@@ -27,8 +27,11 @@ def compare(
     baseline: Annotated[str | None, Option(metavar="QUERY", help="The device to trust.")] = None,
     tolerance: Annotated[float | None, Option(help="The largest error allowed in floats.")] = None,
     seed: Annotated[int, Option(help="For the inputs that are not fed.")] = 0,
-    repro: Annotated[Path | None, Option(help="A folder for the smallest failing graph.")] = None,
+    repro: Annotated[
+        str | None, Option(metavar="FOLDER", help="A folder for the smallest failing graph.")
+    ] = None,
     signature: options.Signature = None,
+    checkpoint: options.Checkpoint = None,
     cluster: options.Cluster = "",
     as_json: options.Json = False,
 ) -> None:
@@ -36,7 +39,7 @@ def compare(
     if repro:
         require_room(repro)
     with terminal.progress(f"comparing {path}"):
-        asked = request(path, signature, feed, fetch)
+        asked = request(path, signature, feed, fetch, checkpoint=checkpoint)
         asked.draw_missing(shape, seed)
         with asked.session(["numpy"], target=cluster) as session:
             comparison = tools.compare(
@@ -57,8 +60,10 @@ def compare(
     if repro and culprit:
         write_reproducer(culprit, repro)
         terminal.complain("note", f"wrote the reproducer to {repro}; `compare` takes that folder")
-    if not comparison.ok:
+    if any(result.status in ("mismatch", "failed") for result in comparison.results):
         raise typer.Exit(1)
+    reasons = dict.fromkeys(result.note for result in comparison.results)
+    require(comparison.ok, f"nothing was shown to agree: {'; '.join(reasons)}")
 
 
 def _public(item: Any) -> Any:

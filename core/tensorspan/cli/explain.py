@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from tensorspan.cli import options, terminal
 from tensorspan.cli.request import request
+from tensorspan.errors import require
+from tensorspan.formats import disk
 
 
 def explain(
@@ -21,16 +22,22 @@ def explain(
     fallback: options.Fallback = None,
     signature: options.Signature = None,
     keep_devices: options.KeepDevices = False,
-    draw: Annotated[Path | None, Option(help="A .dot or .svg file to draw it in.")] = None,
+    draw: Annotated[
+        str | None, Option(metavar="FILE", help="A .dot or .svg file to draw it in.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Show where a run would do its work and what it would copy, without running it."""
+    require(
+        not draw or draw.endswith((".dot", ".svg")), f"cannot draw to '{draw}': use .dot or .svg"
+    )
     asked = request(path, signature, feed, fetch, keep_devices)
     asked.draw_missing(shape, seed=0)
     with asked.session(device, fallback=fallback) as session:
         found = session.explain(asked.fetches, asked.feeds)
     if draw:
-        found.draw(draw)
+        with disk.replacing(draw) as draft:
+            found.draw(draft)
     if as_json:
         terminal.print_json(
             {

@@ -1,14 +1,13 @@
-"""The arguments that several commands take."""
+"""The arguments that several commands take. Paths are strings, since they may be addresses."""
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 ModelPath = Annotated[
-    Path, Argument(metavar="MODEL", help="A GraphDef, a SavedModel, a checkpoint or a .tosa file.")
+    str, Argument(metavar="MODEL", help="A GraphDef, a SavedModel, a checkpoint or a .tosa file.")
 ]
 Signature = Annotated[str | None, Option(help="The signature of a SavedModel.")]
 Feeds = Annotated[
@@ -28,6 +27,12 @@ Devices = Annotated[
 ]
 Fallback = Annotated[
     bool | None, Option("--fallback/--no-fallback", help="Use numpy for what the devices refuse.")
+]
+Checkpoint = Annotated[
+    str | None, Option(metavar="PREFIX", help="Take the variables' values from this checkpoint.")
+]
+Untrained = Annotated[
+    bool, Option("--untrained", help="Without a checkpoint, use the variables' initial values.")
 ]
 KeepDevices = Annotated[bool, Option("--keep-devices", help="Obey the file's device fields.")]
 Cluster = Annotated[

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tensorspan import shapes
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import Error, InvalidValueError, require
 from tensorspan.formats import Model, arrays, limits, open_model
+from tensorspan.formats.filesystems import is_address
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import Placeholder
 from tensorspan.planner.prune import prune
@@ -54,12 +55,14 @@ class Request:
 
 
 def request(
-    path: Path,
+    path: str,
     signature: str | None,
     feeds: Sequence[str] | None,
     fetches: Sequence[str] | None,
     keep_devices: bool = False,
+    checkpoint: str | None = None,
 ) -> Request:
+    """Open the model, and read the arrays to feed."""
     named: list[tuple[str, NDArray]] = []
     if is_reproducer(path):
         stored = read_reproducer(path)
@@ -68,21 +71,33 @@ def request(
             [*stored.inputs.items()],
             fetches or stored.outputs,
         )
-    model = open_model(path, signature, keep_devices)
+    model = open_model(path, signature, keep_devices, checkpoint)
     named += [pair for option in feeds or () for pair in _feed(option)]
     wanted = {name: _tensor(model, name, model.outputs) for name in fetches or model.outputs}
     require(wanted, f"{path} has no outputs; name one with --fetch")
     return Request(model, wanted, {_tensor(model, name, model.inputs): x for name, x in named})
 
 
+def require_trained(model: Model, fetches: Iterable[Tensor], fed: Iterable[Tensor] = ()) -> None:
+    """Refuse fetches that depend on a variable to which no checkpoint gives a value."""
+    if model.checkpoint is None:
+        steps = prune([*fed], [*fetches]).steps
+        if variable := next((step.origin for step in steps if step.op.is_variable), None):
+            raise InvalidValueError(
+                f"the model holds no trained value for the variable '{variable.name}'. "
+                "Give --checkpoint, or --untrained to use the initial values"
+            )
+
+
 def _feed(option: str) -> Iterator[tuple[str, NDArray]]:
-    name, _, file = ("", "", option) if Path(option).exists() else option.partition("=")
-    stored = arrays.read_arrays(Path(file or name))
-    if file:
-        require(len(stored) == 1 or name in stored, f"{file} has no array named '{name}'")
-        yield name, stored[name] if name in stored else next(iter(stored.values()))
-    else:
-        yield from stored.items()
+    """The arrays that `FILE` or `NAME=FILE` gives, each after the name of its input."""
+    name, _, file = option.partition("=")
+    if not file or is_address(option) or os.path.exists(option):  # noqa: PTH110
+        yield from arrays.read_arrays(option).items()
+        return
+    stored = arrays.read_arrays(file)
+    require(len(stored) == 1 or name in stored, f"{file} has no array named '{name}'")
+    yield name, stored[name] if name in stored else next(iter(stored.values()))
 
 
 def _shape(model: Model, option: str) -> tuple[Tensor, tuple[int, ...]]:

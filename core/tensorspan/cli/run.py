@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -13,9 +12,9 @@ from typer import Option
 
 from tensorspan import shapes
 from tensorspan.cli import options, terminal
-from tensorspan.cli.request import request
+from tensorspan.cli.request import request, require_trained
 from tensorspan.errors import require
-from tensorspan.formats import arrays
+from tensorspan.formats import arrays, disk
 from tensorspan.tools.timing import duration
 
 
@@ -24,20 +23,26 @@ def run(
     feed: options.Feeds = None,
     fetch: options.Fetches = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="An .npz for the results.")
+        str | None, Option("--output", "-o", metavar="FILE", help="An .npz for the results.")
     ] = None,
     device: options.Devices = None,
     fallback: options.Fallback = None,
     signature: options.Signature = None,
+    checkpoint: options.Checkpoint = None,
+    untrained: options.Untrained = False,
     keep_devices: options.KeepDevices = False,
-    trace: Annotated[Path | None, Option(help="A Chrome trace to write, for Perfetto.")] = None,
+    trace: Annotated[
+        str | None, Option(metavar="FILE", help="A Chrome trace to write, for Perfetto.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once."""
-    require(output is None or output.suffix == ".npz", f"{output} must end in .npz")
-    require(trace is None or trace.suffix == ".json", f"{trace} must end in .json")
+    require(output is None or output.endswith(".npz"), f"{output} must end in .npz")
+    require(trace is None or trace.endswith(".json"), f"{trace} must end in .json")
     with terminal.progress(f"running {path}"):
-        asked = request(path, signature, feed, fetch, keep_devices)
+        asked = request(path, signature, feed, fetch, keep_devices, checkpoint)
+        if not untrained:
+            require_trained(asked.model, asked.fetches.values(), asked.feeds)
         with asked.session(device, fallback=fallback, profile_enabled=bool(trace)) as session:
             start = time.perf_counter()
             results = {k: np.asarray(x) for k, x in session.run(asked.fetches, asked.feeds).items()}
@@ -45,7 +50,8 @@ def run(
     if output:
         arrays.write_arrays(output, results)
     if trace:
-        report.write_trace(trace)
+        with disk.replacing(trace) as draft:
+            report.write_trace(draft)
 
     places = dict(Counter(report.placement.values()))
     if as_json:
@@ -53,8 +59,7 @@ def run(
             name: {"dtype": asked.fetches[name].dtype.name, "shape": x.shape}
             for name, x in results.items()
         }
-        file = output and str(output)
-        terminal.print_json({"outputs": outputs, "file": file, "seconds": seconds, "ops": places})
+        terminal.print_json({"outputs": outputs, "file": output, "seconds": seconds, "ops": places})
         return
     terminal.table(
         ["output", "dtype", "shape", "values"],

@@ -1,7 +1,8 @@
 """Files: graphs, checkpoints and SavedModels, read and written."""
 
-from tensorspan.formats.checkpoints.finding import (
-    checkpoint_exists,
+from tensorspan.formats.checkpoints.finding import checkpoint_exists
+from tensorspan.formats.checkpoints.finding import open_checkpoint as NewCheckpointReader
+from tensorspan.formats.checkpoints.listing import (
     get_checkpoint_state,
     latest_checkpoint,
     list_variables,
@@ -9,7 +10,6 @@ from tensorspan.formats.checkpoints.finding import (
     load_variable,
     update_checkpoint_state,
 )
-from tensorspan.formats.checkpoints.finding import open_checkpoint as NewCheckpointReader
 from tensorspan.formats.checkpoints.saver import Saver, import_meta_graph
 from tensorspan.formats.checkpoints.warm_start import init_from_checkpoint
 from tensorspan.formats.graphdef.exporting import export_graph, write_graph

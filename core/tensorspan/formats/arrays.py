@@ -6,13 +6,13 @@ import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import DataLossError, ResourceExhaustedError
 from tensorspan.formats import disk
+from tensorspan.formats.filesystems import located
 
 _DAMAGE = (
     ValueError,
@@ -26,9 +26,9 @@ _DAMAGE = (
 )
 
 
-def read_arrays(path: Path) -> dict[str, NDArray]:
+def read_arrays(path: disk.PathLike) -> dict[str, NDArray]:
     """An `.npz` file's arrays by name. The one array of an `.npy` file has the name ""."""
-    with disk.os_errors(path), path.open("rb") as file:
+    with located(path) as (files, inner), files.open(inner, "rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
             return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -39,7 +39,7 @@ def read_arrays(path: Path) -> dict[str, NDArray]:
             raise ResourceExhaustedError(f"cannot read {path}: {error}") from None
 
 
-def write_arrays(path: Path, arrays: Mapping[str, NDArray]) -> None:
+def write_arrays(path: disk.PathLike, arrays: Mapping[str, NDArray]) -> None:
     """As `numpy.savez`, which cannot store an array named "file" and would pickle strings."""
     with disk.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():

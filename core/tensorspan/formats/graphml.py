@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
@@ -51,7 +50,7 @@ def to_graphml(
 
     text = ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
     if path is not None:
-        disk.write_bytes(Path(path), text)
+        disk.write_bytes(path, text)
     return str(text.decode())
 
 

@@ -50,8 +50,8 @@ def read(meta_graph_or_file: PathLike | Proto) -> tuple[Proto, str]:
     """The message, and what to call it in errors."""
     if not isinstance(meta_graph_or_file, str | os.PathLike):
         return schema.as_own(meta_graph_or_file, schema.MetaGraphDef), "MetaGraphDef"
-    path = Path(meta_graph_or_file)
-    return messages.parse_model(disk.read_bytes(path), schema.MetaGraphDef, str(path)), path.name
+    path = os.fspath(meta_graph_or_file)
+    return messages.parse_model(disk.read_bytes(path), schema.MetaGraphDef, path), Path(path).name
 
 
 def add(

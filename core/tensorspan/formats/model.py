@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
-from tensorspan.errors import NotFoundError, UnimplementedError, require
+from tensorspan.errors import InvalidValueError, NotFoundError, UnimplementedError, require
 from tensorspan.formats import disk, ends, meta_graph, saved_model
-from tensorspan.formats.checkpoints import finding
+from tensorspan.formats.checkpoints import finding, listing
 from tensorspan.formats.checkpoints.saver import Saver, saver_of
 from tensorspan.formats.graphdef.importing import load_graph
 from tensorspan.formats.graphdef.nodes import NodeReader
@@ -28,6 +28,12 @@ class Model:
     outputs: dict[str, Tensor]
     restore: Callable[[Session], None]
     """Gives the variables their values in a session. A frozen graph has none."""
+    checkpoint: str | None = None
+    """Where those values come from. Without a checkpoint, `restore` runs the initialisers."""
+
+
+class NoGraphError(InvalidValueError):
+    """A checkpoint was given as a model, but it has no `.meta` file."""
 
 
 def open_model(
@@ -41,20 +47,25 @@ def open_model(
     `signature` chooses among a SavedModel's. `checkpoint` gives other values for the variables.
     A checkpoint is named by its prefix, by any of its files, or by its folder for the latest.
     """
-    path = Path(path)
-    with disk.os_errors(path):
-        values = None if checkpoint is None else finding.meant_by(checkpoint)
-        folder = path.parent if path.name in saved_model.FILE_NAMES and path.is_file() else path
-        if saved_model.contains_saved_model(folder):
-            return _open_saved_model(folder, signature, values, keep_devices)
-        require(signature is None, f"{path} is no SavedModel, so it has no signatures")
-        prefix = finding.meant_by(path)
-        if path.suffix == ".meta" or (Path(f"{prefix}.meta").is_file() and not _is_graph(path)):
-            return _open_meta_graph(f"{prefix}.meta", values or prefix, keep_devices)
-        require(not path.is_dir(), f"{path} holds neither a SavedModel nor a checkpoint's graph")
-        require(
-            _is_graph(path) or not finding.checkpoint_exists(prefix),
-            f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing",
+    path = os.fspath(path)
+    values = None if checkpoint is None else disk.absolute(listing.meant_by(checkpoint))
+    parent, name = disk.split(path)
+    folder = parent if name in saved_model.FILE_NAMES and disk.is_file(path) else path
+    if saved_model.contains_saved_model(folder):
+        return _open_saved_model(folder, signature, values, keep_devices)
+    require(signature is None, f"{path} is no SavedModel, so it has no signatures")
+    meant = listing.meant_by(path)
+    prefix = finding.prefix_of(meant)
+    is_graph = disk.is_file(path) and prefix == path and not finding.checkpoint_exists(path)
+    if path.endswith(".meta") or (disk.is_file(f"{prefix}.meta") and not is_graph):
+        return _open_meta_graph(f"{prefix}.meta", values or disk.absolute(meant), keep_devices)
+    require(
+        not disk.is_folder(path) or meant != path,
+        f"{path} holds neither a SavedModel nor a checkpoint's graph",
+    )
+    if not is_graph and finding.checkpoint_exists(prefix):
+        raise NoGraphError(
+            f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing"
         )
     graph = load_graph(path, keep_devices)
     if values is None:
@@ -64,13 +75,11 @@ def open_model(
         return _restored_by(Saver(variables), graph, values)
 
 
-def _is_graph(path: Path) -> bool:
-    return path.is_file() and finding.prefix_of(path) == str(path)
-
-
-def _without_signature(graph: Graph, restore: Callable[[Session], None]) -> Model:
+def _without_signature(
+    graph: Graph, restore: Callable[[Session], None], checkpoint: str | None = None
+) -> Model:
     inputs, outputs = ends.ends_of(graph)
-    return Model(graph, _by_name(inputs), _by_name(outputs), restore)
+    return Model(graph, _by_name(inputs), _by_name(outputs), restore, checkpoint)
 
 
 def _by_name(tensors: Iterable[Tensor]) -> dict[str, Tensor]:
@@ -96,13 +105,13 @@ def _open_meta_graph(path: str, values: str, keep_devices: bool) -> Model:
 
 
 def _restored_by(saver: Saver | None, graph: Graph, values: str) -> Model:
-    return _without_signature(
-        graph, lambda session: saver.restore(session, values) if saver else None
-    )
+    if saver is None:
+        return _without_signature(graph, lambda session: None)
+    return _without_signature(graph, lambda session: saver.restore(session, values), values)
 
 
 def _open_saved_model(
-    folder: Path, signature: str | None, values: str | None, keep_devices: bool
+    folder: str, signature: str | None, values: str | None, keep_devices: bool
 ) -> Model:
     metas = saved_model.read_meta_graphs(folder)
     meta = metas[0] if len(metas) == 1 else saved_model.with_tags(metas, [saved_model.SERVING])
@@ -111,14 +120,14 @@ def _open_saved_model(
     loaded.checkpoint = values or loaded.checkpoint
     offered = sorted(key for key in meta.signature_def if not key.startswith("__"))
     if signature is None and not offered:
-        return _without_signature(graph, loaded.restore)
+        return _without_signature(graph, loaded.restore, loaded.checkpoint)
     if signature is None:
         signature = offered[0] if len(offered) == 1 else saved_model.DEFAULT_SIGNATURE
     if signature not in offered:
         raise NotFoundError(f"{folder} has no signature '{signature}'; choose one of {offered}")
     chosen = meta.signature_def[signature]
     inputs, outputs = (_tensors(side, loaded.nodes) for side in (chosen.inputs, chosen.outputs))
-    return Model(graph, inputs, outputs, loaded.restore)
+    return Model(graph, inputs, outputs, loaded.restore, loaded.checkpoint)
 
 
 def _tensors(infos: Mapping[str, Proto], nodes: NodeReader) -> dict[str, Tensor]:

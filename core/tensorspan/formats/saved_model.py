@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from tensorspan.errors import InvalidStateError, InvalidTypeError, NotFoundError
@@ -31,14 +30,15 @@ class NoSavedModelError(NotFoundError, OSError):
 
 
 def contains_saved_model(export_dir: PathLike) -> bool:
-    return any(Path(export_dir, name).is_file() for name in FILE_NAMES)
+    """Whether the folder holds a SavedModel."""
+    return any(disk.is_file(disk.join(export_dir, name)) for name in FILE_NAMES)
 
 
 def read_meta_graphs(folder: PathLike) -> list[Proto]:
     for name in FILE_NAMES:
-        if (path := Path(folder, name)).is_file():
+        if disk.is_file(path := disk.join(folder, name)):
             data = disk.read_bytes(path)
-            return list(messages.parse_model(data, schema.SavedModel, str(path)).meta_graphs)
+            return list(messages.parse_model(data, schema.SavedModel, path).meta_graphs)
     raise NoSavedModelError(f"{folder} is no SavedModel: that is a folder with a {FILE_NAMES[0]}")
 
 
@@ -67,7 +67,7 @@ class Loaded:
         imported = meta_graph.add(meta, FILE_NAMES[0], keep_devices, scope, input_map)
         self.nodes = imported.nodes
         self._saver = saver_of(imported)
-        self.checkpoint = str(Path(folder, "variables", "variables"))
+        self.checkpoint = disk.absolute(disk.join(folder, "variables/variables"))
         names = [n for key in _INIT_COLLECTIONS for n in _node_list(meta, key)]
         if _INIT_SIGNATURE in meta.signature_def:
             names += [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]

@@ -25,7 +25,7 @@ def from_tensorboard(module: str) -> Any:
         return importlib.import_module(f"tensorboard.{module}")
     except ImportError as error:
         raise UnavailableError(
-            f"summaries need TensorBoard ({error}); run: pip install 'tensorspan[summary]'"
+            f"summaries need TensorBoard ({error}); run: pip install tensorboard"
         ) from None
 
 

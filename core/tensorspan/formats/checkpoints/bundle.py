@@ -14,6 +14,7 @@ from tensorspan.formats import disk, messages, schema, tensors
 from tensorspan.formats.checkpoints import parts
 from tensorspan.formats.checkpoints.reader import CheckpointReader, Stored, reading
 from tensorspan.formats.checkpoints.table import Cursor, masked_checksum, read_table
+from tensorspan.formats.filesystems import located
 from tensorspan.formats.schema import Proto
 
 SUFFIX = ".index"
@@ -22,7 +23,7 @@ SUFFIX = ".index"
 class BundleReader(CheckpointReader):
     def __init__(self, prefix: str) -> None:
         with reading(prefix + SUFFIX):
-            table = read_table(disk.read_bytes(Path(prefix + SUFFIX)))
+            table = read_table(disk.read_bytes(prefix + SUFFIX))
             require(b"" in table, "it has no header")
             self._header = messages.parse_binary(table.pop(b""), schema.BundleHeaderProto, "it")
             require(not self._header.endianness, "it was written on a big-endian machine")
@@ -37,6 +38,7 @@ class BundleReader(CheckpointReader):
                 if key[0]
             }
         super().__init__(prefix, stored)
+        self._absolute_prefix = disk.absolute(prefix)
 
     def _read(self, name: str) -> NDArray:
         entry = self._entries[name.encode()]
@@ -55,16 +57,21 @@ class BundleReader(CheckpointReader):
         dtype, shape = Stored.of(entry.dtype, entry.shape)
         if dtype not in (*dtypes.ON_DEVICE, dtypes.string):
             raise UnimplementedError(f"{self.prefix} holds {dtype.name}, an unsupported dtype")
-        path = Path(f"{self.prefix}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}")
-        with disk.os_errors(path):
-            is_inside = 0 <= entry.offset <= entry.offset + entry.size <= path.stat().st_size
-            require(is_inside, f"{path.name} is cut short")
-            data: bytes | NDArray = np.fromfile(path, np.uint8, entry.size, offset=entry.offset)
+        path = f"{self._absolute_prefix}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
+        is_inside = 0 <= entry.offset <= entry.offset + entry.size <= disk.size_of(path)
+        require(is_inside, f"{Path(path).name} is cut short")
+        buffer = np.empty(entry.size, np.uint8)
+        with located(path) as (files, inner), files.open(inner, "rb") as file:
+            file.seek(entry.offset)
+            file.readinto(buffer)
+        data: bytes | NDArray = buffer
         if dtype is dtypes.string:
             array, data = _strings(bytes(data), shape)
         else:
             array = tensors.from_bytes(data, dtype, shape)
-        require(masked_checksum(data) == entry.crc32c, f"its checksum is wrong in {path.name}")
+        require(
+            masked_checksum(data) == entry.crc32c, f"its checksum is wrong in {Path(path).name}"
+        )
         return array
 
 

@@ -1,24 +1,20 @@
-"""Finding checkpoints, by their prefix or through the file in a folder that lists them."""
+"""Finding the checkpoint that a prefix names, where ours and TensorFlow's may share the prefix."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import warnings
 
-from google.protobuf import text_format
-
-from tensorspan.dtypes import NDArray
-from tensorspan.errors import InvalidValueError, NotFoundError
+from tensorspan.errors import FailedPreconditionError, InvalidValueError, NotFoundError
 from tensorspan.formats import disk, messages, schema
 from tensorspan.formats.checkpoints import bundle, legacy, own
 from tensorspan.formats.checkpoints.reader import CheckpointReader
 from tensorspan.formats.disk import PathLike
-from tensorspan.formats.schema import Proto
 
-LIST_NAME = "checkpoint"
-_PART_OF_CHECKPOINT = re.compile(r"\.(safetensors|index|meta|data-\d+-of-\d+)$")
+_SHARD = r"\.data-\d+-of-\d+"
+_PART_OF_CHECKPOINT = re.compile(rf"(\.safetensors|\.index|\.meta|{_SHARD})$")
 
 
 class NoCheckpointError(NotFoundError, InvalidValueError):
@@ -26,17 +22,16 @@ class NoCheckpointError(NotFoundError, InvalidValueError):
 
 
 def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
-    return _reader_for(os.fspath(checkpoint_prefix)) is not None
+    """Whether there is a checkpoint with this prefix, ours or TensorFlow's."""
+    prefix = os.fspath(checkpoint_prefix)
+    return disk.is_file(prefix + own.SUFFIX) or tensorflows_file(prefix) is not None
 
 
-def _reader_for(prefix: str) -> Callable[[str], CheckpointReader] | None:
-    """Where there are several checkpoints with one prefix, ours goes before TensorFlow's."""
-    with disk.os_errors(prefix):
-        if Path(prefix + own.SUFFIX).is_file():
-            return own.SafetensorsReader
-        if Path(prefix + bundle.SUFFIX).is_file():
-            return bundle.BundleReader
-        return legacy.LegacyReader if legacy.is_legacy(prefix) else None
+def tensorflows_file(prefix: str) -> str | None:
+    """The file that TensorFlow would open first to restore this prefix, if there is one."""
+    if disk.is_file(prefix + bundle.SUFFIX):
+        return prefix + bundle.SUFFIX
+    return prefix if legacy.is_legacy(prefix) else None
 
 
 def prefix_of(path: PathLike) -> str:
@@ -46,80 +41,55 @@ def prefix_of(path: PathLike) -> str:
 
 
 def open_checkpoint(given: PathLike) -> CheckpointReader:
+    """A reader for the checkpoint with this prefix, or for the one that this file is part of."""
     prefix = prefix_of(given)
-    if (reader := _reader_for(prefix)) is None:
+    has_ours, theirs = disk.is_file(prefix + own.SUFFIX), tensorflows_file(prefix)
+    if has_ours and (theirs is None or _means_ours(os.fspath(given), prefix, theirs)):
+        return own.SafetensorsReader(prefix)
+    if theirs is None:
         raise NoCheckpointError(
             f"there is no checkpoint {given}: found neither {prefix}{own.SUFFIX} nor "
             f"{prefix}{bundle.SUFFIX}. For a folder, use ts.train.latest_checkpoint"
         )
-    return reader(prefix)
+    return legacy.LegacyReader(prefix) if theirs == prefix else bundle.BundleReader(prefix)
 
 
-def meant_by(path: PathLike) -> str:
-    """`prefix_of`, which also takes a folder for its latest checkpoint."""
-    return latest_checkpoint(path) or prefix_of(path)
+def _means_ours(given: str, prefix: str, theirs: str) -> bool:
+    """Choose between two checkpoints with one prefix: the one that is named, or else the later.
 
-
-def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
-    """A reader for a checkpoint, or for the latest one in a folder."""
-    return open_checkpoint(meant_by(ckpt_dir_or_file))
-
-
-def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
-    return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
-
-
-def load_variable(ckpt_dir_or_file: PathLike, name: str) -> NDArray:
-    return load_checkpoint(ckpt_dir_or_file).get_tensor(name.removesuffix(":0"))
-
-
-def get_checkpoint_state(
-    checkpoint_dir: PathLike, latest_filename: str | None = None
-) -> Proto | None:
-    """The folder's `model_checkpoint_path` and `all_model_checkpoint_paths`, if it lists any."""
-    folder = os.fspath(checkpoint_dir)
-    path = Path(folder, latest_filename or LIST_NAME)
-    if not os.path.isfile(path):  # noqa: PTH113
-        return None
-    text = messages.decode_text(disk.read_bytes(path), str(path))
-    state = messages.parse_text(text, schema.CheckpointState, str(path))
-    if not state.model_checkpoint_path:
-        return None
-
-    def inside(listed: str) -> str:
-        """TensorFlow lists absolute paths, which go stale or could lead anywhere."""
-        return os.path.join(folder, _last_part(listed))  # noqa: PTH118
-
-    state.model_checkpoint_path = inside(state.model_checkpoint_path)
-    state.all_model_checkpoint_paths[:] = list(map(inside, state.all_model_checkpoint_paths))
-    return state
-
-
-def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """The prefix of the checkpoint that was last saved in a folder."""
-    state = get_checkpoint_state(checkpoint_dir, latest_filename)
-    prefix = state and state.model_checkpoint_path
-    return prefix if prefix and checkpoint_exists(prefix) else None
-
-
-def update_checkpoint_state(
-    save_dir: PathLike,
-    model_checkpoint_path: str,
-    all_model_checkpoint_paths: Sequence[str] | None = None,
-    latest_filename: str | None = None,
-) -> None:
-    """List a folder's checkpoints, the latest last."""
-    latest = _last_part(model_checkpoint_path) or "."
-    names = [_last_part(prefix) or "." for prefix in all_model_checkpoint_paths or ()]
-    state = schema.CheckpointState(
-        model_checkpoint_path=latest,
-        all_model_checkpoint_paths=[*(name for name in names if name != latest), latest],
+    Copying a folder changes its files' times, so they count only if the `.meta` file, which both
+    sides overwrite, has the same last writer. Only TensorFlow puts its version in that file.
+    """
+    ours, meta_file = prefix + own.SUFFIX, f"{prefix}.meta"
+    if given not in (prefix, meta_file):
+        return given == ours
+    if disk.is_file(meta_file):
+        meta = messages.parse_model(disk.read_bytes(meta_file), schema.MetaGraphDef, meta_file)
+        is_ours = not meta.meta_info_def.tensorflow_version
+        later, earlier = (ours, theirs) if is_ours else (theirs, ours)
+        if disk.modified(later) >= disk.modified(earlier):
+            return is_ours
+    raise FailedPreconditionError(
+        f"{ours} and TensorFlow's {theirs} share a prefix, and it is unclear which was saved "
+        "last. Give the whole name of the file that you mean, or move the other away"
     )
-    text = text_format.MessageToString(state, as_utf8=True)
-    disk.write_bytes(Path(save_dir, latest_filename or LIST_NAME), text.encode())
 
 
-def _last_part(prefix: str) -> str:
-    """What a prefix adds to its folder. That may be nothing, which a list spells as "."."""
-    name = re.split(r"[/\\]", prefix)[-1]
-    return "" if name == "." else name
+def set_tensorflows_aside(prefix: str) -> None:
+    """Give any checkpoint of TensorFlow's another prefix, since it would restore that as ours."""
+    if tensorflows_file(prefix) is None:
+        return
+    folder, name = disk.split(prefix)
+    taken = disk.names_in(folder or ".")
+    endings = (f".tensorflow-{number}" for number in itertools.count(1))
+    aside = prefix + next(x for x in endings if not any(y.startswith(name + x) for y in taken))
+    if disk.is_file(f"{prefix}.meta"):
+        disk.copy(f"{prefix}.meta", f"{aside}.meta")
+    parts = (re.fullmatch(rf"{re.escape(name)}(\.index|{_SHARD})", file) for file in taken)
+    suffixes = [part[1] for part in parts if part] + [""] * legacy.is_legacy(prefix)
+    # The index moves first, since that is the file which TensorFlow looks for.
+    for suffix in sorted(suffixes, reverse=True):
+        disk.rename(prefix + suffix, aside + suffix)
+    warnings.warn(
+        f"TensorFlow's checkpoint {prefix} has been saved over; it is kept as {aside}", stacklevel=3
+    )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from pathlib import Path
 
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
@@ -11,16 +10,17 @@ from tensorspan.formats import disk, limits, messages, schema, tensors
 from tensorspan.formats.checkpoints import parts
 from tensorspan.formats.checkpoints.reader import CheckpointReader, Stored, reading
 from tensorspan.formats.checkpoints.table import MAGIC, read_table
+from tensorspan.formats.filesystems import located
 from tensorspan.formats.schema import Proto
 
 
 def is_legacy(path: str) -> bool:
     """The file itself has the prefix's name. A newer checkpoint's index ends in the same way."""
-    if path.endswith(".index") or not Path(path).is_file():
+    if path.endswith(".index") or not disk.is_file(path):
         return False
-    with disk.os_errors(path), Path(path).open("rb") as file:
+    with located(path) as (files, inner), files.open(inner, "rb") as file:
         file.seek(max(file.seek(0, 2) - len(MAGIC), 0))
-        return file.read() == MAGIC
+        return bytes(file.read()) == MAGIC
 
 
 class LegacyReader(CheckpointReader):
@@ -28,7 +28,7 @@ class LegacyReader(CheckpointReader):
         self._parts: dict[str, list[Proto]] = defaultdict(list)
         stored: dict[str, Stored] = {}
         with reading(path):
-            for value in read_table(disk.read_bytes(Path(path))).values():
+            for value in read_table(disk.read_bytes(path)).values():
                 entry = messages.parse_binary(value, schema.SavedTensorSlices, "it")
                 stored |= {x.name: Stored.of(x.type, x.shape) for x in entry.meta.tensor}
                 self._parts[entry.data.name].append(entry.data)

@@ -34,7 +34,10 @@ class FileOp(Op):
     differentiable = False
 
     def lower(self, *_: object) -> NoReturn:
-        raise UnimplementedError("a run never opens a file; use ts.train.Saver's save or restore")
+        raise UnimplementedError(
+            "a run never opens a file; use ts.train.Saver's save or restore. To initialise a "
+            "warm-started graph that was imported, call ts.train.init_from_checkpoint again"
+        )
 
 
 @register
@@ -67,13 +70,15 @@ class Saved(NamedTuple):
     assign: Operation
 
 
-def add_saver_nodes(variables: Mapping[str, Variable], name: str, reshape: bool) -> Proto:
+def add_saver_nodes(
+    variables: Mapping[str, Variable], name: str, reshape: bool, filename: str
+) -> Proto:
     """Add the nodes to the default graph, and return the `SaverDef` that names them."""
     keys = sorted(variables)
     listed = [variables[key] for key in keys]
     names, no_parts = np.array(keys, object), np.full(len(keys), "", object)
     with name_scope(name):
-        path = placeholder_with_default("model", (), "Const")
+        path = placeholder_with_default(filename, (), "Const")
         save = SaveV2().apply(path, names, no_parts, *listed)
         with path.graph.control_dependencies([save]):
             saved_path = identity(path, "control_dependency")

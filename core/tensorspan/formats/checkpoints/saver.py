@@ -7,18 +7,19 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorspan import shapes
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import InvalidArgumentError, InvalidTypeError, require
+from tensorspan.errors import InvalidArgumentError, InvalidStateError, InvalidTypeError, require
 from tensorspan.formats import disk, meta_graph, schema
-from tensorspan.formats.checkpoints import finding, own
+from tensorspan.formats.checkpoints import finding, listing, own
 from tensorspan.formats.checkpoints.nodes import Saved, add_saver_nodes, saved_variables
 from tensorspan.formats.checkpoints.reader import CheckpointReader
 from tensorspan.formats.disk import PathLike
+from tensorspan.formats.filesystems import Location, locate
 from tensorspan.formats.schema import Proto
 from tensorspan.graph.scopes import graph_for
 from tensorspan.graph.tensor import TensorLike
@@ -27,11 +28,39 @@ from tensorspan.ops.state.variable import as_variable, outside_control_flow
 from tensorspan.runtime.session import Session
 
 
+class _Kept(NamedTuple):
+    """A checkpoint that `max_to_keep` applies to."""
+
+    prefix: str
+    """As the user spelt it."""
+    absolute: str
+    """What that meant at the time. The current folder may have changed since."""
+    meta_suffix: str
+    saved_at: float
+
+    @classmethod
+    def now(cls, prefix: str, meta_suffix: str = "meta") -> _Kept:
+        return cls(prefix, disk.absolute(prefix), meta_suffix, time.time())
+
+    @property
+    def file(self) -> Location:
+        """The same for every spelling, so that a new checkpoint is never dropped as an old one."""
+        return locate(self.absolute + own.SUFFIX)
+
+    def delete(self) -> None:
+        """Delete our files. A checkpoint of TensorFlow's stays whole, with its graph."""
+        is_shared = finding.tensorflows_file(self.absolute) is not None
+        for suffix in [own.SUFFIX] if is_shared else [own.SUFFIX, f".{self.meta_suffix}"]:
+            if disk.is_file(self.absolute + suffix):
+                disk.remove(self.absolute + suffix)
+
+
 class Saver:
     """Saves and restores the variables in `var_list`, or else all the global ones.
 
-    A dict gives each variable its name in the checkpoint. The options that tune TensorFlow's own
-    files (`sharded`, `write_version` and so on) are accepted, and change nothing.
+    A dict gives each variable its name in the checkpoint. With `defer_build`, the variables are
+    chosen only when `build` is called. `sharded`, `restore_sequentially`, `write_version` and
+    `save_relative_paths` tune TensorFlow's own files, and change nothing here.
     """
 
     def __init__(
@@ -52,33 +81,52 @@ class Saver:
         save_relative_paths: bool = False,
         filename: str | None = None,
     ) -> None:
-        variables = {} if saver_def else _by_name(var_list)
+        require(builder is None, "a Saver takes no builder; choose the variables with var_list")
+        require(not (defer_build and var_list), "with defer_build, var_list must be left out")
+        self._var_list, self._allow_empty, self._reshape = var_list, allow_empty, reshape
+        self._name, self._filename = name or "save", filename or "model"
+        self._max_to_keep, self._keep_every_hours = max_to_keep or 0, keep_checkpoint_every_n_hours
+        self._step_digits = 8 if pad_step_number else 1
+        self._kept: list[_Kept] = []
+        self._last_preserved = time.time()
+        self.saver_def: Proto = saver_def and schema.as_own(saver_def, schema.SaverDef)
+        self._is_built = False
+        if not defer_build:
+            self.build()
+
+    def build(self) -> None:
+        """Add the saver's nodes to the graph. Only a saver made with `defer_build` needs this."""
+        if self._is_built:
+            return
+        variables = {} if self.saver_def else _by_name(self._var_list)
         self._graph = graph_for(variables.values()).root
         with outside_control_flow(self._graph):
-            if saver_def is None:
-                require(variables or allow_empty, "there are no variables to save")
-                saver_def = add_saver_nodes(variables, name or "save", reshape)
-                saver_def.max_to_keep = max_to_keep or 0
-                saver_def.keep_checkpoint_every_n_hours = keep_checkpoint_every_n_hours
-            self.saver_def = schema.as_own(saver_def, schema.SaverDef)
+            if self.saver_def is None:
+                require(variables or self._allow_empty, "there are no variables to save")
+                made = add_saver_nodes(variables, self._name, self._reshape, self._filename)
+                made.max_to_keep = self._max_to_keep
+                made.keep_checkpoint_every_n_hours = self._keep_every_hours
+                self.saver_def = made
             self._saved = saved_variables(self._graph, self.saver_def)
-        self._reshape = reshape
-        self._step_digits = 8 if pad_step_number else 1
-        self._saved_at: dict[str, float] = {}
-        self._last_preserved = time.time()
+        self._is_built = True
+
+    def _require_built(self) -> None:
+        if not self._is_built:
+            raise InvalidStateError("this Saver was made with defer_build; call its build() first")
 
     def as_saver_def(self) -> Proto:
+        """The message that names this saver's nodes and holds its settings."""
         return self.saver_def
 
     @property
     def last_checkpoints(self) -> list[str]:
         """The prefixes that `max_to_keep` applies to, the oldest first."""
-        return list(self._saved_at)
+        return [kept.prefix for kept in self._kept]
 
-    def recover_last_checkpoints(self, checkpoint_paths: Iterable[str]) -> None:
+    def recover_last_checkpoints(self, checkpoint_paths: Iterable[PathLike]) -> None:
         """Count an earlier process's checkpoints towards `max_to_keep`."""
-        found = filter(finding.checkpoint_exists, checkpoint_paths)
-        self._saved_at = dict.fromkeys(found, time.time())
+        found = [_Kept.now(os.fspath(x)) for x in checkpoint_paths if finding.checkpoint_exists(x)]
+        self._kept = list({kept.file: kept for kept in found}.values())
 
     def save(
         self,
@@ -94,25 +142,31 @@ class Saver:
     ) -> str:
         """Write a checkpoint, and return its prefix: `save_path`, with the step if there is one."""
         _require_session(sess)
-        prefix, list_name = os.fspath(save_path), latest_filename or finding.LIST_NAME
+        self._require_built()
+        prefix, list_name = os.fspath(save_path), latest_filename or listing.LIST_NAME
         require(Path(list_name).name == list_name, "latest_filename must not hold a folder")
         if global_step is not None:
             step = sess.run(global_step) if isinstance(global_step, TensorLike) else global_step
             prefix += f"-{int(step):0{self._step_digits}}"
 
+        new = _Kept.now(prefix, meta_graph_suffix)
+        folder, name = disk.split(new.absolute)
+        require(
+            len({name + own.SUFFIX, f"{name}.{meta_graph_suffix}", list_name}) == 3,
+            "latest_filename or meta_graph_suffix would overwrite another file of the checkpoint",
+        )
+
         # In this order, the list never names a checkpoint that a kill has left incomplete.
-        own.write(Path(prefix + own.SUFFIX), self._values(sess))
+        own.write(prefix + own.SUFFIX, self._values(sess), like=finding.tensorflows_file(prefix))
+        finding.set_tensorflows_aside(prefix)
         if write_meta_graph:
             self.export_meta_graph(f"{prefix}.{meta_graph_suffix}")
         if write_state:
-            dropped = self._record(prefix)
-            folder = _file(prefix).parent
-            listed = [other for other in self._saved_at if _file(other).parent == folder]
-            finding.update_checkpoint_state(folder, prefix, listed, list_name)
+            dropped = self._record(new)
+            listed = [x.absolute for x in self._kept if listing.is_below(folder, x.absolute)]
+            listing.update_checkpoint_state(folder, new.absolute, listed, list_name)
             for old in dropped:
-                for suffix in (own.SUFFIX, f".{meta_graph_suffix}"):
-                    with disk.os_errors(old):
-                        Path(old + suffix).unlink(missing_ok=True)
+                old.delete()
         return prefix
 
     def _values(self, sess: Session) -> dict[str, NDArray]:
@@ -125,14 +179,15 @@ class Saver:
                 arrays.setdefault(key, np.zeros(part.whole, value.dtype))[part.region] = value
         return arrays
 
-    def _record(self, prefix: str) -> list[str]:
+    def _record(self, new: _Kept) -> list[_Kept]:
         """Note a new checkpoint, and return the old ones that must go."""
-        others = {x: when for x, when in self._saved_at.items() if _file(x) != _file(prefix)}
-        self._saved_at = others | {prefix: time.time()}
+        file = new.file
+        self._kept = [*(kept for kept in self._kept if kept.file != file), new]
         most, dropped = self.saver_def.max_to_keep, []
         period = self.saver_def.keep_checkpoint_every_n_hours * 3600 or math.inf
-        for old in self.last_checkpoints[:-most] if most > 0 else ():
-            if self._saved_at.pop(old) > self._last_preserved + period:
+        while 0 < most < len(self._kept):
+            old = self._kept.pop(0)
+            if old.saved_at > self._last_preserved + period:
                 self._last_preserved += period
             else:
                 dropped.append(old)
@@ -141,6 +196,7 @@ class Saver:
     def restore(self, sess: Session, save_path: PathLike | None) -> None:
         """Set the variables from our checkpoint or TensorFlow's. If that fails, none changes."""
         _require_session(sess)
+        self._require_built()
         if save_path is None:
             raise finding.NoCheckpointError("cannot restore from None: no checkpoint was found")
         reader = finding.open_checkpoint(save_path)
@@ -175,6 +231,7 @@ class Saver:
 
     def export_meta_graph(self, filename: PathLike | None = None, **options: Any) -> Proto:
         """`ts.train.export_meta_graph`, with this saver in it."""
+        self._require_built()
         return meta_graph.export_meta_graph(
             filename, saver_def=self.saver_def, graph=self._graph, **options
         )
@@ -197,14 +254,11 @@ def saver_of(imported: meta_graph.Imported) -> Saver | None:
     return Saver(imported.variables) if imported.variables else None
 
 
-def _file(prefix: str) -> Path:
-    """One spelling, so that a new checkpoint is never dropped under an older name."""
-    path = Path(prefix + own.SUFFIX)
-    return path.parent.resolve() / path.name
-
-
 def _by_name(var_list: Mapping[str, Any] | Iterable[Any] | None) -> dict[str, Variable]:
     if isinstance(var_list, Mapping):
+        for key in var_list:
+            if not isinstance(key, str):
+                raise InvalidTypeError(f"the keys of var_list must be strings, not {key!r:.80}")
         return {name: as_variable(item, "saved") for name, item in var_list.items()}
     if isinstance(var_list, TensorLike):
         raise InvalidTypeError(f"var_list must be a list or a dict, but is {var_list!r}")

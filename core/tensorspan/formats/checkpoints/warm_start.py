@@ -5,14 +5,45 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorspan import shapes
+from tensorspan.dtypes import DType, NDArray
 from tensorspan.errors import InvalidTypeError, require
-from tensorspan.formats.checkpoints.finding import load_checkpoint
+from tensorspan.formats.checkpoints.listing import load_checkpoint
+from tensorspan.formats.checkpoints.nodes import RestoreV2
 from tensorspan.formats.disk import PathLike
-from tensorspan.ops.sources import constant
+from tensorspan.graph.op import HostOp
 from tensorspan.ops.state import Variable, global_variables
 from tensorspan.ops.state.assignments import Assign
 from tensorspan.ops.state.variable import outside_control_flow
+from tensorspan.shapes import Shape
+
+
+class _ValueFromCheckpoint(HostOp):
+    """A value that has been read from a checkpoint already.
+
+    The array is no attribute, so it stays out of exported graphs. They hold the node that
+    TensorFlow would make: a `RestoreV2` that names the checkpoint and the key.
+    """
+
+    signature = RestoreV2.signature
+    differentiable = False
+    dtypes: tuple[DType, ...]
+
+    def __init__(self, array: NDArray, dtype: DType) -> None:
+        super().__init__(dtypes=(dtype,))
+        self._array = array
+
+    @property
+    def type_name(self) -> str:
+        return RestoreV2.__name__
+
+    def infer(self, *_: object) -> Shape:
+        return self._array.shape
+
+    def run(self, *_: object) -> NDArray:
+        return self._array.copy()  # The variable may go on to update its value in place.
 
 
 def init_from_checkpoint(ckpt_dir_or_file: PathLike, assignment_map: Mapping[str, Any]) -> None:
@@ -31,12 +62,18 @@ def init_from_checkpoint(ckpt_dir_or_file: PathLike, assignment_map: Mapping[str
             f"the variable {variable.op.label} is {variable.dtype.name}{variable.shape}, "
             f"but '{key}' in {reader.prefix} is {dtype.name}{shapes.show(shape)}",
         )
-    for variable, array in [(variable, reader.get_tensor(key)) for key, variable in pairs]:
+    arrays = {key: reader.get_tensor(key) for key, _ in pairs}
+    for key, variable in pairs:
         with (
             outside_control_flow(variable.graph) as graph,
             graph.name_scope(f"{variable.op.name}/"),
         ):
-            variable.initial_value = constant(array, name="checkpoint_initializer")
+            variable.initial_value = _ValueFromCheckpoint(arrays[key], variable.dtype)(
+                reader.prefix,
+                np.array([key], object),
+                np.array([""], object),
+                name="checkpoint_initializer",
+            )
             variable.initializer = Assign().write(variable, variable.initial_value, name="Assign")
 
 

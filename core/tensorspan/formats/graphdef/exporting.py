@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import Any
 
 from google.protobuf import message, text_format
@@ -33,13 +31,13 @@ def write_graph(
     proto = export_graph(given) if isinstance(given, Graph) else given
     if not isinstance(proto, message.Message):
         raise InvalidTypeError(f"expected a Graph or a GraphDef, but got {type(given).__name__}")
-    path = os.path.join(logdir, name)  # noqa: PTH118 (the path is returned as it was spelt)
+    path = disk.join(logdir, name)
     try:
         data = _as_text(proto) if as_text else proto.SerializeToString(deterministic=True)
     except message.EncodeError:
         raise ResourceExhaustedError(f"{path} would be above protobuf's limit of 2 GiB") from None
     limits.check(len(data), limits.FILE_BYTES, f"the size in bytes of {path}")
-    disk.write_bytes(Path(path), data)
+    disk.write_bytes(path, data)
     return path
 
 

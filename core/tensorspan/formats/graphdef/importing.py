@@ -26,8 +26,7 @@ from tensorspan.ops.sources import convert_to_tensor
 
 def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
     """A new graph from a binary or text GraphDef, or from a TOSA file."""
-    path = Path(path)
-    if (path / "saved_model.pb").exists():
+    if disk.exists(disk.join(path, "saved_model.pb")):
         raise InvalidValueError(f"{path} is a SavedModel; load it with ts.saved_model.load")
     data = disk.read_bytes(path)
     if data[4:8] == b"TOSA":
@@ -36,7 +35,7 @@ def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
         return read_tosa(data, str(path))
     graph_def = messages.parse_model(data, schema.GraphDef, str(path))
     del data  # The message has its own copy of the weights, and the graph will have another.
-    return _new_graph(graph_def, path.name, keep_devices)
+    return _new_graph(graph_def, Path(path).name, keep_devices)
 
 
 def parse_graph(text: str) -> Graph:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from tensorspan.backend.device import Device
 from tensorspan.backend.discovery import list_devices
 from tensorspan.backend.queries import FALLBACK_BACKEND, find_devices
@@ -31,8 +33,9 @@ _REFERENCE = "reference"
 @dataclass(frozen=True)
 class DeviceResult:
     device: str
-    status: Literal["ok", "mismatch", "failed", "skipped", "unused"]
-    """A device is "unused" if every op fell back to another."""
+    status: Literal["ok", "mismatch", "failed", "skipped", "unused", "inconclusive"]
+    """A device is "unused" if every op fell back to another. It is "inconclusive" if it agrees with
+    a baseline that a wrong device would agree with too, such as one that is all NaN."""
     note: str = ""
     compile_seconds: float | None = None
     """How much longer the first run took than a later one."""
@@ -53,7 +56,8 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        return all(result.status not in ("mismatch", "failed") for result in self.results)
+        """Whether some device was shown to agree with the baseline, and none is in doubt."""
+        return {result.status for result in self.results} - {"skipped", "unused"} == {"ok"}
 
     def __str__(self) -> str:
         lines = [
@@ -104,6 +108,15 @@ def compare(
     return Comparison(chosen.name, results)
 
 
+def _why_inconclusive(expected: Values) -> str:
+    """Why agreeing with these results would show nothing, or "" if it would show something."""
+    arrays = {slot: x for slot in expected if (x := numbers(expected, slot)) is not None and x.size}
+    for slot, array in arrays.items():
+        if not np.isfinite(array).any():
+            return f"the baseline's '{slot.name}' is all NaN or infinite; feed other inputs"
+    return "" if arrays else "the results hold no numbers to compare"
+
+
 @dataclass(frozen=True)
 class _Timed:
     outputs: Values
@@ -142,6 +155,7 @@ class _Contest:
 
     def judge(self, baseline: Device) -> Callable[[Device], DeviceResult]:
         expected = self._run(baseline).outputs
+        doubt = _why_inconclusive(expected)
 
         def judged(device: Device) -> DeviceResult:
             try:
@@ -158,7 +172,7 @@ class _Contest:
                 error=max((error for error, _ in errors), default=0.0),
             )
             if all(error <= allowed for error, allowed in errors):
-                return result
+                return replace(result, status="inconclusive", note=doubt) if doubt else result
             return replace(result, status="mismatch", culprit=self._culprit(device, baseline))
 
         return judged

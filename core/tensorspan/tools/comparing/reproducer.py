@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from pathlib import Path
 
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import DataLossError, FailedPreconditionError, UnimplementedError
@@ -21,23 +20,23 @@ _INDEX, _GRAPH, _INPUTS = "repro.json", "graph.pb", "inputs.npz"
 
 @dataclass(frozen=True)
 class Reproducer:
-    graph_file: Path
+    graph_file: str
     inputs: dict[str, NDArray]
     outputs: list[str]
 
 
-def is_reproducer(path: Path) -> bool:
-    return (path / _INDEX).is_file()
+def is_reproducer(path: str) -> bool:
+    return disk.is_file(disk.join(path, _INDEX))
 
 
-def require_room(folder: Path) -> None:
+def require_room(folder: str) -> None:
     """Refuse a folder where a reproducer would replace anything but an earlier one."""
-    for path in (folder / _GRAPH, folder / _INPUTS):
-        if path.exists() and not is_reproducer(folder):
+    for path in (disk.join(folder, _GRAPH), disk.join(folder, _INPUTS)):
+        if disk.exists(path) and not is_reproducer(folder):
             raise FailedPreconditionError(f"a reproducer would replace {path}; name another folder")
 
 
-def write_reproducer(culprit: Culprit, folder: Path) -> None:
+def write_reproducer(culprit: Culprit, folder: str) -> None:
     require_room(folder)
     part, inputs = culprit._part, {}
     tensors: dict[Slot, Tensor] = {}
@@ -58,19 +57,21 @@ def write_reproducer(culprit: Culprit, folder: Path) -> None:
             tensors.update(zip(step.outputs, added.outputs, strict=False))
     outputs = [tensors[slot].name for slot in part.outputs if slot in tensors]
     index = {"version": _VERSION, "outputs": outputs, "finding": str(culprit)}
-    disk.write_bytes(folder / _INDEX, json.dumps(index, indent=2).encode())
-    disk.write_bytes(folder / _GRAPH, graph.as_graph_def().SerializeToString())
-    arrays.write_arrays(folder / _INPUTS, inputs)
+    disk.write_bytes(disk.join(folder, _INDEX), json.dumps(index, indent=2).encode())
+    disk.write_bytes(disk.join(folder, _GRAPH), graph.as_graph_def().SerializeToString())
+    arrays.write_arrays(disk.join(folder, _INPUTS), inputs)
 
 
-def read_reproducer(folder: Path) -> Reproducer:
+def read_reproducer(folder: str) -> Reproducer:
     try:
-        index = json.loads(disk.read_bytes(folder / _INDEX))
+        index = json.loads(disk.read_bytes(disk.join(folder, _INDEX)))
         version, outputs = index["version"], [str(name) for name in index["outputs"]]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise DataLossError(f"{folder / _INDEX} is damaged: {error!r}") from None
+        raise DataLossError(f"{disk.join(folder, _INDEX)} is damaged: {error!r}") from None
     if version != _VERSION:
         raise UnimplementedError(
             f"{folder} is a reproducer of version {version}; upgrade tensorspan"
         )
-    return Reproducer(folder / _GRAPH, arrays.read_arrays(folder / _INPUTS), outputs)
+    return Reproducer(
+        disk.join(folder, _GRAPH), arrays.read_arrays(disk.join(folder, _INPUTS)), outputs
+    )
