@@ -54,7 +54,7 @@ def build(context: cl.Context, device: cl.Device, code: str | bytes, options: Se
     No thread can silence such a warning without silencing the other threads.
     """
     arguments = (code,) if isinstance(code, str) else ([device], [code])
-    program = cl._cl._Program(context, *arguments)  # type: ignore[call-overload]
+    program = cl._cl._Program(context, *arguments)
     try:
         program._build(" ".join(options).encode(), [device])
     except cl.Error as error:

@@ -34,7 +34,7 @@ class KernelCache:
 
     def get(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
         """Return a new kernel object for each source, and how many kernels had to be built."""
-        programs = {source.name: self._programs.get(source.name) for source in sources}
+        programs: dict[str, Any] = {x.name: self._programs.get(x.name) for x in sources}
         programs |= self._from_disk([name for name, found in programs.items() if found is None])
         absent = {source.name: source for source in sources if programs[source.name] is None}
         if absent:
@@ -51,7 +51,7 @@ class KernelCache:
     def _from_disk(self, names: Sequence[str]) -> dict[str, Any]:
         """The programs of those kernels that the disk has, whole and acceptable to the driver."""
         entries = {name: self._disk.find(name) for name in names}
-        programs = {}
+        programs: dict[str, Any] = {}
         for entry in filter(None, set(entries.values())):
             with contextlib.suppress(cl.Error):
                 if binary := self._disk.load(entry):

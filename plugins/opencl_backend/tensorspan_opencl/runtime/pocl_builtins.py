@@ -1,11 +1,12 @@
-"""Replacements for some of PoCL's built-in functions.
+"""Our replacements for those of PoCL's built-in functions that are wrong or slow.
 
 - Vector sin, cos and tan of float32 are wrong below 2^-7 if another lane of the vector is huge.
 - Vector fmod and pow of float64 are wrong when a step overflows, and fmod may then never return.
 - Loads and stores of float16 assume that the whole vector is aligned, and may crash if it is not.
   They also branch for each lane, so that a few in a row can take minutes to compile.
-- Other loads and stores go element by element, which is slow to compile and, for bytes, to run.
-- tanh of float32 takes twice as long as it needs to for an error of 2 ε.
+- Other vector loads and stores go element by element. That is slow to compile, and for bytes it is
+  slow to run too.
+- tanh of float32 takes twice as long as ours, whose error is 2 ε.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ _ACCESS = {
     "vstore": """#define our_vstore{N}(a, i, p) ({{ \\
   __typeof__(vload{N}(0, p)) put = a; __builtin_memcpy((p) + (i) * {width}, &put, sizeof put); }})
 """,
-    # A denormal float16 is the low bits of a float32 just above 0.5.
+    # To convert a denormal float16, we put its bits at the low end of 0.5, and subtract 0.5.
     "vload_half": """static float{N} from_half{N}(ushort{N} half_bits) {{
   uint{N} bits = {to_uint}, size = bits & 0x7fff;
   uint{N} normal = (size << 13) + 0x38000000;
@@ -71,7 +72,7 @@ _CALL = re.compile(r"\b(sin|cos|tanh?|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16
 
 
 def corrected(source: str) -> str:
-    """`source`, calling our version of each of those functions."""
+    """Return `source` with our version of each of those functions defined, and called instead."""
     used = sorted(set(_CALL.findall(source)))
     definitions = [_access(name, n) if name in _ACCESS else _overloads(name) for name, n in used]
     return "".join(definitions) + _CALL.sub(r"our_\1\2(", source)
