@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
+from tensorspan.backend import discovery
 
 UNKNOWN = """
 node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
@@ -30,6 +31,42 @@ def test_devices(command):
     assert [listed[name]["automatic"] for name in ("numpy:0", "reference:0")] == [True, False]
     assert command("devices") == 0
     assert all(name in command.out for name in listed)
+
+
+def test_devices_says_what_to_install_without_an_opencl_driver(command, monkeypatch):
+    (opencl,) = [plugin for plugin in discovery.plugins() if plugin.name == "opencl"]
+    monkeypatch.setattr(opencl, "_devices", ())
+    monkeypatch.setattr(opencl, "problem", None)
+    assert command("devices") == 0
+    assert "pip install pocl-binary-distribution" in command.out
+
+
+def test_version(command):
+    assert command("--version") == 0
+    assert command.out == f"tensorspan {ts.__version__}\n"
+
+
+def test_inspect_lists_a_checkpoints_variables_and_leaves_training_out(command, tmp_path):
+    x, labels = ts.placeholder(ts.float32, [None, 2], "x"), ts.placeholder(ts.float32, None, "t")
+    weights = ts.Variable(ts.ones([2, 3]), name="w")
+    loss = ts.reduce_mean(ts.square(ts.matmul(x, weights, name="y") - labels), name="loss")
+    (gradient,) = ts.gradients(loss, [weights], name="slopes")
+    rate = ts.placeholder(ts.float32, [], "rate")
+    weights.assign_sub(rate * ts.clip_by_value(gradient, -1.0, 1.0)), ts.norm(gradient)
+    with ts.Session(devices=["numpy"]) as session:
+        session.run(ts.global_variables_initializer())
+        ts.train.Saver().save(session, tmp_path / "model")
+    report, variables = (
+        command.json("inspect", tmp_path),
+        [{"name": "w", "dtype": "float32", "shape": [2, 3]}],
+    )
+    assert [end["name"] for end in report["inputs"] + report["outputs"]] == ["x", "t", "y", "loss"]
+    assert report["variables"] == variables
+
+    (tmp_path / "model.meta").unlink()
+    assert command.json("inspect", tmp_path) == {"variables": variables}
+    assert command("inspect", tmp_path / "model.safetensors") == 0
+    assert command.out.split()[-5:] == ["variable", "w", "float32", "[2,", "3]"]
 
 
 def test_inspect(command, model):

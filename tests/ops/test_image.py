@@ -183,5 +183,5 @@ def test_other_kinds_of_file_decode_to_their_colours(mode, format):
 
 def test_codecs_name_the_extra_that_they_need(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(ts.errors.UnimplementedError, match=r"tensorspan\[image\]"):
+    with pytest.raises(ts.errors.UnimplementedError, match="pip install pillow simplejpeg"):
         applied(ts.image.encode_png, pixels("uint8", 2, 2, 1))

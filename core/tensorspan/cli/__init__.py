@@ -6,9 +6,11 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from tensorspan import __version__
 from tensorspan.cli import terminal
 from tensorspan.cli.bench import bench
 from tensorspan.cli.compare import compare
@@ -31,6 +33,21 @@ _app = typer.Typer(
 _ON_MODELS = (inspect, run, compare, explain, freeze)
 for _command in (devices, *_ON_MODELS, bench, ops, conformance, new_backend):
     _app.command()(_command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        terminal.say(f"tensorspan {__version__}")
+        raise typer.Exit
+
+
+@_app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Declares the options that belong to no command."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:

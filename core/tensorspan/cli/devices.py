@@ -7,6 +7,12 @@ import contextlib
 from tensorspan.backend import discovery
 from tensorspan.cli import options, terminal
 
+_NO_DRIVER = (
+    "OpenCL found no driver. For a GPU, install its maker's driver.",
+    "For the CPU on Linux x86-64, run: pip install pocl-binary-distribution",
+    "Other systems are listed in docs/opencl.md.",
+)
+
 
 def devices(cluster: options.Cluster = "", as_json: options.Json = False) -> None:
     """List the devices, and say why any backend was set aside."""
@@ -23,8 +29,10 @@ def devices(cluster: options.Cluster = "", as_json: options.Json = False) -> Non
         for device in present
     ]
     aside = [{"backend": x.name, "reason": x.problem} for x in discovery.plugins() if x.problem]
+    opencl = [x for x in discovery.plugins() if x.name == "opencl" and not x.problem]
+    advice = _NO_DRIVER if opencl and not opencl[0].devices() else ()
     if as_json:
-        terminal.print_json({"devices": rows, "set_aside": aside})
+        terminal.print_json({"devices": rows, "set_aside": aside, "advice": advice})
         return
     terminal.table(
         ["device", "type", "used", "description"],
@@ -33,4 +41,4 @@ def devices(cluster: options.Cluster = "", as_json: options.Json = False) -> Non
             for x in rows
         ],
     )
-    terminal.say(*(f"{x['backend']} is set aside: {x['reason']}" for x in aside))
+    terminal.say(*(f"{x['backend']} is set aside: {x['reason']}" for x in aside), *advice)

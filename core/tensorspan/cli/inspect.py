@@ -9,7 +9,17 @@ from typing import Any
 
 from tensorspan import shapes
 from tensorspan.cli import options, terminal
-from tensorspan.formats import Model, UnknownOp, open_model, unknown_operations
+from tensorspan.formats import (
+    Model,
+    UnknownOp,
+    checkpoint_exists,
+    load_checkpoint,
+    open_model,
+    unknown_operations,
+)
+from tensorspan.formats.checkpoints.finding import prefix_of
+from tensorspan.formats.checkpoints.listing import meant_by
+from tensorspan.formats.model import NoGraphError
 from tensorspan.graph.tensor import Tensor
 from tensorspan.planner.prune import prune
 
@@ -17,23 +27,26 @@ from tensorspan.planner.prune import prune
 def inspect(
     path: options.ModelPath, signature: options.Signature = None, as_json: options.Json = False
 ) -> None:
-    """Show a model's inputs, outputs and ops, and what cannot run."""
-    with warnings.catch_warnings(action="ignore"):  # They name the unknown ops, as we do below.
-        model = open_model(path, signature)
+    """Show a model's inputs, outputs, saved variables and ops, and what cannot run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They name the unknown ops, as we do below.
+            model = open_model(path, signature)
+    except NoGraphError:
+        variables = _variables_in(meant_by(path))
+        if as_json:
+            terminal.print_json({"variables": variables})
+        else:
+            _print_tensors({"variables": variables})
+        return
     counts = dict(Counter(x.type for x in model.graph.get_operations()).most_common())
     ends = {"inputs": _described(model.inputs), "outputs": _described(model.outputs)}
+    if model.checkpoint is not None and checkpoint_exists(prefix_of(model.checkpoint)):
+        ends["variables"] = _variables_in(model.checkpoint)
     missing = _cannot_run(model)
     if as_json:
         terminal.print_json({**ends, "ops": counts, "cannot_run": missing})
         return
-    terminal.table(
-        ["", "name", "dtype", "shape"],
-        [
-            [role[:-1], x["name"], x["dtype"], shapes.show(x["shape"])]
-            for role, tensors in ends.items()
-            for x in tensors
-        ],
-    )
+    _print_tensors(ends)
     listed = ", ".join(f"{count} {name}" for name, count in counts.items())
     terminal.say("", f"{sum(counts.values())} ops: {listed}")
     for entry in missing:
@@ -41,6 +54,23 @@ def inspect(
         more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
         effect = f"needed for {blocked}" if blocked else "no output needs it"
         terminal.say(f"cannot run '{nodes[0]}'{more}: {entry['reason']}; {effect}")
+
+
+def _print_tensors(by_role: Mapping[str, list[dict[str, Any]]]) -> None:
+    terminal.table(
+        ["", "name", "dtype", "shape"],
+        [
+            [role.removesuffix("s"), x["name"], x["dtype"], shapes.show(x["shape"])]
+            for role, tensors in by_role.items()
+            for x in tensors
+        ],
+    )
+
+
+def _variables_in(checkpoint: str) -> list[dict[str, Any]]:
+    reader = load_checkpoint(checkpoint)
+    stored = {name: reader.describe(name) for name in sorted(reader.get_variable_to_shape_map())}
+    return [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in stored.items()]
 
 
 def _described(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ def join(folder: PathLike, name: PathLike) -> str:
     """The path of `name` in `folder`. An address, like an absolute path, ignores the folder."""
     if is_address(name):
         return os.fspath(name)
-    return (posixpath if is_address(folder) else os.path).join(folder, name)
+    return str((posixpath if is_address(folder) else os.path).join(folder, name))
 
 
 def split(path: PathLike) -> tuple[str, str]:

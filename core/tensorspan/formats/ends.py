@@ -14,9 +14,8 @@ from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.control import dataflow
 from tensorspan.ops.sources import Placeholder
 
-_TRAINING_SCOPE = re.compile(
-    r"(^|/)(gradients|save|report_uninitialized_\w+?)(_\d+)?/|/control_dependency"
-)
+_GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/|/.*_grad(_\d+)?/")
+_UPKEEP_SCOPE = re.compile(r"(^|/)(save|report_uninitialized_\w+?)(_\d+)?/|/control_dependency")
 # The other outputs of these are by-products.
 _ONE_RESULT = re.compile(r"FusedBatchNorm(V\d)?|(Ref)?Merge|\w*CrossEntropyWithLogits")
 
@@ -43,16 +42,45 @@ def _outputs_of(graph: Graph) -> list[Tensor]:
     last = [x for x in operations if x not in hidden and _results(x)]
 
     placeholders = {x for x in operations if isinstance(x.definition, Placeholder)}
+    training = descendants(x for x in operations if _GRADIENT_SCOPE.search(x.name))
     less_likely = [
+        training,
         descendants(x for x in operations if x.definition.updates),
         set(operations) - (descendants(placeholders) - placeholders),
+        # New values for variables, such as moving averages and the totals of metrics.
+        {tensor.op for x in operations if x.definition.updates for tensor in x.inputs},
         # A loop has an exit for each of its variables, wanted or not.
         {x for x in last if isinstance(x.definition, dataflow.Exit)},
         set() if placeholders else ancestors(upkeep),
     ]
     for doubtful in less_likely:
         last = [x for x in last if x not in doubtful] or last
-    return [tensor for operation in last for tensor in _results(operation)]
+    outputs = [tensor for operation in last for tensor in _results(operation)]
+    return [*_predictions(last), *outputs] if training else outputs
+
+
+def _predictions(last: list[Operation]) -> list[Tensor]:
+    """What a training graph compares with its labels, if all of its `last` results need labels.
+
+    A placeholder is taken for labels if no weight is applied to it, or to what follows from it.
+    """
+    model = ancestors(last)
+    variables = {x for x in model if x.definition.is_variable}
+    weights = variables | {x for x in model if x.inputs and x.inputs[0].op in variables}
+    layers = [x for x in model - weights if weights.intersection(sources_of(x))]
+    placeholders = {x for x in model if isinstance(x.definition, Placeholder)}
+    labels = placeholders - ancestors(layers)
+    needing_labels = descendants(labels) & model
+    if not needing_labels.issuperset(last):
+        return []
+    computed = (descendants(layers) & descendants(placeholders - labels)) - needing_labels
+    compared = [
+        tensor
+        for operation in sorted(needing_labels, key=lambda operation: operation.position)
+        for tensor in operation.inputs
+        if tensor.op in computed and tensor.dtype.is_floating
+    ]
+    return compared[:1]
 
 
 def _inside_control_flow(operations: list[Operation]) -> set[Operation]:
@@ -70,7 +98,8 @@ def _is_upkeep(operation: Operation) -> bool:
         or op.updates
         or op.accepts_unset
         or not operation.outputs
-        or _TRAINING_SCOPE.search(operation.name)
+        or _GRADIENT_SCOPE.search(operation.name)
+        or _UPKEEP_SCOPE.search(operation.name)
     )
 
 

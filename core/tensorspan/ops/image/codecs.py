@@ -34,8 +34,7 @@ def _needing_image_extra() -> Iterator[None]:
         yield
     except ImportError:
         raise UnimplementedError(
-            "reading and writing images needs Pillow and simplejpeg: "
-            "pip install 'tensorspan[image]'"
+            "reading and writing images needs Pillow and simplejpeg: pip install pillow simplejpeg"
         ) from None
 
 
