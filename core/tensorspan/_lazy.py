@@ -12,7 +12,7 @@ from tensorspan.graph.upward import upward
 
 NAMESPACES = frozenset(
     "bitwise compat debugging gfile graph_util image initializers io layers linalg logging losses "
-    "math metrics nn random saved_model summary testing tosa train".split()
+    "math metrics nn onnx random saved_model summary testing tosa train".split()
 )
 _DEFINED_IN = {
     "compat": "disable_v2_behavior",
@@ -42,7 +42,8 @@ def public_names(loaded: Mapping[str, object]) -> list[str]:
         for name, value in loaded.items()
         if not name.startswith("_") and name != "annotations" and not isinstance(value, ModuleType)
     }
-    return sorted({*names, *NAMES, *NAMESPACES, "dtypes", "errors"})
+    # `from tensorspan import *` must work without the extra that `onnx` needs.
+    return sorted({*names, *NAMES, *NAMESPACES, "dtypes", "errors"} - {"onnx"})
 
 
 def missing(name: str) -> AttributeError:

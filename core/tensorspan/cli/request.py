@@ -112,6 +112,8 @@ def _tensor(model: Model, name: str, usual: Mapping[str, Tensor]) -> Tensor:
         return next(iter(usual.values()))
     if name in usual:
         return usual[name]
+    if name in model.graph.named_tensors:
+        return model.graph.named_tensors[name]
     try:
         return model.graph.get_tensor_by_name(name if re.search(r":\d+$", name) else f"{name}:0")
     except Error:

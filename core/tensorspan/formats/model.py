@@ -78,6 +78,10 @@ def open_model(
 def _without_signature(
     graph: Graph, restore: Callable[[Session], None], checkpoint: str | None = None
 ) -> Model:
+    if graph.named_tensors:
+        sides = (graph.get_collection(key) for key in ("onnx_inputs", "onnx_outputs"))
+        fed, fetched = ({name: graph.named_tensors[name] for name in side} for side in sides)
+        return Model(graph, fed, fetched, restore)
     inputs, outputs = ends.ends_of(graph)
     return Model(graph, _by_name(inputs), _by_name(outputs), restore, checkpoint)
 

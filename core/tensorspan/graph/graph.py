@@ -66,6 +66,8 @@ class Graph:
         self.built_in_values: set[Tensor] = set()
         self.built_in_shapes: set[Tensor] = set()
         """The tensors whose value, or shape, a function has taken for a constant."""
+        self.named_tensors: dict[str, Tensor] = {}
+        """Tensors by the names that their file gave them, where it names them apart from ops."""
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}
@@ -148,6 +150,17 @@ class Graph:
             self._name_uses.setdefault(unique.lower(), 1)
         return unique
 
+    def reserve_names(self, names: Iterable[str]) -> None:
+        """Keep `unique_name` from giving out these names, which may hold any character."""
+        for name in names:
+            self._name_uses.setdefault(name.lower(), 1)
+
+    def rename(self, operation: Operation, name: str) -> None:
+        """Give a reserved name to an operation that nothing consumes yet."""
+        require(name not in self._operations, f"the graph already has an operation named '{name}'")
+        self._operations[name] = self._operations.pop(operation.name)
+        operation.name = name
+
     def get_operations(self) -> list[Operation]:
         return list(self._operations.values())
 
@@ -158,7 +171,11 @@ class Graph:
         return self._operations[name]
 
     def get_tensor_by_name(self, name: str) -> Tensor:
+        if name in self.named_tensors:
+            return self.named_tensors[name]
         operation, _, index = name.rpartition(":")
+        if index == "0" and operation in self.named_tensors and operation not in self._operations:
+            return self.named_tensors[operation]
         require(index.isdecimal(), f"'{name}' is not a tensor's name; try '{name}:0'")
         outputs = self.get_operation_by_name(operation).outputs
         if int(index) >= len(outputs):
@@ -178,6 +195,8 @@ class Graph:
 
     def _element(self, element: Any) -> Tensor | Operation:
         if isinstance(element, str):
+            if element in self.named_tensors:
+                return self.named_tensors[element]
             is_tensor = element not in self._operations and ":" in element
             return (self.get_tensor_by_name if is_tensor else self.get_operation_by_name)(element)
         if isinstance(element, TensorLike):

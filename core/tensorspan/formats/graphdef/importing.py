@@ -25,9 +25,13 @@ from tensorspan.ops.sources import convert_to_tensor
 
 
 def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
-    """A new graph from a binary or text GraphDef, or from a TOSA file."""
+    """A new graph from a binary or text GraphDef, a TOSA file or an ONNX model."""
     if disk.exists(disk.join(path, "saved_model.pb")):
         raise InvalidValueError(f"{path} is a SavedModel; load it with ts.saved_model.load")
+    if _is_onnx(Path(path)):
+        from tensorspan.formats.onnx import read_onnx  # Only these files need the package onnx.
+
+        return read_onnx(Path(path)).graph
     data = disk.read_bytes(path)
     if data[4:8] == b"TOSA":
         from tensorspan.formats.tosa import read_tosa  # Only these files need flatbuffers.
@@ -36,6 +40,16 @@ def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
     graph_def = messages.parse_model(data, schema.GraphDef, str(path))
     del data  # The message has its own copy of the weights, and the graph will have another.
     return _new_graph(graph_def, Path(path).name, keep_devices)
+
+
+def _is_onnx(path: Path) -> bool:
+    """An ONNX file opens with its IR version, 3 or more. A SavedModel has a 1 in that place."""
+    with disk.os_errors(path):
+        if path.suffix.lower() == ".onnx" or not path.is_file():
+            return path.suffix.lower() == ".onnx"
+        with path.open("rb") as file:
+            start = file.read(8)
+    return b"\x08\x03" <= start[:2] < b"\x08\x40" and start[4:] != b"TOSA"
 
 
 def parse_graph(text: str) -> Graph:

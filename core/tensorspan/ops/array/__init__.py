@@ -1,14 +1,19 @@
 """The ops that make, measure, rearrange and index arrays."""
 
-from tensorspan.ops.array import (
+from tensorspan.ops.array import (  # noqa: F401
     blocks,
+    combining_scatters,
     creation,
+    edges,
     gathering,
     indexing,
     joining,
     measures,
+    open_range,
     padding,
+    positions,
     reordering,
+    reranking,
     reshaping,
     scattering,
     selecting,

@@ -60,6 +60,10 @@ class RealDiv(_Division):
 class Div(RealDiv):
     """Integer quotients are truncated toward 0."""
 
+    def fold(self, x: NDArray, y: NDArray) -> Any:
+        quotient = x // y
+        return quotient + ((quotient < 0) & (quotient * y != x))
+
 
 def realdiv(x: Any, y: Any, name: str | None = None) -> Tensor:
     return RealDiv()(x, y, name=name)

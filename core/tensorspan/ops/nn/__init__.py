@@ -10,6 +10,7 @@ from tensorspan.ops.nn import (  # noqa: F401
     local_response,
     normalization,
     pooling,
+    precise_softmax,
     quantization,
     ranking,
     softmax,

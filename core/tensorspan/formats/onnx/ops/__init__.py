@@ -1,0 +1,7 @@
+"""The builders of ONNX's ops, one module for each family. Importing a module enters its builders."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

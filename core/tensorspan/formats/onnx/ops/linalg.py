@@ -1,0 +1,55 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+from tensorspan.formats.onnx.node import Node
+from tensorspan.formats.onnx.ops.common import range_if, rank_of, widened
+from tensorspan.formats.onnx.table import builds
+from tensorspan.graph.tensor import Tensor
+from tensorspan.ops import array, math
+from tensorspan.ops.array.reranking import InsertAxes, RemoveAxes
+from tensorspan.ops.linalg.contraction import einsum
+from tensorspan.ops.linalg.products import BatchMatMulV2, MatMul
+from tensorspan.ops.linalg.solvers import matrix_determinant
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """Multiply as numpy's `matmul` does, in which a vector is a row on the left or a column."""
+    operands, added = [a, b], []
+    for i, x in enumerate(operands):
+        if x.spec.shape is None or x.spec.rank < 2:
+            axis = range_if(math.equal(rank_of(x), 1)) + (i - 2)
+            operands[i] = InsertAxes()(x, axis)
+            added.append(axis)
+    product = BatchMatMulV2()(*operands)
+    return RemoveAxes()(product, array.concat(added, 0)) if added else product
+
+
+@builds("MatMul")
+def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    return matmul(a, b)
+
+
+@builds("Gemm")
+def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    product = MatMul(transpose_a=bool(node["transA"]), transpose_b=bool(node["transB"]))(a, b)
+    terms = [(product, node["alpha"])]
+    if c is not None and node["beta"]:
+        terms.append((c, node["beta"]))
+    if all(factor == 1 for _, factor in terms):
+        scaled = [term for term, _ in terms]
+    elif a.dtype.is_integer and all(factor.is_integer() for _, factor in terms):
+        scaled = [term * math.cast(int(factor), a.dtype) for term, factor in terms]
+    else:
+        scaled = [widened(term) * factor for term, factor in terms]
+    return math.cast(sum(scaled[1:], scaled[0]), a.dtype)
+
+
+@builds("Einsum")
+def _einsum(node: Node, *operands: Tensor) -> Tensor:
+    return einsum(node["equation"], *operands)
+
+
+@builds("Det")
+def _det(node: Node, x: Tensor) -> Tensor:
+    return math.cast(matrix_determinant(widened(x)), x.dtype)

@@ -1,0 +1,76 @@
+"""tensorspan as a backend of the package `onnx`, whose test runner and tools take one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from tensorspan.backend import discovery
+from tensorspan.errors import require
+from tensorspan.onnx.session import InferenceSession
+
+# The query for each of ONNX's kinds of device.
+_QUERIES = {"CPU": "cpu", "CUDA": "gpu"}
+
+
+class PreparedModel(base.BackendRep):
+    """A model that is ready to run."""
+
+    def __init__(self, session: InferenceSession) -> None:
+        self.session = session
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Run on one array, a list of the inputs in order, or a dict of them by name."""
+        if not isinstance(inputs, Mapping):
+            values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+            names = [port.name for port in self.session.get_inputs()]
+            require(len(values) == len(names), f"{len(values)} values are given for {names}")
+            inputs = dict(zip(names, values, strict=True))
+        outputs = base.namedtupledict("Outputs", [x.name for x in self.session.get_outputs()])
+        return outputs(*self.session.run(None, inputs))
+
+
+class Backend(base.Backend):
+    """Runs models on the CPU's devices for "CPU", and on the GPUs for "CUDA"."""
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """Load a model. The keyword `devices`, as in `ts.Session`, overrides `device`."""
+        kind = device.partition(":")[0]
+        require(kind in _QUERIES, f"the device must be one of {list(_QUERIES)}, not {device!r}")
+        devices = kwargs.get("devices", _QUERIES[kind])
+        return PreparedModel(InferenceSession(model.SerializeToString(), devices=devices))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Any = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Run one node on a list of arrays, at the keyword `opset_version` or else the newest."""
+        helper = onnx.helper
+        feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        model = helper.make_model(
+            helper.make_graph([node], node.op_type, declared, outputs),
+            opset_imports=[helper.make_opsetid("", opset)],
+        )
+        return cls.prepare(model, device, **kwargs).run(feeds)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        """Tell whether this machine has a device of that kind."""
+        kind = _QUERIES.get(device.partition(":")[0])
+        return any(found.kind == kind for found in discovery.list_devices())
