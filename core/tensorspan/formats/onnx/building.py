@@ -114,7 +114,9 @@ class Scope:
                 value = read()
                 op: Op = Const(value=value, dtype=as_dtype(value.dtype))
             except UnimplementedError as lack:
-                op = MissingOp("Const", f"Constant with {lack}", [dtypes.float32], self.model.missing)
+                op = MissingOp(
+                    "Const", f"Constant with {lack}", [dtypes.float32], self.model.missing
+                )
             wanted = self.prefix + name + "/default" * (name in inputs)
             tensor = get_default_graph().add(op, (), self.model.claim(wanted)).outputs[0]
             self.values[name] = tensor
@@ -250,10 +252,10 @@ class Scope:
             # Each value needs a tensor of its own, or feeding one would change another.
             if result in inputs or result in bound or any(x.consumers() for x in result.op.outputs):
                 result = self._copy(result)
+            if not bound:
+                result.graph.rename(result.op, name)
             self.values[output] = result
             bound.append(result)
-        if bound:
-            bound[0].graph.rename(bound[0].op, name)
 
     def _copy(self, tensor: Tensor) -> Tensor:
         copy = Identity()(tensor)

@@ -23,6 +23,7 @@ _FIXED_WIDTHS = {1: 8, 5: 4}
 _GRAPH = onnx.ModelProto.GRAPH_FIELD_NUMBER
 _INITIALIZER = onnx.GraphProto.INITIALIZER_FIELD_NUMBER
 _RAW_DATA = onnx.TensorProto.RAW_DATA_FIELD_NUMBER
+_TENSOR_NAMES = [onnx.TensorProto.DESCRIPTOR.fields_by_name[x] for x in ("name", "external_data")]
 # A message with more fields than this is left to protobuf, which is far quicker at walking them.
 _MOST_FIELDS = 200_000
 
@@ -46,12 +47,29 @@ def parse_model(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, NDArray]]:
                     weights[len(model.graph.initializer) - 1] = read_bytes(file, *raw)
         if not model.HasField("graph"):
             raise DecodeError
+        _require_text(model)
     except DecodeError:
         file.seek(0)
         if file.read(40).startswith(b"version https://git-lfs"):
             raise DataLossError("it is a Git LFS pointer; `git lfs pull` gets the model") from None
         raise DataLossError("it is no ONNX model, or it is damaged or cut short") from None
     return model, weights
+
+
+def _require_text(message: Message) -> None:
+    """Refuse a name that is not UTF-8, for which protobuf would hand out bytes."""
+    if isinstance(message, onnx.TensorProto):  # Listing all its fields would copy its data.
+        fields = [(field, getattr(message, field.name)) for field in _TENSOR_NAMES]
+    else:
+        fields = list(message.ListFields())
+    for field, value in fields:
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if isinstance(value, Message) else value:
+                _require_text(part)
+        elif field.type == field.TYPE_STRING and field.name != "doc_string":
+            texts = [value] if isinstance(value, str | bytes) else value
+            if bytes in map(type, texts):
+                raise DecodeError
 
 
 def read_bytes(file: BinaryIO, start: int, end: int) -> NDArray:

@@ -29,7 +29,9 @@ class Functions:
         self._sizes: dict[tuple[str, str, str], int] = {}
         if self._local:
             size = self._expanded_size(model.graph.node, 0)
-            limits.check(size, limits.INLINED_NODES, "the number of nodes, with functions expanded,")
+            limits.check(
+                size, limits.INLINED_NODES, "the number of nodes, with functions expanded,"
+            )
 
     def body_for(self, node: Node, inputs: Sequence[Tensor | None]) -> FunctionProto | None:
         """Return the function for a node, if the model or ONNX has one."""

@@ -11,7 +11,6 @@ from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import (
-    DataLossError,
     Error,
     FailedPreconditionError,
     UnimplementedError,
@@ -67,8 +66,6 @@ def read_onnx(source: disk.PathLike | bytes) -> OnnxModel:
     try:
         with file, Graph().as_default():
             model = _build(*parse_model(file), path)
-    except UnicodeDecodeError:
-        raise DataLossError(f"{label}: it is damaged: a name in it is not text") from None
     except Error as error:
         # An operation's label gives the line that built it, which here is only the call to load.
         script, line = users_line()

@@ -4,6 +4,7 @@ from tensorspan.ops.array import (  # noqa: F401
     blocks,
     combining_scatters,
     creation,
+    distinct_slices,
     edges,
     gathering,
     indexing,

@@ -13,7 +13,6 @@ from tensorspan.formats.onnx.node import Node
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math
 from tensorspan.ops.array.measures import Rank, Shape
-from tensorspan.ops.array.reranking import RemoveAxes
 from tensorspan.ops.sources import constant
 
 
@@ -51,11 +50,6 @@ def as_scalar(x: Tensor) -> Tensor:
 def range_if(condition: Tensor, count: Any = 1) -> Tensor:
     """Return the int64 vector 0, ..., `count` - 1 if `condition` holds, and else an empty one."""
     return array.range(math.cast(condition, dtypes.int64) * count)
-
-
-def without_axis(x: Tensor, axis: int) -> Tensor:
-    """Drop an axis of size 1."""
-    return RemoveAxes()(x, integers([axis]))
 
 
 def is_last(x: Tensor, axis: int) -> bool:

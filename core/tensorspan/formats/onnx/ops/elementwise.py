@@ -117,7 +117,10 @@ def _mod(node: Node, x: Tensor, y: Tensor) -> Tensor:
 
 @builds("Clip")
 def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    for limit, bound in ((math.maximum, node.get("min", low)), (math.minimum, node.get("max", high))):
+    for limit, bound in (
+        (math.maximum, node.get("min", low)),
+        (math.minimum, node.get("max", high)),
+    ):
         if bound is not None:
             x = limit(x, bound)
     return x

@@ -6,18 +6,31 @@ from collections.abc import Callable
 
 from tensorspan import dtypes
 from tensorspan.formats.onnx.node import Node
-from tensorspan.formats.onnx.ops.common import integers, shape_of
+from tensorspan.formats.onnx.ops.common import integers, shape_of, wide_dtype
 from tensorspan.formats.onnx.table import builds
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops import array, math, reduce
 from tensorspan.ops.array.combining_scatters import ScatterExtreme, ScatterProduct
+from tensorspan.ops.array.distinct_slices import UniqueSlices
 from tensorspan.ops.array.gathering import GatherV2
 from tensorspan.ops.array.positions import ElementPositions, IndicesFromFront
+
+
+def _scatter_mean(x: Tensor, coordinates: Tensor, updates: Tensor) -> Tensor:
+    """The element that was there counts as one more value. An integer mean is rounded down."""
+    wide = wide_dtype(x.dtype) if x.dtype.is_floating else dtypes.int64
+    before, added = math.cast(x, wide), math.cast(updates, wide)
+    total = array.tensor_scatter_nd_add(before, coordinates, added)
+    count = array.tensor_scatter_nd_add(
+        array.ones_like(before), coordinates, array.ones_like(added)
+    )
+    return math.cast(math.div(total, count), x.dtype)
+
 
 _SCATTERS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "none": array.tensor_scatter_nd_update,
     "add": array.tensor_scatter_nd_add,
-    "sub": array.tensor_scatter_nd_sub,
+    "mean": _scatter_mean,
     "mul": ScatterProduct(),
     "max": ScatterExtreme(largest=True),
     "min": ScatterExtreme(largest=False),
@@ -82,6 +95,12 @@ def _scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -
 @builds("NonZero")
 def _non_zero(node: Node, x: Tensor) -> Tensor:
     return array.transpose(array.where(math.cast(x, dtypes.bool)), [1, 0])
+
+
+@builds("Unique")
+def _unique(node: Node, x: Tensor) -> list[Tensor]:
+    unique = UniqueSlices(axis=node.get("axis", 0), sorted=bool(node["sorted"]))
+    return unique.apply(x if "axis" in node.attributes else _flat(x)).outputs
 
 
 @builds("Compress")

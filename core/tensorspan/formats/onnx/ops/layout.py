@@ -146,7 +146,9 @@ def _space_to_depth(node: Node, x: Tensor) -> Tensor:
     batch, channels, height, width = (size_along(x, axis) for axis in range(4))
     rows, columns = height // block, width // block
     order = [0, 1, 3, 5, 2, 4] if node.get("mode") == "CRD" else [0, 3, 5, 1, 2, 4]
-    blocks = array.transpose(array.reshape(x, [batch, channels, rows, block, columns, block]), order)
+    blocks = array.transpose(
+        array.reshape(x, [batch, channels, rows, block, columns, block]), order
+    )
     return array.reshape(blocks, [batch, channels * block**2, rows, columns])
 
 

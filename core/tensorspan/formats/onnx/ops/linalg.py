@@ -14,7 +14,7 @@ from tensorspan.ops.linalg.solvers import matrix_determinant
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply as numpy's `matmul` does, in which a vector is a row on the left or a column."""
+    """Multiply as numpy's `matmul` does, where a vector is a row if it is `a`, and else a column."""
     operands, added = [a, b], []
     for i, x in enumerate(operands):
         if x.spec.shape is None or x.spec.rank < 2:
@@ -30,10 +30,19 @@ def _matmul(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b)
 
 
+def _gemm_product(node: Node, a: Tensor, b: Tensor) -> Tensor:
+    swaps_a, swaps_b = bool(node["transA"]), bool(node["transB"])
+    if node.opset < 29 or len(a.spec.shape or ()) == 2:
+        return MatMul(transpose_a=swaps_a, transpose_b=swaps_b)(a, b)
+    # From opset 29, `a` may have any rank. A vector is made the matrix that becomes one row.
+    is_vector = range_if(math.equal(rank_of(a), 1))
+    matrices = InsertAxes()(a, is_vector - (1 if swaps_a else 2))
+    return RemoveAxes()(BatchMatMulV2(adj_x=swaps_a, adj_y=swaps_b)(matrices, b), is_vector - 2)
+
+
 @builds("Gemm")
 def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    product = MatMul(transpose_a=bool(node["transA"]), transpose_b=bool(node["transB"]))(a, b)
-    terms = [(product, node["alpha"])]
+    terms = [(_gemm_product(node, a, b), node["alpha"])]
     if c is not None and node["beta"]:
         terms.append((c, node["beta"]))
     if all(factor == 1 for _, factor in terms):
