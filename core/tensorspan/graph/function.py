@@ -75,7 +75,7 @@ class Function(Graph):
         if tensor.graph is not self.outer:
             tensor = self.outer.capture(tensor)
         if tensor not in self.stand_ins:
-            name = tensor.op.name.rpartition("/")[2].replace(":", "_").lstrip("^")
+            name = tensor.op.plain_name.rpartition("/")[2]
             stand_in = self.parameter(tensor.dtype, tensor.spec.shape, name)
             stand_in.spec = copy.copy(tensor.spec)
             self.stand_ins[tensor], self.originals[stand_in] = stand_in, tensor

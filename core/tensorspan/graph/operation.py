@@ -81,6 +81,11 @@ class Operation:
         return self.definition.type_name
 
     @property
+    def plain_name(self) -> str:
+        """The name, fit to build other names from. One from an ONNX file may hold ":" or "^"."""
+        return self.name.replace(":", "_").replace("^", "_")
+
+    @property
     def label(self) -> str:
         """How a message names it."""
         return describe_node(self.name, self.type, self.source)

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from tensorspan.backend import discovery
-from tensorspan.errors import require
+from tensorspan.backend import queries
+from tensorspan.errors import PlacementError, require
 from tensorspan.onnx.session import InferenceSession
 
 # The query for each of ONNX's kinds of device.
@@ -72,5 +72,7 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """Tell whether this machine has a device of that kind."""
-        kind = _QUERIES.get(device.partition(":")[0])
-        return any(found.kind == kind for found in discovery.list_devices())
+        try:
+            return bool(queries.find_devices(_QUERIES[device.partition(":")[0]]))
+        except (KeyError, PlacementError):
+            return False

@@ -44,7 +44,7 @@ def _resident(value: Any, declared: TypeProto) -> Resident:
 
 
 def from_result(value: Any, declared: TypeProto) -> Any:
-    """Return a session's result as onnxruntime would: a scalar is an array, and strings are text."""
+    """Return a result as onnxruntime would: a scalar is an array, and strings are text."""
     array: NDArray = np.asarray(value, object if isinstance(value, bytes) else None)
     if array.dtype != object:
         return array

@@ -13,12 +13,12 @@ M = np.arange(6, dtype=f32).reshape(2, 3)
 SQUEEZE_IF = """
 g (bool c, float[2, 3] x) => (y) {
     y = If(c) <
-        then_branch = a () => (float[] t) { axes = Constant<value_ints = [0]>() t = Squeeze(x, axes) },
+        then_branch = a () => (float[] t) { i = Constant<value_ints = [0]>() t = Squeeze(x, i) },
         else_branch = b () => (float[] e) { e = Neg(x) }>
 }"""
 GROWING = """
 g (int64 n, float[N] x) => (y, rows) {
-    y, rows = Loop(n, , x) <body = b (int64 i, bool c, float[N] v) => (bool d, float[M] w, int64 j) {
+    y, rows = Loop(n, , x) <body = b (int64 i, bool c, float[N] v) => (d, float[M] w, j) {
         w = Concat<axis = 0>(v, x)
         j = Mul(i, i)
         two = Constant<value_int = 2>()
@@ -38,7 +38,11 @@ g (float[2] first, float[2, N] x) => (total, sums) {
 FUNCTIONS = """
 g (float[2, 3] x) => (y, z) { y = my.Outer<slope = 0.5>(x) z = my.Outer(x) }
 <domain: "my", opset_import: ["": 21, "my": 1]>
-Outer <slope: float = 2.0> (a, low) => (b) { n = Neg(a) c = my.Inner<k = @slope>(n) b = Clip(c, low) }
+Outer <slope: float = 2.0> (a, low) => (b) {
+    n = Neg(a)
+    c = my.Inner<k = @slope>(n)
+    b = Clip(c, low)
+}
 <domain: "my", opset_import: ["": 21]>
 Inner <k> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }
 """

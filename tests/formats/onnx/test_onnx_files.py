@@ -91,7 +91,7 @@ def test_gradients_reach_the_weights():
     assert_same(session.run(gradient, {"in:0": X}), np.tile(X.T, 3))
 
 
-def test_shape_arithmetic_leaves_one_launch():
+def test_shape_arithmetic_is_done_while_planning():
     text = """
     g (float[N, M] x) => (y) <int64 two = {2}, int64 last = {-1}, int64[1] zero = {0}> {
         shape = Shape(x)
@@ -109,7 +109,8 @@ def test_shape_arithmetic_leaves_one_launch():
     }"""
     session, x = session_for(parsed(text)), np.arange(10, dtype=f32).reshape(2, 5)
     assert_same(session.run(None, {"x": x})[0], np.stack([x[:, :2]] * 2))
-    assert len(session.session.last_run.launches) == 1
+    report = session.session.last_run
+    assert (report.stages_planned, set(report.placement)) == (1, {"left", "y"})
 
 
 def test_missing_ops_fail_only_the_runs_that_need_them():

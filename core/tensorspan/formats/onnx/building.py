@@ -23,7 +23,7 @@ from tensorspan.errors import (
 )
 from tensorspan.formats import limits
 from tensorspan.formats.onnx import types
-from tensorspan.formats.onnx.functions import Functions
+from tensorspan.formats.onnx.functions import MAX_DEPTH, Functions
 from tensorspan.formats.onnx.node import Node
 from tensorspan.formats.onnx.ordering import in_order
 from tensorspan.formats.onnx.stand_ins import InvalidNode, MissingOp
@@ -125,7 +125,7 @@ class Scope:
 
     def add_nodes(self, graph: GraphProto | FunctionProto) -> None:
         """Add the nodes of a graph or a function to the default graph."""
-        limits.check(self.depth, limits.FUNCTION_DEPTH, "the depth of nested functions")
+        limits.check(self.depth, MAX_DEPTH, "the depth of nested functions and subgraphs")
         outputs = graph.output if isinstance(graph, GraphProto) else ()
         self.declared.update((x.name, x.type) for x in itertools.chain(graph.value_info, outputs))
         nodes = in_order(list(graph.node))
@@ -198,18 +198,18 @@ class Scope:
 
     def _build(self, node: Node, name: str, inputs: Sequence[Tensor | None]) -> Results:
         builder = builder_for(node.domain, node.op_type, node.opset)
-        if builder is None:
-            function = self.model.functions.body_for(node, inputs)
-            if function is None:
-                raise UnimplementedError
-            return self._expand(function, node, name, inputs)
         try:
-            return builder(node, *inputs)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            # Builders trust a node to make sense, which one from a damaged file may not.
-            if isinstance(error, Error):
-                raise
+            if builder is not None:
+                return builder(node, *inputs)
+            function = self.model.functions.body_for(node, inputs)
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            # Builders and schemas trust a node to make sense, which a damaged one may not.
             raise InvalidValueError(f"its inputs and attributes do not fit ({error!r})") from error
+        if function is None:
+            raise UnimplementedError
+        return self._expand(function, node, name, inputs)
 
     def _expand(
         self, function: FunctionProto, node: Node, name: str, inputs: Sequence[Tensor | None]
@@ -229,7 +229,7 @@ class Scope:
         return [inner.values.get(output) for output in function.output]
 
     def _guess(self, node: Node, inputs: Sequence[Tensor]) -> tuple[DType, ...]:
-        """Return the dtypes of a stand-in's outputs: as declared, or else that of its first input."""
+        """Return the dtypes of a stand-in's outputs: as declared, or else its first input's."""
         found = [inputs[0].dtype if inputs else dtypes.float32] * node.output_count
         for i, name in enumerate(node.proto.output):
             with contextlib.suppress(KeyError, Error):

@@ -82,7 +82,7 @@ def read_bytes(file: BinaryIO, start: int, end: int) -> NDArray:
 
 
 def _merge_except(number: int, message: Message, file: BinaryIO, span: _Span) -> Iterator[_Span]:
-    """Parse `span` into `message`, but yield where the field `number` lies, instead of parsing it."""
+    """Parse `span` into `message`, except for the field `number`, whose spans are yielded."""
     unparsed = position = span.start
 
     def parse_up_to(end: int) -> None:

@@ -11,6 +11,9 @@ from tensorspan.formats import limits
 from tensorspan.formats.onnx.node import Node
 from tensorspan.graph.tensor import Tensor
 
+MAX_DEPTH = 32
+"""How deep functions and subgraphs may nest."""
+
 
 def subgraphs_of(node: NodeProto) -> Iterator[GraphProto]:
     """Yield the branches or the loop body of a node."""
@@ -56,7 +59,7 @@ class Functions:
 
     def _expanded_size(self, nodes: Iterable[NodeProto], depth: int) -> int:
         """Count nodes without expanding anything, so that a small file cannot keep us busy."""
-        limits.check(depth, limits.FUNCTION_DEPTH, "the depth of nested functions and subgraphs")
+        limits.check(depth, MAX_DEPTH, "the depth of nested functions and subgraphs")
         total = 0
         for node in nodes:
             key = node.domain, node.op_type, node.overload

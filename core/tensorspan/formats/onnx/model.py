@@ -29,7 +29,7 @@ from tensorspan.graph.operation import users_line
 from tensorspan.graph.scopes import get_default_graph
 from tensorspan.graph.tensor import Tensor
 from tensorspan.ops.sources import Placeholder, PlaceholderWithDefault
-from tensorspan.runtime.collection import collector_paused
+from tensorspan.planner.gc_pause import gc_paused
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,6 @@ class OnnxModel:
     """The model's metadata and opsets. Its graph has only a name and a description."""
 
 
-@collector_paused()
 def read_onnx(source: disk.PathLike | bytes) -> OnnxModel:
     """Read a model from its path, or from the bytes of its file."""
     path = None if isinstance(source, bytes) else Path(source)
@@ -64,7 +63,7 @@ def read_onnx(source: disk.PathLike | bytes) -> OnnxModel:
             raise FailedPreconditionError(f"{path} is not a file")
         file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
     try:
-        with file, Graph().as_default():
+        with file, gc_paused(), Graph().as_default():
             model = _build(*parse_model(file), path)
     except Error as error:
         # An operation's label gives the line that built it, which here is only the call to load.

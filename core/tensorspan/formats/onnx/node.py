@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Schema:
-    """What ONNX says about an op at one opset. Reading `definition` is slow, so this keeps parts."""
+    """What ONNX says about an op at one opset. The parts that every node reads are cached."""
 
     definition: onnx.defs.OpSchema
     attribute_types: Mapping[str, int]
@@ -40,7 +40,7 @@ def schema_for(domain: str, op_type: str, opset: int) -> Schema | None:
     optional = onnx.defs.OpSchema.FormalParameterOption.Optional
     return Schema(
         definition,
-        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},
         {name: x.default_value for name, x in attributes.items() if x.default_value.type},
         frozenset(i for i, formal in enumerate(definition.inputs) if formal.option == optional),
         range(definition.min_input, definition.max_input + 1),
@@ -77,7 +77,8 @@ class Node:
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return an attribute, or `default` if neither the node nor the schema gives a value."""
-        attribute = self.attributes.get(name, self.schema and self.schema.defaults.get(name))
+        defaults = self.schema.defaults if self.schema else {}
+        attribute = self.attributes.get(name, defaults.get(name))
         if attribute is None:
             return default
         match attribute.type:

@@ -30,7 +30,7 @@ def _names_read(node: NodeProto) -> Iterator[str]:
     """Yield a node's inputs, and the outer values that its subgraphs use."""
     yield from node.input
     for graph in subgraphs_of(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {value.name for value in graph.input} | {value.name for value in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         read = [name for inner in graph.node for name in _names_read(inner)]
         yield from {*read, *(value.name for value in graph.output)} - own

@@ -21,6 +21,9 @@ from tensorspan.ops.array.reranking import distinct_axes
 from tensorspan.shapes import Dims, Shape
 from tensorspan.spec import NotKnown, Spec
 
+# As in onnxruntime, the largest integers mean "to the end" even for a slice that runs backward.
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+
 
 def _gradient_of_copies(op: Op, x: Tensor, grad: Tensor, *others: Any) -> Tensor:
     """The gradient of an op that only copies elements of `x`.
@@ -61,7 +64,7 @@ class SliceAxes(Op):
                 slices[axis] = None
             else:
                 # Python takes nothing if a backward slice starts before the first element.
-                slices[axis] = slice(max(start, -size), end, step)
+                slices[axis] = slice(max(start, -size), None if end in _OPEN_ENDS else end, step)
         return slices
 
     def infer(self, x: Spec, *bounds: Spec) -> Shape:

@@ -1,4 +1,4 @@
-"""Ops that turn indices, which may count from the end, into those that gathers and scatters take."""
+"""Ops that turn indices, which may count from the end, into those that `Gather` takes."""
 
 from __future__ import annotations
 

@@ -124,7 +124,7 @@ def _fitted(
 
 @contextlib.contextmanager
 def _scope_for(operation: Operation) -> Iterator[None]:
-    with get_default_graph().name_scope(f"{operation.name}_grad"), _device_of(operation):
+    with get_default_graph().name_scope(f"{operation.plain_name}_grad"), _device_of(operation):
         yield
 
 

@@ -1,4 +1,4 @@
-"""The builders of ONNX's ops, one module for each family. Importing a module enters its builders."""
+"""The builders of ONNX's ops, one module for each family. Importing them fills the table."""
 
 import importlib
 import pkgutil

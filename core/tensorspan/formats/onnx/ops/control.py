@@ -89,7 +89,7 @@ def _repeat(
 
 
 def _invariant(first: Tensor, *declared: ValueInfoProto) -> Shape:
-    """A variable's sizes may change from turn to turn, and so may its rank unless that is stated."""
+    """A variable's sizes may change between turns, and so may its rank unless that is stated."""
     if first.dtype is dtypes.variant:
         return ()
     dims = [first.spec.shape, *(types.named_dims(value.type) for value in declared)]

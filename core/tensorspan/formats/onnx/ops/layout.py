@@ -98,7 +98,7 @@ def _split(node: Node, x: Tensor, sizes: Tensor | None = None) -> Sequence[Tenso
 
 @builds("Slice")
 def _slice_by_attributes(node: Node, x: Tensor) -> Tensor:
-    bounds = node["starts"], node["ends"], node.get("axes", []), []
+    bounds = [node["starts"], node["ends"], node.get("axes", ()), ()]
     return SliceAxes()(x, *map(integers, bounds))
 
 

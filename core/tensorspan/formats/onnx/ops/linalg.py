@@ -14,7 +14,7 @@ from tensorspan.ops.linalg.solvers import matrix_determinant
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply as numpy's `matmul` does, where a vector is a row if it is `a`, and else a column."""
+    """Multiply as numpy's `matmul` does, which takes a vector as a row or as a column."""
     operands, added = [a, b], []
     for i, x in enumerate(operands):
         if x.spec.shape is None or x.spec.rank < 2:

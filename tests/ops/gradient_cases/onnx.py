@@ -1,0 +1,30 @@
+"""Gradient rows for the ops that only ONNX models use."""
+
+import numpy as np
+
+import tensorspan as ts
+from tensorspan.ops.array.edges import PadAxes, SliceAxes
+from tensorspan.ops.array.reranking import FlattenToMatrix, InsertAxes
+from tensorspan.ops.lists import element_shapes, positional, single
+from tensorspan.ops.nn.precise_softmax import PreciseLogSoftmax
+from tests.ops.gradient_cases.math import normal
+
+
+def padded(mode):
+    return lambda x, value: PadAxes(mode=mode)(x, [2, -1, 1, 3], value, [0, -1])
+
+
+def stacked(x):
+    items = single.TensorListPushBack()(single.empty_list(x.dtype), x)
+    stack = positional.ListStackOrEmpty(element_dtype=x.dtype)
+    return ts.sin(stack(items, element_shapes.encoded(None)))
+
+
+CASES = {
+    "slice_axes": (lambda x: SliceAxes()(x, [-1], [0], [1], [-2]), [normal(2, 5)]),
+    "pad_constant": (padded("constant"), [normal(2, 3), normal()]),
+    "pad_reflect": (padded("reflect"), [normal(2, 3), normal()]),
+    "rerank": (lambda x: FlattenToMatrix(axis=2)(InsertAxes()(x, np.int64([1]))), [normal(2, 3)]),
+    "precise_log_softmax": (PreciseLogSoftmax(), [normal(2, 3)]),
+    "stack_or_empty": (stacked, [normal(2)]),
+}
