@@ -40,7 +40,7 @@ def schema_for(domain: str, op_type: str, opset: int) -> Schema | None:
     optional = onnx.defs.OpSchema.FormalParameterOption.Optional
     return Schema(
         definition,
-        {name: int(attribute.type) for name, attribute in attributes.items()},
+        {name: int(x.type) for name, x in attributes.items()},  # type: ignore[call-overload]
         {name: x.default_value for name, x in attributes.items() if x.default_value.type},
         frozenset(i for i, formal in enumerate(definition.inputs) if formal.option == optional),
         range(definition.min_input, definition.max_input + 1),

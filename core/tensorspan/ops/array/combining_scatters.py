@@ -7,26 +7,22 @@ import numpy as np
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
-from tensorspan.graph.op import HostOp, Op
+from tensorspan.graph.op import HostOp
 from tensorspan.graph.registry import register
-from tensorspan.ops.array.scattering import check_updates, scattered
+from tensorspan.ops.array.scattering import _TensorScatter, check_updates
 from tensorspan.shapes import Shape
 from tensorspan.spec import Spec
 
 
 @register
-class ScatterExtreme(Op):
+class ScatterExtreme(_TensorScatter):
     """A tensor in which the slices at `indices` keep the largest, or smallest, value given."""
 
     signature = "tensor: T=plain, indices: Tindices=index, updates: T -> T"
     largest: bool
 
-    def infer(self, x: Spec, indices: Spec, updates: Spec) -> Shape:
-        check_updates(x.shape, indices, updates)
-        return x.shape
-
     def lower(self, x: Array, indices: Array, updates: Array) -> Array:
-        return scattered(x, indices, updates, "max" if self.largest else "min")
+        return self.scattered(x, indices, updates, "max" if self.largest else "min")
 
 
 @register
