@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FORMATS := core/tensorspan/formats
+FORMATS := core/tensorspan/_engine/formats
 PROTOC := $(BIN)/python -m grpc_tools.protoc --proto_path=$(FORMATS) schema.proto
 
 .PHONY: demo test test-all lint schema

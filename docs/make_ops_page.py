@@ -3,11 +3,11 @@
 from collections import defaultdict
 from pathlib import Path
 
-import tensorspan.formats  # noqa: F401  (It registers the ops that read and write files.)
+import tensorspan._engine.formats  # noqa: F401  (It registers the ops that read and write files.)
+from tensorspan._engine.graph.op import HostOp, Op
+from tensorspan._engine.graph.registry import registered
+from tensorspan._engine.graph.signature import FAMILIES, parse
 from tensorspan.backend import PROGRAM_OPS, catalog
-from tensorspan.graph.op import HostOp, Op
-from tensorspan.graph.registry import registered
-from tensorspan.graph.signature import FAMILIES, parse
 
 PAGE = Path(__file__).with_name("ops.md")
 TITLES = {

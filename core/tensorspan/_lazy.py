@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+from tensorspan._engine.graph.upward import upward
 from tensorspan.errors import LeftOutError
-from tensorspan.graph.upward import upward
 
 NAMESPACES = frozenset(
     "bitwise compat debugging gfile graph_util image initializers io layers linalg logging losses "
@@ -16,11 +16,11 @@ NAMESPACES = frozenset(
 )
 _DEFINED_IN = {
     "compat": "disable_v2_behavior",
-    "formats": "GraphDef MetaGraphDef NodeDef import_graph_def load_graph to_graphml",
-    "runtime.config": "ConfigProto GPUOptions",
-    "runtime.eager": "disable_eager_execution enable_eager_execution executing_eagerly",
-    "runtime.resident": "Resident",
-    "runtime.session": "InteractiveSession Session get_default_session",
+    "_engine.formats": "GraphDef MetaGraphDef NodeDef import_graph_def load_graph to_graphml",
+    "_engine.runtime.config": "ConfigProto GPUOptions",
+    "_engine.runtime.eager": "disable_eager_execution enable_eager_execution executing_eagerly",
+    "_engine.runtime.resident": "Resident",
+    "_engine.runtime.session": "InteractiveSession Session get_default_session",
     "summary": "Summary",
     "tools": "compare",
 }
@@ -58,10 +58,11 @@ def _on_first_call(module: str, name: str) -> Callable[..., Any]:
 
 def _load_ops() -> None:
     for family in ("image", "nn", "tosa"):
-        importlib.import_module(f"tensorspan.ops.{family}")
+        importlib.import_module(f"tensorspan._engine.ops.{family}")
 
 
 upward.load_ops = _load_ops
-upward.as_graph_def = _on_first_call("formats", "export_graph")
-upward.evaluate = _on_first_call("runtime.session", "evaluate")
-upward.parse_from_string = _on_first_call("formats", "parse_graph")
+upward.as_graph_def = _on_first_call("_engine.formats", "export_graph")
+upward.evaluate = _on_first_call("_engine.runtime.session", "evaluate")
+upward.parse_from_string = _on_first_call("_engine.formats", "parse_graph")
+upward.write_bytes = _on_first_call("_engine.formats.disk", "write_bytes")

@@ -1,6 +1,6 @@
 """The names of `tf.bitwise`."""
 
-from tensorspan.ops.math import (
+from tensorspan._engine.ops.math import (
     bitwise_and,
     bitwise_or,
     bitwise_xor,

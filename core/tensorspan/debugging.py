@@ -1,6 +1,6 @@
 """`ts.debugging`: assertions and checks."""
 
-from tensorspan.ops.debug.assertions import (
+from tensorspan._engine.ops.debug.assertions import (
     Assert,
     assert_equal,
     assert_greater,
@@ -20,9 +20,9 @@ from tensorspan.ops.debug.assertions import (
     assert_scalar,
     assert_type,
 )
-from tensorspan.ops.debug.numerics import check_numerics
-from tensorspan.ops.debug.numerics import verify_tensor_all_finite as assert_all_finite
-from tensorspan.ops.math import is_finite, is_inf, is_nan
+from tensorspan._engine.ops.debug.numerics import check_numerics
+from tensorspan._engine.ops.debug.numerics import verify_tensor_all_finite as assert_all_finite
+from tensorspan._engine.ops.math import is_finite, is_inf, is_nan
 
 __all__ = [
     "Assert",

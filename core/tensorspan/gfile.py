@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from tensorspan._engine.formats import disk
+from tensorspan._engine.formats.filesystems import PathLike, is_address, locate, located
 from tensorspan.errors import FailedPreconditionError
-from tensorspan.formats import disk
-from tensorspan.formats.filesystems import PathLike, is_address, locate, located
 
 __all__ = [
     "Copy",

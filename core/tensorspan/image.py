@@ -1,10 +1,10 @@
 """Operations on images, as in `tf.image`, with OpenCV's `reduce` and Arm's `scale`."""
 
-from tensorspan.ops.image.codecs import decode_jpeg, decode_png, encode_png
-from tensorspan.ops.image.crop import crop_and_resize
-from tensorspan.ops.image.lines import reduce
-from tensorspan.ops.image.patches import extract_patches
-from tensorspan.ops.image.resize import (
+from tensorspan._engine.ops.image.codecs import decode_jpeg, decode_png, encode_png
+from tensorspan._engine.ops.image.crop import crop_and_resize
+from tensorspan._engine.ops.image.patches import extract_patches
+from tensorspan._engine.ops.image.reduce_2d import reduce
+from tensorspan._engine.ops.image.resize import (
     ResizeMethod,
     resize_area,
     resize_bicubic,
@@ -12,8 +12,8 @@ from tensorspan.ops.image.resize import (
     resize_images,
     resize_nearest_neighbor,
 )
-from tensorspan.ops.image.scale import scale
-from tensorspan.ops.image.suppression import (
+from tensorspan._engine.ops.image.scale import scale
+from tensorspan._engine.ops.image.suppression import (
     combined_non_max_suppression,
     non_max_suppression,
     non_max_suppression_with_scores,

@@ -1,9 +1,9 @@
 """`ts.initializers`: the initialisers, under their short names."""
 
-from tensorspan.ops.state.collected import global_variables_initializer as global_variables
-from tensorspan.ops.state.collected import local_variables_initializer as local_variables
-from tensorspan.ops.state.collected import variables_initializer as variables
-from tensorspan.ops.state.initializers import (
+from tensorspan._engine.ops.state.collected import global_variables_initializer as global_variables
+from tensorspan._engine.ops.state.collected import local_variables_initializer as local_variables
+from tensorspan._engine.ops.state.collected import variables_initializer as variables
+from tensorspan._engine.ops.state.initializers import (
     Constant,
     GlorotNormal,
     GlorotUniform,

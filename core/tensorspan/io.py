@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from tensorspan import gfile as _files
-from tensorspan.formats.graphdef.exporting import write_graph
+from tensorspan._engine.formats.graphdef.exporting import write_graph
 from tensorspan.image import decode_jpeg, decode_png, encode_png
 
 __all__ = ["decode_jpeg", "decode_png", "encode_png", "gfile", "write_graph"]

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.scopes import GraphKeys, add_to_collection, get_collection, name_scope
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import array, math, reduce
+from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.identity import stop_gradient
+from tensorspan._engine.ops.nn import cross_entropy, weighting
+from tensorspan._engine.ops.nn.activations import relu
+from tensorspan._engine.ops.sources import constant, convert_to_tensor
 from tensorspan.errors import require
-from tensorspan.graph.scopes import GraphKeys, add_to_collection, get_collection, name_scope
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import array, math, reduce
-from tensorspan.ops.aliases import either
-from tensorspan.ops.identity import stop_gradient
-from tensorspan.ops.nn import cross_entropy, weighting
-from tensorspan.ops.nn.activations import relu
-from tensorspan.ops.sources import constant, convert_to_tensor
 
 __all__ = [
     "Reduction",

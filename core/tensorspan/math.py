@@ -1,7 +1,7 @@
 """The names of `tf.math`."""
 
-from tensorspan.ops.array import invert_permutation
-from tensorspan.ops.math import (
+from tensorspan._engine.ops.array import invert_permutation
+from tensorspan._engine.ops.math import (
     abs,
     accumulate_n,
     acos,
@@ -66,12 +66,12 @@ from tensorspan.ops.math import (
     xdivy,
     xlogy,
 )
-from tensorspan.ops.math import div_no_nan as divide_no_nan
-from tensorspan.ops.nn.activations import softplus, softsign
-from tensorspan.ops.nn.normalization import l2_normalize, zero_fraction
-from tensorspan.ops.nn.ranking import in_top_k
-from tensorspan.ops.nn.softmax import log_softmax, softmax
-from tensorspan.ops.reduce import (
+from tensorspan._engine.ops.math import div_no_nan as divide_no_nan
+from tensorspan._engine.ops.nn.activations import softplus, softsign
+from tensorspan._engine.ops.nn.normalization import l2_normalize, zero_fraction
+from tensorspan._engine.ops.nn.ranking import in_top_k
+from tensorspan._engine.ops.nn.softmax import log_softmax, softmax
+from tensorspan._engine.ops.reduce import (
     argmax,
     argmin,
     bincount,

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.scopes import GraphKeys, add_to_collections, control_dependencies
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import array, debug, linalg, math, reduce, state
+from tensorspan._engine.ops.identity import identity
+from tensorspan._engine.ops.nn import weighting
+from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.errors import require
-from tensorspan.graph.scopes import GraphKeys, add_to_collections, control_dependencies
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import array, debug, linalg, math, reduce, state
-from tensorspan.ops.identity import identity
-from tensorspan.ops.nn import weighting
-from tensorspan.ops.sources import convert_to_tensor
 
 __all__ = [
     "accuracy",

@@ -1,13 +1,16 @@
 """`tf.random`."""
 
-from tensorspan.ops.nn.candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
-from tensorspan.ops.random.choices import categorical, multinomial
-from tensorspan.ops.random.choices import random_shuffle as shuffle
-from tensorspan.ops.random.distributions import random_normal as normal
-from tensorspan.ops.random.distributions import random_uniform as uniform
-from tensorspan.ops.random.distributions import truncated_normal
-from tensorspan.ops.random.seeds import get_seed, set_random_seed
-from tensorspan.ops.random.stateless import (
+from tensorspan._engine.ops.nn.candidates import (
+    log_uniform_candidate_sampler,
+    uniform_candidate_sampler,
+)
+from tensorspan._engine.ops.random.choices import categorical, multinomial
+from tensorspan._engine.ops.random.choices import random_shuffle as shuffle
+from tensorspan._engine.ops.random.distributions import random_normal as normal
+from tensorspan._engine.ops.random.distributions import random_uniform as uniform
+from tensorspan._engine.ops.random.distributions import truncated_normal
+from tensorspan._engine.ops.random.seeds import get_seed, set_random_seed
+from tensorspan._engine.ops.random.stateless import (
     stateless_categorical,
     stateless_normal,
     stateless_truncated_normal,

@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from tensorspan.formats import saved_model as _folders
-from tensorspan.formats.saved_model import SERVING, contains_saved_model, load
+from tensorspan._engine.formats import saved_model as _folders
+from tensorspan._engine.formats.saved_model import SERVING, contains_saved_model, load
 
 __all__ = [
     "DEFAULT_SERVING_SIGNATURE_DEF_KEY",

@@ -1,6 +1,6 @@
 """The operators of Arm's TOSA 1.0, under the specification's names. See docs/tosa.md."""
 
-from tensorspan.ops.tosa.binary import (
+from tensorspan._engine.ops.tosa.binary import (
     add,
     arithmetic_right_shift,
     bitwise_and,
@@ -20,14 +20,20 @@ from tensorspan.ops.tosa.binary import (
     select,
     sub,
 )
-from tensorspan.ops.tosa.control import cond_if, while_loop
-from tensorspan.ops.tosa.conversion import cast, rescale
-from tensorspan.ops.tosa.extremes import clamp, maximum, minimum
-from tensorspan.ops.tosa.indexing import gather, scatter, table
-from tensorspan.ops.tosa.layout import concat, pad, reshape, reverse, slice, tile, transpose
-from tensorspan.ops.tosa.pooling import avg_pool2d, max_pool2d
-from tensorspan.ops.tosa.products import conv2d, conv3d, depthwise_conv2d, matmul, transpose_conv2d
-from tensorspan.ops.tosa.reductions import (
+from tensorspan._engine.ops.tosa.control import cond_if, while_loop
+from tensorspan._engine.ops.tosa.conversion import cast, rescale
+from tensorspan._engine.ops.tosa.extremes import clamp, maximum, minimum
+from tensorspan._engine.ops.tosa.indexing import gather, scatter, table
+from tensorspan._engine.ops.tosa.layout import concat, pad, reshape, reverse, slice, tile, transpose
+from tensorspan._engine.ops.tosa.pooling import avg_pool2d, max_pool2d
+from tensorspan._engine.ops.tosa.products import (
+    conv2d,
+    conv3d,
+    depthwise_conv2d,
+    matmul,
+    transpose_conv2d,
+)
+from tensorspan._engine.ops.tosa.reductions import (
     argmax,
     reduce_all,
     reduce_any,
@@ -36,8 +42,8 @@ from tensorspan.ops.tosa.reductions import (
     reduce_product,
     reduce_sum,
 )
-from tensorspan.ops.tosa.resize import resize
-from tensorspan.ops.tosa.unary import (
+from tensorspan._engine.ops.tosa.resize import resize
+from tensorspan._engine.ops.tosa.unary import (
     abs,
     bitwise_not,
     ceil,

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import tensorspan as ts
+from tensorspan._engine.graph.registry import registered
 from tensorspan.cli import main
-from tensorspan.graph.registry import registered
 
 WORKING = """
 import numpy as np

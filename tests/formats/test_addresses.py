@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
-from tensorspan.formats import open_model
+from tensorspan._engine.formats import open_model
 
 
 @pytest.fixture(autouse=True)

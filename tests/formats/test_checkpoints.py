@@ -13,7 +13,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorspan as ts
-from tensorspan.formats import open_model
+from tensorspan._engine.formats import open_model
 
 
 def names_in(folder):

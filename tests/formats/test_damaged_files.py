@@ -9,8 +9,8 @@ import pytest
 from google.protobuf import text_format
 
 import tensorspan as ts
-from tensorspan.formats import open_model, schema
-from tensorspan.formats.checkpoints import bundle, table
+from tensorspan._engine.formats import open_model, schema
+from tensorspan._engine.formats.checkpoints import bundle, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks")
 # Each file, and the model that it is part of.

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorspan as ts
-from tensorspan.formats import open_model
+from tensorspan._engine.formats import open_model
 from tensorspan.graph_util import convert_variables_to_constants, extract_sub_graph
 
 X = np.float32([[1, -2], [0.5, 3]])

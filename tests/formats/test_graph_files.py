@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
-from tensorspan.formats import open_model
+from tensorspan._engine.formats import open_model
 
 TEXT = """\
 node {

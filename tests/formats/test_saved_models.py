@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tensorspan as ts
+from tensorspan._engine.formats import open_model
 from tensorspan.cli import main
-from tensorspan.formats import open_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*HashTableV2")
 WEIGHTS = np.sin(np.arange(9)).reshape(3, 3)

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.formats.tosa import INPUTS, OUTPUTS, read_tosa
+from tensorspan._engine.formats.tosa import INPUTS, OUTPUTS, read_tosa
 from tests.ops.rows import assert_same
 
 with zipfile.ZipFile(Path(__file__).with_name("from_arm.zip")) as _archive:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-import tensorspan.formats
-from tensorspan.graph.registry import registered
+import tensorspan._engine.formats
+from tensorspan._engine.graph.registry import registered
 from tests.recorded import record_attributes
 
 TENSORFLOW = record_attributes.read()

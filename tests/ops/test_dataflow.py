@@ -3,10 +3,17 @@
 import pytest
 
 import tensorspan as ts
-from tensorspan.graph.function import Function, close_over
-from tensorspan.ops.control.dataflow import Enter, Exit, LoopCond, Merge, NextIteration, Switch
-from tensorspan.ops.control.functional import StatefulPartitionedCall
-from tensorspan.ops.lists import resources
+from tensorspan._engine.graph.function import Function, close_over
+from tensorspan._engine.ops.control.dataflow import (
+    Enter,
+    Exit,
+    LoopCond,
+    Merge,
+    NextIteration,
+    Switch,
+)
+from tensorspan._engine.ops.control.functional import StatefulPartitionedCall
+from tensorspan._engine.ops.lists import resources
 
 
 @pytest.fixture

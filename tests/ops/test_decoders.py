@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.graph.registry import lookup
+from tensorspan._engine.graph.registry import lookup
 from tests.recorded.record_decoders import RECORD, calls, fingerprint
 
 pytest.importorskip("PIL")

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.graph import registry
-from tensorspan.graph.op import Op
+from tensorspan._engine.graph import registry
+from tensorspan._engine.graph.op import Op
 
 CASES = {
     f"{path.stem}-{name}": case

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.ops.lists.values import TensorList
+from tensorspan._engine.ops.lists.values import TensorList
 
 X = np.arange(6, dtype=np.float32).reshape(3, 2)
 

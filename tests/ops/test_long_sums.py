@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.graph.registry import lookup
+from tensorspan._engine.graph.registry import lookup
 
 N = 70_000  # More than the largest float16.
 

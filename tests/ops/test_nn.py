@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.graph.registry import lookup
+from tensorspan._engine.graph.registry import lookup
 from tests.recorded.compare import assert_as_recorded
 from tests.recorded.probe import lines
 

@@ -50,8 +50,8 @@ if __name__ == "__main__":
     if sys.argv[1] == "--ops":
         record(sys.argv[2:])
     else:
-        import tensorspan.formats  # noqa: F401  (It registers the ops that read and write files.)
-        from tensorspan.graph.registry import registered
+        import tensorspan._engine.formats  # noqa: F401  (It registers the ops that read and write files.)
+        from tensorspan._engine.graph.registry import registered
 
         command = [sys.argv[1], "-m", __spec__.name, "--ops", *sorted(registered())]
         subprocess.run(command, check=True)

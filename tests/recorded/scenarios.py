@@ -71,7 +71,7 @@ def op(tf, type_name, *inputs, **attrs):
     if hasattr(tf, "raw_ops"):
         function = getattr(tf.raw_ops, type_name).__wrapped__
         return function(*inputs, **attrs)
-    from tensorspan.graph.registry import lookup
+    from tensorspan._engine.graph.registry import lookup
 
     return lookup(type_name)(**attrs).apply(*inputs).outputs
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tensorspan._engine.planner.placement import costs
 from tensorspan.backend import PROGRAM_OPS, composites, trace
 from tensorspan.backend import primitives as p
-from tensorspan.planner import costs
 
 IMAGE, FILTERS, RESULT = (2, 5, 5, 3), (3, 3, 3, 4), (2, 3, 3, 4)
 GEOMETRY = {"strides": (1, 1), "dilations": (1, 1), "padding": ((0, 0), (0, 0)), "groups": 1}

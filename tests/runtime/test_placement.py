@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan._engine.planner.placement.trial import PlacementTrial
+from tensorspan._engine.runtime import threads
 from tensorspan.backend.queries import find_devices
-from tensorspan.planner.trial import PlacementTrial
-from tensorspan.runtime import threads
 from tests.fakes import FAST
 
 

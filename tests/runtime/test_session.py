@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensorspan as ts
-from tensorspan.ops.state.handles import ReadVariableOp
+from tensorspan._engine.ops.state.handles import ReadVariableOp
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -197,3 +197,17 @@ def test_any_byte_but_zero_is_true(session):
     fetches = [ts.cast(y, ts.int32) for y in (x, ts.py_func(lambda: mask, [], ts.bool))]
     for fed in mask, session.put(mask, session.list_devices()[0]):
         assert np.array(session.run(fetches, {x: fed})).tolist() == [[0, 1, 1]] * 2
+
+
+def test_nesting_and_rank_past_their_limits_are_refused():
+    x, shape = ts.placeholder(ts.float32, []), ts.placeholder(ts.int32, [None])
+    fetch, value = x, 1.0
+    for _ in range(1200):
+        fetch, value = (fetch,), (value,)
+    for fetches, feeds in [
+        (fetch, {x: 1}),
+        (x, {fetch: value}),
+        (ts.reshape(x, shape) * 2, {x: 1, shape: [1] * 70}),
+    ]:
+        with pytest.raises(ts.errors.ResourceExhaustedError, match="above the limit"):
+            ts.Session().run(fetches, feeds)

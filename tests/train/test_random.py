@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorspan as ts
-from tensorspan.ops.random import stateless
+from tensorspan._engine.ops.random import stateless
 
 COUNT = 20_000
 normal_cdf = np.vectorize(lambda x: (1 + math.erf(x / math.sqrt(2))) / 2)

@@ -36,7 +36,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tensorspan import shapes
+from tensorspan.backend import shapes
 from tensorspan.backend.catalog import (
     ANY,
     BITS,

@@ -18,12 +18,12 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tensorspan import shapes
+from tensorspan.backend import shapes
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
+from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import NDArray, NumpyDType, with_plain_bools
 from tensorspan.errors import InvalidTypeError, UnimplementedError, require
-from tensorspan.spec import Spec
 
 Operand: TypeAlias = "Array | float"
 

@@ -8,11 +8,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tensorspan._engine.formats import disk
+from tensorspan._engine.planner.placement.policy import named_devices
 from tensorspan.backend.discovery import list_devices
 from tensorspan.cli import options, terminal
 from tensorspan.errors import require
-from tensorspan.formats import disk
-from tensorspan.planner.policy import named_devices
 from tensorspan.tools.benchmark_page import benchmark_page
 from tensorspan.tools.benchmarking import Measurement, measurements
 from tensorspan.tools.timing import duration

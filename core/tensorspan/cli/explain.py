@@ -10,7 +10,6 @@ from typer import Option
 from tensorspan.cli import options, terminal
 from tensorspan.cli.request import request
 from tensorspan.errors import require
-from tensorspan.formats import disk
 
 
 def explain(
@@ -36,8 +35,7 @@ def explain(
     with asked.session(device, fallback=fallback) as session:
         found = session.explain(asked.fetches, asked.feeds)
     if draw:
-        with disk.replacing(draw) as draft:
-            found.draw(draft)
+        found.draw(draw)
     if as_json:
         terminal.print_json(
             {

@@ -7,9 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from tensorspan import shapes
-from tensorspan.cli import options, terminal
-from tensorspan.formats import (
+from tensorspan._engine.formats import (
     Model,
     UnknownOp,
     checkpoint_exists,
@@ -17,11 +15,13 @@ from tensorspan.formats import (
     open_model,
     unknown_operations,
 )
-from tensorspan.formats.checkpoints.finding import prefix_of
-from tensorspan.formats.checkpoints.listing import meant_by
-from tensorspan.formats.model import NoGraphError
-from tensorspan.graph.tensor import Tensor
-from tensorspan.planner.prune import prune
+from tensorspan._engine.formats.checkpoints.finding import prefix_of
+from tensorspan._engine.formats.checkpoints.listing import meant_by
+from tensorspan._engine.formats.model import NoGraphError
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.planner.passes.prune import prune
+from tensorspan.backend import shapes
+from tensorspan.cli import options, terminal
 
 
 def inspect(

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from tensorspan._engine.formats.filesystems import locate
 from tensorspan.errors import require
-from tensorspan.formats.filesystems import locate
 from tensorspan.tools.scaffold import write_backend
 
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan import shapes
+from tensorspan._engine.formats import Model, arrays, limits, open_model
+from tensorspan._engine.formats.filesystems import is_address
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.sources import Placeholder
+from tensorspan._engine.planner.passes.prune import prune
+from tensorspan._engine.runtime.session import Session
+from tensorspan.backend import shapes
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import Error, InvalidValueError, require
-from tensorspan.formats import Model, arrays, limits, open_model
-from tensorspan.formats.filesystems import is_address
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops.sources import Placeholder
-from tensorspan.planner.prune import prune
-from tensorspan.runtime.session import Session
 from tensorspan.tools.comparing.reproducer import is_reproducer, read_reproducer
 
 # The sizes given to an input's unknown axes: the first is usually a batch.

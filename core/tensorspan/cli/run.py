@@ -10,11 +10,11 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from tensorspan import shapes
+from tensorspan._engine.formats import arrays
+from tensorspan.backend import shapes
 from tensorspan.cli import options, terminal
 from tensorspan.cli.request import request, require_trained
 from tensorspan.errors import require
-from tensorspan.formats import arrays, disk
 from tensorspan.tools.timing import duration
 
 
@@ -50,8 +50,7 @@ def run(
     if output:
         arrays.write_arrays(output, results)
     if trace:
-        with disk.replacing(trace) as draft:
-            report.write_trace(draft)
+        report.write_trace(trace)
 
     places = dict(Counter(report.placement.values()))
     if as_json:

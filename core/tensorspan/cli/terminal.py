@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tensorspan._engine.runtime.program_cache import build_log
 from tensorspan.errors import printable
-from tensorspan.runtime.program_cache import build_log
 
 # Lines that go to a file or a pipe are not wrapped.
 _UNLIMITED = 10_000

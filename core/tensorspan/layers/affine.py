@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import linalg, math
+from tensorspan._engine.ops.nn.bias import bias_add
+from tensorspan._engine.ops.state import Variable
 from tensorspan.errors import require
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers import named
 from tensorspan.layers.base import Declared
-from tensorspan.ops import linalg, math
-from tensorspan.ops.nn.bias import bias_add
-from tensorspan.ops.state import Variable
 
 
 class Affine(Declared):

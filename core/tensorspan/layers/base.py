@@ -11,22 +11,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorspan import dtypes
-from tensorspan.dtypes import as_dtype
-from tensorspan.errors import InvalidTypeError, require
-from tensorspan.graph.scopes import (
+from tensorspan._engine.graph.scopes import (
     GraphKeys,
     add_to_collection,
     get_default_graph,
     graph_for,
     name_scope,
 )
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array, math, state
+from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan._engine.ops.state import Variable, VariableScope
+from tensorspan._engine.ops.state.variable import kept_with, outside_control_flow
+from tensorspan.dtypes import as_dtype
+from tensorspan.errors import InvalidTypeError, require
 from tensorspan.layers import named
-from tensorspan.ops import array, math, state
-from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.ops.state import Variable, VariableScope
-from tensorspan.ops.state.variable import kept_with, outside_control_flow
 
 
 class _LayerCounts(Counter[str]):

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tensorspan._engine.graph.scopes import name_scope
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array, linalg, math
+from tensorspan._engine.ops.control import nests
+from tensorspan._engine.ops.nn.bias import bias_add
+from tensorspan._engine.ops.state import Variable
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import UnimplementedError, require
-from tensorspan.graph.scopes import name_scope
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers import named
 from tensorspan.layers.base import Declared, Layer
-from tensorspan.ops import array, linalg, math
-from tensorspan.ops.control import nests
-from tensorspan.ops.nn.bias import bias_add
-from tensorspan.ops.state import Variable
 
 
 class LSTMStateTuple(NamedTuple):

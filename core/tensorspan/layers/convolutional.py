@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array
+from tensorspan._engine.ops.nn import convolution
+from tensorspan._engine.ops.nn.as_2d import OneRow
+from tensorspan._engine.ops.nn.layout import in_nhwc_order, in_own_order
 from tensorspan.errors import require
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers.affine import Affine
 from tensorspan.layers.spatial import Spatial
-from tensorspan.ops import array
-from tensorspan.ops.nn import convolve
-from tensorspan.ops.nn.layout import in_nhwc_order, in_own_order
-from tensorspan.ops.nn.sequences import OneRow
 
 
 @dataclass(eq=False, repr=False)
@@ -78,7 +78,7 @@ class _Conv(_Convolutional):
 
     def convolved(self, x: Tensor, padding: str) -> Tensor:
         name = f"Conv{self.rank}D"
-        return convolve.convolution(
+        return convolution.convolution(
             x, self.kernel, padding, self.strides, self.dilation_rate, name, self.layout
         )
 
@@ -115,7 +115,9 @@ class _Transposed(_Conv):
             for size, stride, window in zip(sizes, self.strides, self.kernel_size, strict=True)
         ]
         shape = array.stack(in_own_order([batch, *sizes, self.filters], self.layout))
-        transposed = convolve.conv2d_transpose if self.rank == 2 else convolve.conv3d_transpose
+        transposed = (
+            convolution.conv2d_transpose if self.rank == 2 else convolution.conv3d_transpose
+        )
         return transposed(x, self.kernel, shape, self.strides, padding, self.layout)
 
 
@@ -165,7 +167,7 @@ class SeparableConv1D(_Separable):
 
     def convolved(self, x: Tensor, padding: str) -> Tensor:
         row = OneRow(self.layout)
-        images = convolve.separable_conv2d(
+        images = convolution.separable_conv2d(
             row.as_images(x),
             array.expand_dims(self.depthwise_kernel, 0),
             array.expand_dims(self.pointwise_kernel, 0),
@@ -184,6 +186,6 @@ class SeparableConv2D(_Separable):
 
     def convolved(self, x: Tensor, padding: str) -> Tensor:
         kernels = self.depthwise_kernel, self.pointwise_kernel
-        return convolve.separable_conv2d(
+        return convolution.separable_conv2d(
             x, *kernels, self.strides, padding, self.dilation_rate, data_format=self.layout
         )

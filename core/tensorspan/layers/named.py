@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tensorspan import initializers
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import math, reduce
+from tensorspan._engine.ops.nn import activations, softmax
 from tensorspan.errors import require
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import math, reduce
-from tensorspan.ops.nn import activations, softmax
 
 _ACTIVATIONS: dict[str, Any] = {
     "linear": lambda x: x,

@@ -5,21 +5,22 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from tensorspan import dtypes, shapes
+from tensorspan import dtypes
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array, math, state
+from tensorspan._engine.ops.identity import identity
+from tensorspan._engine.ops.nn.arguments import integers
+from tensorspan._engine.ops.nn.batch_norm import fused_batch_norm
+from tensorspan._engine.ops.nn.layout import data_format_for
+from tensorspan._engine.ops.nn.normalization import batch_normalization, moments
+from tensorspan._engine.ops.sources import static_value
+from tensorspan._engine.ops.state import Variable
+from tensorspan.backend import shapes
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import UnimplementedError, require
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers.base import Declared
 from tensorspan.layers.stateless import by_phase
-from tensorspan.ops import array, math, state
-from tensorspan.ops.identity import identity
-from tensorspan.ops.nn.arguments import integers
-from tensorspan.ops.nn.batch_norm import fused_batch_norm
-from tensorspan.ops.nn.layout import data_format_for
-from tensorspan.ops.nn.normalization import batch_normalization, moments
-from tensorspan.ops.sources import static_value
-from tensorspan.ops.state import Variable
 
 
 @dataclass(eq=False, repr=False)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from tensorspan.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.nn.pooling import POOLS
 from tensorspan.layers.spatial import Spatial
-from tensorspan.ops.nn.pool import POOLS
 
 
 @dataclass(eq=False, repr=False)

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array, control, math, reduce
+from tensorspan._engine.ops.control import nests
+from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan._engine.ops.state import variable_scope
 from tensorspan.errors import InvalidTypeError, require
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers.cells import RNNCell
 from tensorspan.layers.wrappers import checked_cell
-from tensorspan.ops import array, control, math, reduce
-from tensorspan.ops.control import nests
-from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.ops.state import variable_scope
 
 
 def _first_state(cell: RNNCell, given: Any, batch: Tensor, dtype: Any) -> Any:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from tensorspan._engine.ops.nn.arguments import repeated
+from tensorspan._engine.ops.nn.layout import data_format_for
 from tensorspan.errors import require
 from tensorspan.layers.base import Declared
-from tensorspan.ops.nn.arguments import repeated
-from tensorspan.ops.nn.layout import data_format_for
 
 
 def channels_are_first(data_format: str | None) -> bool:

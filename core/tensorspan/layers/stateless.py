@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tensorspan import shapes
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import array, control
+from tensorspan._engine.ops.identity import identity
+from tensorspan._engine.ops.nn.dropout import dropout
+from tensorspan._engine.ops.sources import static_value
+from tensorspan.backend import shapes
 from tensorspan.errors import require
-from tensorspan.graph.tensor import Tensor
 from tensorspan.layers.base import Declared
 from tensorspan.layers.spatial import channels_are_first
-from tensorspan.ops import array, control
-from tensorspan.ops.identity import identity
-from tensorspan.ops.nn.dropout import dropout
-from tensorspan.ops.sources import static_value
 
 
 def by_phase(training: Any, in_training: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:

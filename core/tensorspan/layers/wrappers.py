@@ -6,16 +6,16 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tensorspan._engine.graph.scopes import device as device_scope
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.graph.tensor_shape import TensorShape
+from tensorspan._engine.ops import array, math, random
+from tensorspan._engine.ops.control import nests
+from tensorspan._engine.ops.nn.dropout import dropout
+from tensorspan._engine.ops.sources import static_value
+from tensorspan._engine.ops.state import Variable, variable_scope
 from tensorspan.errors import InvalidTypeError, require
-from tensorspan.graph.scopes import device as device_scope
-from tensorspan.graph.tensor import Tensor
-from tensorspan.graph.tensor_shape import TensorShape
 from tensorspan.layers.cells import LSTMStateTuple, RNNCell
-from tensorspan.ops import array, math, random
-from tensorspan.ops.control import nests
-from tensorspan.ops.nn.dropout import dropout
-from tensorspan.ops.sources import static_value
-from tensorspan.ops.state import Variable, variable_scope
 
 
 def checked_cell(cell: Any) -> Any:

@@ -1,14 +1,7 @@
 """The building blocks of neural networks, as in `tf.nn`."""
 
-from tensorspan.layers.recurrence import (
-    bidirectional_dynamic_rnn,
-    dynamic_rnn,
-    static_bidirectional_rnn,
-    static_rnn,
-)
-from tensorspan.nn import rnn_cell
-from tensorspan.ops.math import sigmoid, tanh
-from tensorspan.ops.nn.activations import (
+from tensorspan._engine.ops.math import sigmoid, tanh
+from tensorspan._engine.ops.nn.activations import (
     crelu,
     elu,
     leaky_relu,
@@ -19,10 +12,13 @@ from tensorspan.ops.nn.activations import (
     softsign,
     swish,
 )
-from tensorspan.ops.nn.batch_norm import fused_batch_norm
-from tensorspan.ops.nn.bias import bias_add, relu_layer, xw_plus_b
-from tensorspan.ops.nn.candidates import log_uniform_candidate_sampler, uniform_candidate_sampler
-from tensorspan.ops.nn.convolve import (
+from tensorspan._engine.ops.nn.batch_norm import fused_batch_norm
+from tensorspan._engine.ops.nn.bias import bias_add, relu_layer, xw_plus_b
+from tensorspan._engine.ops.nn.candidates import (
+    log_uniform_candidate_sampler,
+    uniform_candidate_sampler,
+)
+from tensorspan._engine.ops.nn.convolution import (
     atrous_conv2d,
     atrous_conv2d_transpose,
     conv1d,
@@ -38,24 +34,24 @@ from tensorspan.ops.nn.convolve import (
     depthwise_conv2d_native,
     separable_conv2d,
 )
-from tensorspan.ops.nn.cross_entropy import (
+from tensorspan._engine.ops.nn.cross_entropy import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
-from tensorspan.ops.nn.dropout import dropout
-from tensorspan.ops.nn.embedding import embedding_lookup
-from tensorspan.ops.nn.local_response import local_response_normalization
-from tensorspan.ops.nn.normalization import (
+from tensorspan._engine.ops.nn.dropout import dropout
+from tensorspan._engine.ops.nn.embedding import embedding_lookup
+from tensorspan._engine.ops.nn.local_response import local_response_normalization
+from tensorspan._engine.ops.nn.normalization import (
     batch_normalization,
     l2_loss,
     l2_normalize,
     moments,
     zero_fraction,
 )
-from tensorspan.ops.nn.pool import (
+from tensorspan._engine.ops.nn.pooling import (
     avg_pool,
     avg_pool1d,
     avg_pool3d,
@@ -65,10 +61,17 @@ from tensorspan.ops.nn.pool import (
     max_pool_with_argmax,
     pool,
 )
-from tensorspan.ops.nn.ranking import in_top_k
-from tensorspan.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
-from tensorspan.ops.nn.softmax import log_softmax, softmax
-from tensorspan.ops.reduce import top_k
+from tensorspan._engine.ops.nn.ranking import in_top_k
+from tensorspan._engine.ops.nn.sampled_losses import nce_loss, sampled_softmax_loss
+from tensorspan._engine.ops.nn.softmax import log_softmax, softmax
+from tensorspan._engine.ops.reduce import top_k
+from tensorspan.layers.recurrence import (
+    bidirectional_dynamic_rnn,
+    dynamic_rnn,
+    static_bidirectional_rnn,
+    static_rnn,
+)
+from tensorspan.nn import rnn_cell
 
 avg_pool2d = avg_pool
 lrn = local_response_normalization

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorspan._engine.formats.onnx import Port, read_onnx, types
+from tensorspan._engine.planner.placement.policy import DeviceList
+from tensorspan._engine.runtime.session import Session
 from tensorspan.errors import InvalidTypeError, InvalidValueError
-from tensorspan.formats.onnx import Port, read_onnx, types
 from tensorspan.onnx.values import from_result, to_feed
-from tensorspan.planner.policy import DeviceList
-from tensorspan.runtime.session import Session
 
 
 @dataclass(frozen=True)

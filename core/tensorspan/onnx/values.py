@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorspan import dtypes
+from tensorspan._engine.formats.onnx import types
+from tensorspan._engine.ops.lists.positional import list_of
+from tensorspan._engine.ops.lists.values import TensorList
+from tensorspan._engine.ops.sources import as_array
+from tensorspan._engine.runtime.resident import Resident
 from tensorspan.dtypes import DType, NDArray
 from tensorspan.errors import InvalidTypeError
-from tensorspan.formats.onnx import types
-from tensorspan.ops.lists.positional import list_of
-from tensorspan.ops.lists.values import TensorList
-from tensorspan.ops.sources import as_array
-from tensorspan.runtime.resident import Resident
 
 if TYPE_CHECKING:
     from onnx import TypeProto

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tensorspan.formats import summaries
+from tensorspan._engine.formats import summaries
 from tensorspan.summary.recording import histogram, merge, merge_all, scalar
 from tensorspan.summary.writer import FileWriter
 

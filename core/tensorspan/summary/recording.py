@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensorspan.formats.summaries import HistogramSummary, MergeSummary, ScalarSummary
-from tensorspan.graph.op import Op
-from tensorspan.graph.scopes import GraphKeys, get_collection, name_scope
-from tensorspan.graph.tensor import Tensor
+from tensorspan._engine.formats.summaries import HistogramSummary, MergeSummary, ScalarSummary
+from tensorspan._engine.graph.op import Op
+from tensorspan._engine.graph.scopes import GraphKeys, get_collection, name_scope
+from tensorspan._engine.graph.tensor import Tensor
 
 
 def scalar(

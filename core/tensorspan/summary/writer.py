@@ -13,11 +13,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from tensorspan._engine.formats import disk
+from tensorspan._engine.formats.filesystems import locate, located
+from tensorspan._engine.formats.summaries import from_tensorboard, parse_summary
+from tensorspan._engine.graph.graph import Graph
 from tensorspan.errors import InvalidStateError
-from tensorspan.formats import disk
-from tensorspan.formats.filesystems import locate, located
-from tensorspan.formats.summaries import from_tensorboard, parse_summary
-from tensorspan.graph.graph import Graph
 
 _file_numbers = itertools.count()
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import tensorspan as ts
+from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.tensor import Tensor
 from tensorspan.backend import Device
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import InvalidArgumentError, UnimplementedError
-from tensorspan.graph.graph import Graph
-from tensorspan.graph.tensor import Tensor
 from tensorspan.testing.outcomes import Broken, Declined, expect, outcome
 from tensorspan.testing.report import Result
 

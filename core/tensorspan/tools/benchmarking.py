@@ -9,11 +9,11 @@ from typing import Literal
 
 import numpy as np
 
+from tensorspan._engine.runtime.resident import HOST
 from tensorspan.backend.device import Device
 from tensorspan.backend.queries import FALLBACK_BACKEND
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import Error
-from tensorspan.runtime.resident import HOST
 from tensorspan.tools.differences import largest_error, tolerance_for
 from tensorspan.tools.timing import timed_calls
 from tensorspan.tools.workloads import Built, Job, Workload, build

@@ -33,7 +33,7 @@ from tensorspan.train.step_counter import (
 )
 
 if _typing.TYPE_CHECKING:
-    from tensorspan.formats import (
+    from tensorspan._engine.formats import (
         NewCheckpointReader,
         Saver,
         checkpoint_exists,
@@ -94,7 +94,7 @@ _LEFT_OUT = frozenset(
 
 def __getattr__(name: str) -> _typing.Any:
     if name in __all__:  # The names for files wait until they are used, as they bring protobuf.
-        return getattr(_importlib.import_module("tensorspan.formats"), name)
+        return getattr(_importlib.import_module("tensorspan._engine.formats"), name)
     if name in _LEFT_OUT:
         raise _errors.LeftOutError(
             f"tensorspan leaves out tf.train.{name} on purpose; see docs/tensorflow.md"

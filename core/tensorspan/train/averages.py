@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.graph.scopes import GraphKeys, graph_for, name_scope
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import math, state
+from tensorspan._engine.ops.identity import group
+from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan._engine.ops.state.variable import Variable
 from tensorspan.errors import InvalidTypeError
-from tensorspan.graph.operation import Operation
-from tensorspan.graph.scopes import GraphKeys, graph_for, name_scope
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import math, state
-from tensorspan.ops.identity import group
-from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.ops.state.variable import Variable
 from tensorspan.train.slots import create_filled_slot, create_slot
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+from tensorspan._engine.graph.op import Gradient
+from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.graph.scopes import GraphKeys, graph_for, name_scope
+from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
+from tensorspan._engine.ops import array, autodiff, reduce
+from tensorspan._engine.ops.identity import group
+from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan._engine.ops.state.assignments import AssignAdd, assign
+from tensorspan._engine.ops.state.variable import Variable, as_variable
 from tensorspan.errors import InvalidStateError, UnimplementedError, require
-from tensorspan.graph.op import Gradient
-from tensorspan.graph.operation import Operation
-from tensorspan.graph.scopes import GraphKeys, graph_for, name_scope
-from tensorspan.graph.tensor import IndexedSlices, Tensor
-from tensorspan.ops import array, autodiff, reduce
-from tensorspan.ops.identity import group
-from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.ops.state.assignments import AssignAdd, assign
-from tensorspan.ops.state.variable import Variable, as_variable
 from tensorspan.train.slots import create_filled_slot
 
 Done: TypeAlias = Tensor | Operation

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.graph.scopes import get_default_graph
+from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
+from tensorspan._engine.ops import array, math, reduce
+from tensorspan._engine.ops.identity import group
+from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan._engine.ops.state import optimizer_steps as steps
+from tensorspan._engine.ops.state.assignments import Assign
+from tensorspan._engine.ops.state.scatters import ScatterSub, ScatterUpdate
+from tensorspan._engine.ops.state.variable import Variable, outside_control_flow
 from tensorspan.errors import require
-from tensorspan.graph.graph import Graph
-from tensorspan.graph.operation import Operation
-from tensorspan.graph.scopes import get_default_graph
-from tensorspan.graph.tensor import IndexedSlices, Tensor
-from tensorspan.ops import array, math, reduce
-from tensorspan.ops.identity import group
-from tensorspan.ops.sources import convert_to_tensor
-from tensorspan.ops.state import optimizer_steps as steps
-from tensorspan.ops.state.assignments import Assign
-from tensorspan.ops.state.scatters import ScatterSub, ScatterUpdate
-from tensorspan.ops.state.variable import Variable, outside_control_flow
 from tensorspan.train.optimizer import Done, Optimizer
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from math import pi
 from typing import Any
 
+from tensorspan._engine.graph.scopes import name_scope
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import array, math
+from tensorspan._engine.ops.identity import identity
+from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.errors import require
-from tensorspan.graph.scopes import name_scope
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import array, math
-from tensorspan.ops.identity import identity
-from tensorspan.ops.sources import convert_to_tensor, holds_tensors
 
 
 def _like_rate(learning_rate: Any, global_step: Any, *others: Any) -> list[Tensor]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorspan.graph.scopes import graph_for
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import array
-from tensorspan.ops.sources import constant
-from tensorspan.ops.state.variable import Variable, outside_control_flow
-from tensorspan.ops.state.variable_scopes import get_variable_scope
+from tensorspan._engine.graph.scopes import graph_for
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import array
+from tensorspan._engine.ops.sources import constant
+from tensorspan._engine.ops.state.variable import Variable, outside_control_flow
+from tensorspan._engine.ops.state.variable_scopes import get_variable_scope
 
 
 def create_slot(primary: Variable | Tensor, initial_value: Any, name: str) -> Variable:

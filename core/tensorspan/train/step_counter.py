@@ -6,12 +6,12 @@ import contextlib
 from typing import Any
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.scopes import GraphKeys, get_default_graph
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import state
+from tensorspan._engine.ops.state.variable import Variable
 from tensorspan.errors import InvalidTypeError, UnknownNameError, require
-from tensorspan.graph.graph import Graph
-from tensorspan.graph.scopes import GraphKeys, get_default_graph
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops import state
-from tensorspan.ops.state.variable import Variable
 
 
 def get_global_step(graph: Graph | None = None) -> Variable | Tensor | None:

@@ -11,7 +11,7 @@ from numpy import float32 as f32
 from onnx.helper import make_node
 
 import tensorspan as ts
-from tensorspan.formats import open_model, unknown_operations
+from tensorspan._engine.formats import open_model, unknown_operations
 from tensorspan.onnx import Backend, InferenceSession, NodeArg
 from tests.formats.onnx.models import assert_same, declared, model_of, parsed, session_for
 

@@ -1,10 +1,10 @@
 import numpy as np
 
 import tensorspan as ts
-from tensorspan.graph.function import Function, close_over
-from tensorspan.ops.control.dataflow import Merge, Switch
-from tensorspan.ops.control.functional import StatefulPartitionedCall
-from tensorspan.ops.lists import optionals, single, whole
+from tensorspan._engine.graph.function import Function, close_over
+from tensorspan._engine.ops.control.dataflow import Merge, Switch
+from tensorspan._engine.ops.control.functional import StatefulPartitionedCall
+from tensorspan._engine.ops.lists import optionals, single, whole
 
 rng = np.random.default_rng(4)
 X, W, TABLE = rng.normal(0, 0.7, (3, 2)), rng.normal(0, 0.7, (2, 2)), rng.normal(0, 1, (5, 2))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import tensorspan as ts
-from tensorspan.graph.registry import lookup
+from tensorspan._engine.graph.registry import lookup
 
 _rng = np.random.default_rng(1)
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 import tensorspan as ts
-from tensorspan.ops.array.edges import PadAxes, SliceAxes
-from tensorspan.ops.array.reranking import FlattenToMatrix, InsertAxes
-from tensorspan.ops.lists import element_shapes, positional, single
-from tensorspan.ops.nn.precise_softmax import PreciseLogSoftmax
+from tensorspan._engine.ops.array.edges import PadAxes, SliceAxes
+from tensorspan._engine.ops.array.reranking import FlattenToMatrix, InsertAxes
+from tensorspan._engine.ops.lists import element_shapes, positional, single
+from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax
 from tests.ops.gradient_cases.math import normal
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import tensorspan as ts
-from tensorspan.ops.state import handles
+from tensorspan._engine.ops.state import handles
 
 _TABLE = np.random.default_rng(2).standard_normal((3, 2))
 

@@ -10,18 +10,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tensorspan._engine.graph.scopes import graph_for
+from tensorspan._engine.planner.ir import Routine
+from tensorspan._engine.planner.placement.policy import DeviceList, named_devices
+from tensorspan._engine.runtime.fetches import leaves
+from tensorspan._engine.runtime.resident import HOST
+from tensorspan._engine.runtime.session import Session, get_default_session, pure_form
 from tensorspan.backend.device import Device
 from tensorspan.backend.discovery import list_devices
 from tensorspan.backend.queries import FALLBACK_BACKEND, find_devices
 from tensorspan.errors import Error, require
-from tensorspan.graph.scopes import graph_for
-from tensorspan.planner.block import Routine
-from tensorspan.planner.policy import DeviceList, named_devices
-from tensorspan.runtime.fetches import leaves
-from tensorspan.runtime.resident import HOST
-from tensorspan.runtime.session import Session, get_default_session, pure_form
 from tensorspan.tools.comparing.culprit import Culprit, Search
-from tensorspan.tools.comparing.trial import Trial, Values, numbers, stateless
+from tensorspan.tools.comparing.runner import Runner, Values, numbers, stateless
 from tensorspan.tools.differences import largest_error, tolerance_for
 from tensorspan.tools.timing import timed_calls
 
@@ -134,17 +134,17 @@ class _Contest:
 
     def _run(self, device: Device) -> _Timed:
         if device not in self._timed:
-            trial, start = Trial(self._routine, self._given, device), time.perf_counter()
-            outputs = trial()
-            first, operations = time.perf_counter() - start, trial.report.operations
-            seconds = statistics.median(timed_calls(trial, least=1))
-            places = [place for place in trial.report.placement.values() if place != HOST]
+            runner, start = Runner(self._routine, self._given, device), time.perf_counter()
+            outputs = runner()
+            first, operations = time.perf_counter() - start, runner.report.operations
+            seconds = statistics.median(timed_calls(runner, least=1))
+            places = [place for place in runner.report.placement.values() if place != HOST]
             own = places.count(device.name)
             unused = bool(places) and not own
             result = DeviceResult(
                 device.name,
                 "unused" if unused else "ok",
-                trial.state.policy.broken.get(device, "it takes none of the ops" * unused),
+                runner.state.policy.broken.get(device, "it takes none of the ops" * unused),
                 max(first - seconds, 0.0),
                 seconds,
                 ops=own,

@@ -9,11 +9,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from tensorspan._engine.planner.ir import Routine, Slot, Step
 from tensorspan.backend.device import Device
+from tensorspan.backend.shapes import show
 from tensorspan.errors import Error
-from tensorspan.planner.block import Routine, Slot, Step
-from tensorspan.shapes import show
-from tensorspan.tools.comparing.trial import Cutter, Trial, Values, numbers
+from tensorspan.tools.comparing.runner import Cutter, Runner, Values, numbers
 from tensorspan.tools.differences import largest_error, tolerance_for
 
 # Each may cost a build. When they run out, the smallest failing part so far is reported.
@@ -63,7 +63,7 @@ class Search:
     ) -> None:
         self._cutter, self._tolerance = Cutter(whole), tolerance
         everything = tuple(slot for step in whole.steps for slot in step.outputs)
-        self._correct = {**given, **Trial(replace(whole, outputs=everything), given, baseline)()}
+        self._correct = {**given, **Runner(replace(whole, outputs=everything), given, baseline)()}
 
     def culprit(self, device: Device) -> Culprit | None:
         """None if the device's fault does not show again."""
@@ -95,7 +95,7 @@ class Search:
         self, routine: Routine, given: Values, steps: Sequence[Step], device: Device
     ) -> _Fault | None:
         try:
-            results = Trial(routine, given, device)()
+            results = Runner(routine, given, device)()
         except Error as error:
             return _Fault(steps[-1], steps[-1].outputs[0], math.inf, str(error))
         for step in steps:

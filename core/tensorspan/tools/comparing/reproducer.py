@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
+from tensorspan._engine.formats import arrays, disk
+from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.sources import placeholder
+from tensorspan._engine.planner.ir import Slot
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import DataLossError, FailedPreconditionError, UnimplementedError
-from tensorspan.formats import arrays, disk
-from tensorspan.graph.graph import Graph
-from tensorspan.graph.tensor import Tensor
-from tensorspan.ops.sources import placeholder
-from tensorspan.planner.block import Slot
 from tensorspan.tools.comparing.culprit import Culprit
 
 _VERSION = 1

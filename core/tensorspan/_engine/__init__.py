@@ -1,0 +1,1 @@
+"""The engine: everything that users do not import. Any name in it may change."""

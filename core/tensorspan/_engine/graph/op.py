@@ -1,0 +1,254 @@
+"""The base classes of graph ops. One subclass holds everything about one op."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, dataclass_transform
+
+import numpy as np
+
+from tensorspan._engine.graph import limits
+from tensorspan._engine.graph.signature import Signature, parse
+from tensorspan._engine.graph.upward import upward
+from tensorspan.backend import shapes
+from tensorspan.backend.shapes import Shape
+from tensorspan.backend.spec import SHORT, UNKNOWN, NotKnown, Spec, partly_known
+from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import DType, NDArray, NumpyDType
+from tensorspan.errors import InvalidTypeError, NoGradientError, UnimplementedError
+
+if TYPE_CHECKING:
+    from tensorspan._engine.graph.function import Function
+    from tensorspan._engine.graph.operation import Operation
+    from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
+
+Gradient: TypeAlias = "Tensor | IndexedSlices | None"
+
+# The dtype with which a variable that has no value yet reaches an op that `accepts_unset`.
+UNSET: NumpyDType = np.dtype("V1")
+
+
+# Not a real dataclass: making several hundred of those would double the time to import.
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Op:
+    """A graph op with its attributes, which a subclass declares as annotated fields.
+
+    The class is named after the op's type. Calling an instance adds it to the graph:
+    `Cumsum(reverse=True)(x, axis, name="tails")`. Rules get one argument for each input.
+    """
+
+    signature: ClassVar[str]
+    """The dtype rule; see `graph.signature`."""
+    differentiable: ClassVar[bool] = True
+    """False where the gradient is zero or has no meaning, so that none flows through."""
+    takes_raw_gradients: ClassVar[bool] = False
+    """`gradient` takes None and `IndexedSlices` as they are, not as zeros and dense tensors."""
+
+    is_back_edge: ClassVar[bool] = False
+    """Its output closes a Switch/Merge loop, so its consumers come before it."""
+
+    is_variable: ClassVar[bool] = False
+    """Its output stands for a variable. An op that consumes that gets the variable's value."""
+    forwards_variable: ClassVar[bool] = False
+    """Given a resource handle, or as a ref variable's `/read`, its output is that variable too."""
+    updates: ClassVar[int] = 0
+    """How many leading inputs are variables that it writes. `lower` returns their new values in
+    place of outputs; the op's own output, if it has one, is the first of those variables."""
+    accepts_unset: ClassVar[bool] = False
+    """Its first input may be a variable without a value, whose dtype is then `UNSET`."""
+    has_state: ClassVar[bool] = False
+    """It keeps a hidden variable, which starts as `initial_state()`. `lower` gets the state as a
+    last operand, and returns the next state as a last result."""
+
+    inert_attributes: ClassVar[frozenset[str]] = frozenset()
+    """The attributes that TensorFlow's op has and this class leaves out, because they cannot
+    change the answer: hints about speed, and dtypes or counts that follow from the inputs. The
+    variables of `signature` need not be listed."""
+
+    fields: ClassVar[dict[str, str]] = {}
+    """Each attribute's annotation, as text."""
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = {
+            name: text
+            for base in reversed(cls.__mro__)
+            if base is not Op
+            for name, annotation in inspect.get_annotations(base).items()
+            for text in [annotation if isinstance(annotation, str) else _spelling(annotation)]
+            if "ClassVar" not in text
+        }
+
+    def __init__(self, **attrs: Any) -> None:
+        for name in attrs.keys() - self.fields.keys():
+            raise InvalidTypeError(f"{self.type_name} has no attribute '{name}'")
+        vars(self).update(attrs)
+        for name in self.fields:
+            if not hasattr(self, name):
+                raise InvalidTypeError(f"{self.type_name} needs the attribute '{name}'")
+
+    @classmethod
+    def knows_attribute(cls, name: str) -> bool:
+        """Whether a node of this op may carry the attribute without any of its meaning being lost.
+
+        A name that starts with an underscore is a note to TensorFlow's runtime, on any op.
+        """
+        signature = parse(cls.signature)
+        return (
+            name.startswith("_")
+            or name in cls.fields
+            or name in cls.inert_attributes
+            or any(name in (p.type, p.count) for p in signature.inputs + signature.outputs)
+        )
+
+    def __call__(self, *inputs: Any, name: str | None = None) -> Tensor:
+        """Add the op to the graph, and return its first output."""
+        return self.apply(*inputs, name=name).outputs[0]
+
+    def apply(self, *inputs: Any, name: str | None = None) -> Operation:
+        """Add the op to the graph. An input that is not a tensor becomes a constant."""
+        return upward.apply(self, inputs, name)
+
+    @property
+    def type_name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.fields}
+
+    @property
+    def parsed_signature(self) -> Signature:
+        return parse(self.signature)
+
+    @property
+    def bodies(self) -> tuple[Function, ...]:
+        """The sub-graphs that it runs. Each one's inputs are the op's last inputs."""
+        return ()
+
+    def carried_to(self, result: int, outputs: int) -> int | None:
+        """For a loop with this many outputs: the input that a result of its body replaces."""
+        return None
+
+    def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
+        signature = self.parsed_signature
+        return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]
+
+    def infer(self, *operands: Any, **_: Any) -> Shape | list[Shape]:
+        """The shape rule: from a `Spec` for each input, the shape of the output, or a list of them.
+
+        It runs when the op is added and again on concrete shapes, so `lower` need check nothing
+        that it checks.
+        """
+        return None
+
+    def fold(self, *values: Any, **_: Any) -> Any:
+        """The value rule, for shape arithmetic: the output, or a list of them, from numpy arrays.
+
+        It is asked only for short integer or bool outputs. Some elements may be `UNKNOWN`.
+        Returning None, or failing on an index or a division, leaves the work to `lower`.
+        """
+        return None
+
+    def fold_specs(self, *operands: Any, **_: Any) -> Any:
+        """`fold` from a `Spec` for each input. An op that needs only shapes overrides this."""
+        if all(x.known is None for x in operands):
+            return None
+        if not all(x.is_short or (x.is_known and x.known.size <= SHORT) for x in operands):
+            return None
+        return self.fold(
+            *(np.full(x.shape, np.array(UNKNOWN)) if x.known is None else x.known for x in operands)
+        )
+
+    def lower(self, *operands: Any, **_: Any) -> Array | Sequence[Array]:
+        """The op in program ops: from an `Array` for each input, one for each output."""
+        raise UnimplementedError(f"{self.type_name} loads, but cannot run")
+
+    def gradient(self, *args: Any, **_: Any) -> Gradient | Sequence[Gradient]:
+        """Called as `gradient(operation, *gradients of its outputs)`.
+
+        Returns the gradient of each input. Those of trailing inputs that have none may be left out.
+        """
+        raise NoGradientError(f"{self.type_name} has no gradient")
+
+    def initial_state(self) -> NDArray:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{self.type_name}({', '.join(f'{k}={v!r}' for k, v in self.attrs.items())})"
+
+
+def _spelling(annotation: Any) -> str:
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+def output_shapes(op: Op, operands: Sequence[Spec], count: int) -> list[Shape]:
+    """Apply the op's shape rule, and return the shape of each of its `count` outputs."""
+    inferred = op.infer(*operands)
+    found = inferred if isinstance(inferred, list) else [inferred] * count
+    for shape in found:
+        if shape is not None and len(shape) > limits.RANK:
+            limits.check(len(shape), limits.RANK, f"the rank of the result of {op.type_name}")
+    return found
+
+
+def fold_into(outputs: Sequence[Spec], op: Op, operands: Sequence[Spec]) -> None:
+    """Record in `outputs` whatever the op's value rule can tell."""
+    if not outputs or not all(output.is_short for output in outputs):
+        return
+    try:
+        with np.errstate(divide="raise", invalid="raise", over="ignore"):
+            folded = op.fold_specs(*operands)
+            if folded is None:
+                return
+            values = folded if isinstance(folded, list) else [folded]
+            known = [partly_known(v, x.dtype) for v, x in zip(values, outputs, strict=True)]
+    except (NotKnown, ArithmeticError, IndexError):
+        return
+    for output, value in zip(outputs, known, strict=True):
+        if value is not None:
+            shapes.merge(output.shape, value.shape)
+            output.known = value
+
+
+class Held(Protocol):
+    """A value in a run, wherever it is."""
+
+    dtype: NumpyDType
+    shape: tuple[int, ...]
+
+
+class Host(Protocol):
+    """What the session offers to a host step."""
+
+    def read(self, value: Held) -> NDArray:
+        """The value on the host. The array must not be changed."""
+
+    def hold(self, array: NDArray) -> Held:
+        """A value for an array. A list or other object goes in an array of dtype object."""
+
+    def apply(self, op: Op, *operands: Held) -> Sequence[Held]:
+        """Run one op on the devices, as part of this step. Its attributes must be hashable."""
+
+    def call(self, body: int, operands: Sequence[Held]) -> Sequence[Held]:
+        """Run one of the op's `bodies`."""
+
+
+class HostOp(Op):
+    """An op that the session runs itself. What depends on it is planned once it has run."""
+
+    calls_user_code: ClassVar[bool] = False
+    """It calls a function of the user's, which may run the session again."""
+
+    def run(self, *arrays: Any, **_: Any) -> NDArray | Sequence[NDArray]:
+        """From a numpy array for each input, one for each output."""
+        raise NotImplementedError
+
+    def drive(self, host: Host, *operands: Any, **_: Any) -> Sequence[Held]:
+        """`run`, for an op that leaves its operands on their devices."""
+        arrays = [host.read(operand) for operand in operands]
+        self.infer(*(Spec(array.dtype, array.shape, array) for array in arrays))
+        results = self.run(*arrays)
+        if isinstance(results, np.ndarray | np.generic):
+            results = [results]
+        return [host.hold(np.asarray(result)) for result in results]

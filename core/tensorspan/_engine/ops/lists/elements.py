@@ -1,0 +1,93 @@
+"""What host steps do to a list's elements, which stay on their devices throughout."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorspan._engine.graph.op import Held, Host, Op
+from tensorspan.backend import primitives as p
+from tensorspan.backend import shapes
+from tensorspan.backend.shapes import Shape
+from tensorspan.backend.spec import Spec
+from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import DType, NDArray
+
+# Joining at most this many at once lets lists of any length share a few small programs.
+_JOINED_AT_ONCE = 64
+
+
+class Rows(NamedTuple):
+    """`source[index]`, which is not cut out until it is read."""
+
+    source: Held
+    index_array: NDArray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.index_array.shape + self.source.shape[1:]
+
+    def cut(self, host: Host) -> Held:
+        if self.source.dtype == object:
+            return host.hold(host.read(self.source)[self.index_array, ...])
+        return host.apply(_Take(), self.source, host.hold(self.index_array))[0]
+
+
+class _Take(Op):
+    signature = "source: T, index: int32 -> T"
+
+    def infer(self, source: Spec, index: Spec) -> Shape:
+        return index.dims + source.dims[1:]
+
+    def lower(self, source: Array, index: Array) -> Array:
+        return p.gather(source, index)
+
+
+class _Join(Op):
+    signature = "parts: N * T -> T"
+    stacks: bool
+
+    def lower(self, *parts: Array) -> Array:
+        return p.concat([x.reshape([1, *x.shape]) if self.stacks else x for x in parts], 0)
+
+
+class _Zeros(Op):
+    signature = "-> dtype"
+    dtype: DType
+    shape: tuple[int, ...]
+
+    def lower(self) -> Array:
+        return p.full(self.shape, 0, self.dtype.numpy)
+
+
+def joined(host: Host, parts: Sequence[Held], stacks: bool) -> Held:
+    """The parts, one after another along a new first axis or along their own."""
+    shapes.merge(*{x.shape if stacks else (None, *x.shape[1:]) for x in parts})
+    if parts[0].dtype == object:
+        return host.hold((np.stack if stacks else np.concatenate)([host.read(x) for x in parts]))
+    while stacks or len(parts) > 1:
+        parts = [
+            host.apply(_Join(stacks=stacks), *parts[start : start + _JOINED_AT_ONCE])[0]
+            for start in range(0, len(parts), _JOINED_AT_ONCE)
+        ]
+        stacks = False
+    return parts[0]
+
+
+def zeros(host: Host, dtype: DType, shape: tuple[int, ...]) -> Held:
+    if dtype.numpy.hasobject:
+        return host.hold(np.full(shape, b"", object))
+    return host.apply(_Zeros(dtype=dtype, shape=shape))[0]
+
+
+def boxed(host: Host, value: object) -> Held:
+    """A Python object as the value of a variant or resource tensor."""
+    box = np.empty((), object)
+    box[()] = value
+    return host.hold(box)
+
+
+def unboxed(host: Host, value: Held) -> Any:
+    return host.read(value).item()

@@ -1,0 +1,110 @@
+"""Changes of dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorspan import dtypes
+from tensorspan._engine.graph.op import Gradient
+from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.graph.registry import register
+from tensorspan._engine.graph.scopes import name_scope
+from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
+from tensorspan._engine.ops import math
+from tensorspan._engine.ops.math.base import Unary
+from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
+from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import DType, NDArray, as_dtype
+from tensorspan.errors import UnimplementedError
+
+__all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int64"]
+
+
+@register
+class Cast(Unary):
+    signature = "x: SrcT=plain -> y: DstT=plain"
+    DstT: DType
+    Truncate: bool = False
+
+    def fold(self, x: NDArray) -> NDArray | None:
+        if self.DstT.is_bool:
+            return x.astype(bool)
+        if x.dtype.kind == "f":
+            return x if (np.abs(x.astype(float)) < self.DstT.max).all() else None
+        # The known elements of a partly known shape are not wrapped.
+        return None if x.dtype == object and self.DstT.size < 4 else x
+
+    def lower(self, x: Array) -> Array:
+        if self.Truncate and self.DstT.is_floating and self.DstT.size < x.dtype.itemsize:
+            raise UnimplementedError("a cast always rounds; Truncate=True is not supported")
+        return x.astype(self.DstT.numpy)
+
+    def gradient(self, op: Operation, grad: Tensor) -> Gradient:
+        source = op.inputs[0].dtype
+        return cast(grad, source) if source.is_floating and self.DstT.is_floating else None
+
+
+def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """`x` in another dtype. Floats are truncated toward 0 to become integers."""
+    if isinstance(x, IndexedSlices):
+        values = cast(x.values, dtype, name)
+        return IndexedSlices(values, x.indices, x.dense_shape)  # type: ignore[return-value]
+    dtype = as_dtype(dtype)
+    with name_scope(name, "Cast", [x]) as scope:
+        tensor = convert_to_tensor(x, name="x")
+        return tensor if tensor.dtype is dtype else Cast(DstT=dtype)(tensor, name=scope)
+
+
+def widened(x: Tensor) -> Tensor:
+    """float16 as float32, and any other tensor as it is.
+
+    A function that is made of several ops starts with this and casts its result back. Otherwise a
+    sum or a count on the way would overflow at 65,504, however small the result.
+    """
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+def as_operands(x: Any, y: Any, names: Sequence[str] = "xy") -> tuple[Tensor, Tensor]:
+    """Both as tensors. Plain data takes the dtype of the other operand."""
+    if holds_tensors(y):
+        y = convert_to_tensor(y, name=names[1])
+        return convert_to_tensor(x, None if holds_tensors(x) else y.dtype, names[0]), y
+    x = convert_to_tensor(x, name=names[0])
+    return x, convert_to_tensor(y, x.dtype, names[1])
+
+
+def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
+    """`cast`, after clamping to the range of `dtype`."""
+    with name_scope(name, "saturate_cast", [value]) as scope:
+        x, dtype = convert_to_tensor(value, name="value"), as_dtype(dtype)
+        lowest = max(x.dtype.min, dtype.min, key=float)
+        highest = min(x.dtype.max, dtype.max, key=float)
+        x = math.maximum(x, _toward_zero(lowest, x.dtype))
+        x = math.minimum(x, _toward_zero(highest, x.dtype))
+        return cast(x, dtype, scope)
+
+
+def _toward_zero(limit: Any, dtype: DType) -> Any:
+    """The value of `dtype` that is nearest to `limit` without passing it."""
+    nearest = dtype.as_numpy_dtype(limit)
+    passed = abs(int(nearest)) > abs(int(limit))
+    return np.nextafter(nearest, dtype.as_numpy_dtype(0)) if passed else nearest
+
+
+def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:
+    return cast(x, dtypes.float32, name)
+
+
+def to_double(x: Any, name: str | None = "ToDouble") -> Tensor:
+    return cast(x, dtypes.float64, name)
+
+
+def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
+    return cast(x, dtypes.int32, name)
+
+
+def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
+    return cast(x, dtypes.int64, name)

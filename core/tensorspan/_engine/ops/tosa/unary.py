@@ -1,0 +1,121 @@
+"""Elementwise operators of one tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+from tensorspan._engine.graph.registry import register
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.tosa import base
+from tensorspan._engine.ops.tosa.fixed_point import centered, saturated, wide
+from tensorspan._engine.ops.tosa.requirements import requires_int32
+from tensorspan.backend import composites
+from tensorspan.backend import primitives as p
+from tensorspan.backend.shapes import Shape
+from tensorspan.backend.spec import Spec
+from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import int32
+
+
+class UnaryFunction(Protocol):
+    def __call__(self, input1: Any, name: str | None = None) -> Tensor: ...
+
+
+class Unary(base.Operator):
+    signature = "input1: T -> T"
+
+    def infer(self, x: Spec) -> Shape:
+        return x.shape
+
+
+class Plain(Unary):
+    """An operator that means just what one program op does."""
+
+    compute: ClassVar[Callable[[Array], Array]]
+
+    def lower(self, x: Array) -> Array:
+        return type(self).compute(x)
+
+
+def _function(op: type[Unary]) -> UnaryFunction:
+    def function(input1: Any, name: str | None = None) -> Tensor:
+        return op()(input1, name=name)
+
+    return base.named_after(op, function)
+
+
+def _plain(name: str, types: Any, compute: Callable[[Array], Array]) -> UnaryFunction:
+    return _function(register(type(f"TOSA_{name}", (Plain,), {"types": types, "compute": compute})))
+
+
+bitwise_not = _plain("BITWISE_NOT", base.INTEGERS, p.bit_not)
+ceil = _plain("CEIL", base.FLOATS, p.ceil)
+cos = _plain("COS", base.FLOATS, p.cos)
+erf = _plain("ERF", base.FLOATS, p.erf)
+exp = _plain("EXP", base.FLOATS, p.exp)
+floor = _plain("FLOOR", base.FLOATS, p.floor)
+identity = _plain("IDENTITY", base.ALL, lambda x: x)
+log = _plain("LOG", base.FLOATS, p.log)
+logical_not = _plain("LOGICAL_NOT", base.BOOL, p.bit_not)
+reciprocal = _plain("RECIPROCAL", base.FLOATS, lambda x: 1 / x)
+rsqrt = _plain("RSQRT", base.FLOATS, p.rsqrt)
+sigmoid = _plain("SIGMOID", base.FLOATS, composites.sigmoid)
+sin = _plain("SIN", base.FLOATS, p.sin)
+tanh = _plain("TANH", base.FLOATS, p.tanh)
+
+
+@register
+class TOSA_ABS(Unary):
+    types = base.INT32_OR_FLOAT
+
+    def lower(self, x: Array) -> Array:
+        if x.dtype == np.int32:
+            requires_int32(p.absolute(wide(x)), "result", input1=x)
+        return p.absolute(x)
+
+
+abs = _function(TOSA_ABS)
+
+
+@register
+class TOSA_CLZ(Unary):
+    """The number of zero bits above the highest one."""
+
+    types = (int32,)
+
+    def lower(self, x: Array) -> Array:
+        # Halve the search five times; `bits` ends as the highest set bit alone, or as 0.
+        bits, zeros = x.astype(np.uint32), p.full((), 32, np.uint32)
+        for step in 16, 8, 4, 2, 1:
+            dropped = (bits >= 1 << step).astype(np.uint32) * step
+            bits, zeros = bits >> dropped, zeros - dropped
+        return (zeros - bits).astype(np.int32)
+
+
+clz = _function(TOSA_CLZ)
+
+
+@register
+class TOSA_NEGATE(base.Operator):
+    signature = "input1: T, input1_zp: T, output_zp: T -> T"
+    types = base.NUMBERS
+
+    def infer(self, x: Spec, input_zp: Spec, output_zp: Spec) -> Shape:
+        base.check_zero_point(input_zp, "input1_zp")
+        base.check_zero_point(output_zp, "output_zp")
+        return x.shape
+
+    def lower(self, x: Array, input_zp: Array, output_zp: Array) -> Array:
+        if x.dtype == np.int32:
+            requires_int32(-wide(x), "result", input1=x)
+        if x.dtype in (np.int8, np.int16):
+            return saturated(output_zp[0].astype(np.int32) - centered(x, input_zp), x.dtype)
+        return -x
+
+
+def negate(input1: Any, input1_zp: Any = 0, output_zp: Any = 0, name: str | None = None) -> Tensor:
+    """output_zp - (input1 - input1_zp), saturated for int8 and int16."""
+    return TOSA_NEGATE()(input1, base.vector(input1_zp), base.vector(output_zp), name=name)

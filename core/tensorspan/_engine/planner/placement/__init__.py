@@ -1,0 +1,1 @@
+"""The passes that choose a device for each step, and group the nodes into programs."""

@@ -1,0 +1,60 @@
+"""Asking a device which steps it can run.
+
+The device is asked about each node. A composite that it declines is replaced by its definition, and
+the device is asked again about the new nodes. This goes on until the device accepts all of a step's
+nodes, or declines a primitive. Each round asks about all steps in one call, because a device on
+another machine is slow to answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tensorspan._engine.planner.blame import backend_fault
+from tensorspan._engine.planner.lowering.device_work import StepNodes, is_literal
+from tensorspan.backend.composites import decompose
+from tensorspan.backend.device import Device
+from tensorspan.backend.program import Node, Program, Value
+from tensorspan.backend.tracing import next_id
+
+
+def supported_nodes(
+    works: Sequence[StepNodes], device: Device
+) -> dict[StepNodes, Sequence[Node] | str]:
+    """Return, for each step, the nodes that `device` would run, or its reason for refusing."""
+    supported: dict[StepNodes, Sequence[Node] | str] = {}
+    undecided = {work: work.nodes for work in works}
+    while undecided:
+        # A literal never causes a refusal. If the device cannot make one, it gets it as a constant.
+        asked = [node for nodes in undecided.values() for node in nodes if not is_literal(node)]
+        try:
+            answers = device.supports_all(asked)
+        except Exception as error:
+            backend_fault(device, "say what it supports", error)
+        refusals = {
+            node.output.id: answer or f"it does not take {node.op}"
+            for node, answer in zip(asked, answers, strict=True)
+            if answer is not True
+        }
+        for work, nodes in list(undecided.items()):
+            refused = {n.output.id: decompose(n) for n in nodes if n.output.id in refusals}
+            reasons = [refusals[key] for key, definition in refused.items() if definition is None]
+            if refused and not reasons:
+                undecided[work] = [x for n in nodes for x in _inlined(n, refused.get(n.output.id))]
+            else:
+                supported[work] = reasons[0] if reasons else nodes
+                del undecided[work]
+    return supported
+
+
+def _inlined(node: Node, definition: Program | None) -> Iterator[Node]:
+    """Yield the nodes of `definition`, wired in place of `node`. With none, yield `node` itself."""
+    if definition is None:
+        yield node
+        return
+    renamed = dict(zip(definition.inputs, node.inputs, strict=True))
+    renamed[definition.outputs[0]] = node.output
+    for inner in definition.nodes:
+        fresh = Value(next_id(), inner.output.dtype, inner.output.shape)
+        output = renamed.setdefault(inner.output, fresh)
+        yield Node(inner.op, tuple(renamed[value] for value in inner.inputs), output, inner.attrs)

@@ -1,0 +1,177 @@
+"""Launching a stage's partitions on their devices."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from queue import SimpleQueue
+
+from tensorspan._engine.planner.blame import backend_fault, formula
+from tensorspan._engine.planner.lowering.specialise import PASSED, Lowered
+from tensorspan._engine.planner.placement.partition import Partition
+from tensorspan._engine.runtime.program_cache import CompiledProgram
+from tensorspan._engine.runtime.report import KernelRecord, RunReport
+from tensorspan._engine.runtime.resident import Resident
+from tensorspan._engine.runtime.stage import CompiledStage
+from tensorspan._engine.runtime.state import SessionState
+from tensorspan.backend.device import Buffer, Device, Executable, KernelTime
+from tensorspan.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
+
+# The values of a stage, by their ids.
+Values = dict[int, Resident]
+
+
+class Launcher:
+    """Calls compiled programs on behalf of a session, and records that in a report."""
+
+    __slots__ = ("busy", "report", "state")
+
+    def __init__(self, state: SessionState, report: RunReport) -> None:
+        self.state = state
+        self.report = report
+        self.busy: set[Device] = set()
+        """The devices that have been given work, and may not have finished it."""
+
+    def interrupts_another(self) -> bool:
+        """Whether a caller further up this thread's stack may be holding a device's lock."""
+        return False
+
+    def launch_stage(self, compiled: CompiledStage, values: Values) -> None:
+        """Launch the partitions that every run needs, and raise the error of a failed check."""
+        self.report.placements[compiled] = compiled.op_devices
+        self.busy |= compiled.devices
+        if not (compiled.partitioning.overlaps and self._launch_side_by_side(compiled, values)):
+            for part in compiled.each_run:
+                self.launch(part, compiled.programs[part], values)
+        if compiled.statuses:
+            _raise_failed_check(compiled.statuses, compiled.lowered, values)
+
+    def launch(self, part: Partition, program: CompiledProgram, values: Values) -> None:
+        """Bring the partition's inputs to its device, call it, and add its outputs to `values`."""
+        device, transfers, report = part.device, self.state.transfers, self.report
+        inputs = []
+        for key, name in part.inputs.items():
+            inputs.append(transfers.buffer(values[key], device, name, report))
+        with program.lock:
+            while program.is_running:
+                program = self.state.programs.spare(program, part.program, device, report)
+            try:
+                program.is_running = True
+                if report.profiling:
+                    outputs = _profiled(report, part, program, inputs)
+                else:
+                    outputs = program.call(*inputs)
+            except (MemoryError, ResourceExhaustedError):
+                again = functools.partial(program.call, *inputs)
+                outputs = transfers.with_room(again, device, _describe_sizes(part))
+            except Exception as error:
+                backend_fault(device, "run a program", error)
+            finally:
+                program.is_running = False
+        report.launches += program.launches
+        report.operations += part.operations
+
+        declared = part.program.outputs
+        if not isinstance(outputs, (list, tuple)) or len(outputs) != len(declared):
+            raise InternalError(
+                f"the backend '{device.backend}' gave {outputs!r:.60} for a program whose result "
+                f"must be a list of {len(declared)} buffers"
+            )
+        for i, key in enumerate(part.outputs):
+            values[key] = Resident(declared[i].dtype, declared[i].shape, None, {device: outputs[i]})
+
+    def launch_copying(self, part: Partition, compiled: CompiledStage, values: Values) -> None:
+        """Launch a commit partition in a form that leaves the variables' old values as they are."""
+        if part not in compiled.copying:
+            program = replace(part.program, donated=frozenset())
+            compiled.copying[part] = self.state.programs.compile(program, part.device, self.report)
+        self.launch(part, compiled.copying[part], values)
+
+    def _launch_side_by_side(self, compiled: CompiledStage, values: Values) -> bool:
+        """Launch each partition on its device's thread, as soon as its inputs exist.
+
+        The result is False, and nothing is launched, if no other thread can be used.
+        """
+        if self.interrupts_another():
+            return False
+        try:
+            workers = {device: self.state.worker(device) for device in compiled.devices}
+        except RuntimeError:
+            return False
+        finished: SimpleQueue[tuple[Partition, BaseException | None]] = SimpleQueue()
+
+        def launch_and_tell(part: Partition) -> None:
+            try:
+                self.launch(part, compiled.programs[part], values)
+            except BaseException as error:
+                finished.put((part, error))
+            else:
+                finished.put((part, None))
+
+        waiting, running = compiled.each_run, 0
+        failures: dict[Partition, BaseException | None] = {}
+        while True:
+            ready = [x for x in waiting if all(key in values for key in x.inputs)]
+            waiting, running = [x for x in waiting if x not in ready], running + len(ready)
+            for part in ready:
+                workers[part.device].submit(functools.partial(launch_and_tell, part))
+            if not running:
+                break
+            part, failures[part] = finished.get()
+            running -= 1
+        for error in filter(None, map(failures.get, compiled.each_run)):
+            raise error
+        return True
+
+
+def _describe_sizes(part: Partition) -> str:
+    """What a partition needs memory for, as the message of a failed allocation says it."""
+    program = part.program
+    i, largest = max(enumerate(program.nodes), key=lambda pair: pair[1].output.nbytes)
+    step = part.steps[i]
+    return (
+        f"a partition with {sum(x.nbytes for x in program.inputs):,} bytes of inputs and "
+        f"{sum(x.nbytes for x in program.outputs):,} of outputs, whose largest result is "
+        f"{largest.output.nbytes:,} bytes{f' in {step.origin.label}' if step else ''}"
+    )
+
+
+def _profiled(
+    report: RunReport, part: Partition, program: CompiledProgram, inputs: list[Buffer]
+) -> Sequence[Buffer]:
+    """Call a program, and add the time of each of its kernels to the report."""
+    part.device.wait()
+    start = time.perf_counter()
+    if isinstance(program.call, Executable):
+        outputs, times = program.call.profile(*inputs)
+    else:
+        outputs = program.call(*inputs)
+        part.device.wait()
+        times = [KernelTime("program", 0.0, time.perf_counter() - start)]
+    for timed in times:
+        positions = timed.nodes or range(len(part.steps))
+        ops = dict.fromkeys(step.origin for i in positions if (step := part.steps[i]))
+        report.timeline.append(
+            KernelRecord(
+                timed.name,
+                part.device.name,
+                start - report.started + timed.start,
+                timed.seconds,
+                tuple(op.name for op in ops),
+                tuple(op.type for op in ops),
+                part.program.nodes[max(positions)].output.shape,
+            )
+        )
+    return outputs
+
+
+def _raise_failed_check(statuses: Iterable[int], lowered: Lowered, values: Values) -> None:
+    """Read the status words, and raise the error of the first check that failed."""
+    first = min((int(values[key].numpy()) for key in statuses), default=PASSED)
+    if first != PASSED:
+        step, check, _ = lowered.checks[first]
+        witnesses = [x.value() if x.is_known else values[x.id].numpy() for x in check.witnesses]
+        message = f"{step.origin.label}: {check.describe(*witnesses)}{formula(step)}"
+        raise InvalidArgumentError(message, op=step.origin)

@@ -1,0 +1,156 @@
+"""One run of a plan: its stages in turn, the host steps between them, and then the commit."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+import weakref
+from typing import Any
+
+from tensorspan._engine.graph.op import UNSET
+from tensorspan._engine.planner.blame import uninitialised
+from tensorspan._engine.runtime.commit import commit
+from tensorspan._engine.runtime.compile_stage import activate, compile_stage
+from tensorspan._engine.runtime.host_steps import run_host_step
+from tensorspan._engine.runtime.launch import Launcher, Values
+from tensorspan._engine.runtime.plan import Plan
+from tensorspan._engine.runtime.report import RunReport
+from tensorspan._engine.runtime.resident import Resident
+from tensorspan._engine.runtime.stage import CompiledStage, Stage
+from tensorspan._engine.runtime.state import SessionState
+from tensorspan._engine.runtime.trial_runs import launch_on_trial
+from tensorspan._engine.runtime.variables import Snapshot
+from tensorspan.dtypes import NDArray
+
+_NO_LOCK = contextlib.nullcontext()
+# The runs of all sessions that have begun and not ended, each with the id of its thread.
+_in_progress: dict[Run, int] = {}
+
+
+class Run(Launcher):
+    """The state of one call of `Session.run`.
+
+    Every run passes through these methods, so they spend no time on what is rare.
+    """
+
+    __slots__ = ("_downloaded", "snapshot")
+
+    def __init__(self, state: SessionState, report: RunReport) -> None:
+        self.state = state
+        self.report = report
+        self.busy = set()
+        self.snapshot: Snapshot | None = None
+        self._downloaded: weakref.WeakKeyDictionary[Resident, NDArray] | None = None
+
+    def execute(self, plan: Plan, feeds: list[Resident], *, download: bool) -> list[Any]:
+        """Run the plan and commit its writes. The results are numpy values, or else residents."""
+        try:
+            _in_progress[self] = threading.get_ident()
+            if not plan.routine.reads:
+                return self._fetch(*self._stages(plan, feeds), download)
+            while (results := self._with_variables(plan, feeds, download)) is None:
+                pass
+            return results
+        except BaseException:
+            # A device may still be reading a feed, which its owner is about to get back.
+            for device in self.busy:
+                with contextlib.suppress(Exception):
+                    device.wait()
+            raise
+        finally:
+            _in_progress.pop(self, None)
+
+    def _with_variables(
+        self, plan: Plan, feeds: list[Resident], download: bool
+    ) -> list[Any] | None:
+        """The results, or None if a signal handler's write means that the run must start again."""
+        routine, variables = plan.routine, self.state.variables
+        with variables.writing if routine.writes else _NO_LOCK:
+            snapshot = self.snapshot = Snapshot()
+            try:
+                inputs = feeds + variables.begin(snapshot, routine)
+                stage, compiled, values = self._stages(plan, inputs)
+                results = self._fetch(stage, compiled, values, download)
+                if stage.written and not commit(self, snapshot, compiled, values, stage.written):
+                    return None
+                return results
+            finally:
+                variables.snapshots.discard(snapshot)
+
+    def _fetch(self, stage: Stage, _: CompiledStage, values: Values, download: bool) -> list[Any]:
+        transfers = self.state.transfers
+        # Mark new variable values first. Otherwise a fetch could return a view of the buffer, and
+        # the caller could change the variable by writing to that array.
+        for key in stage.written.values():
+            if key in values:
+                values[key] = transfers.keep(values[key])
+
+        results: list[Any] = []
+        arrays: dict[Resident, NDArray] = {}
+        for key, name in stage.fetched:
+            value = values[key]
+            if value.dtype is UNSET:
+                raise uninitialised(name)
+            if not download:
+                results.append(transfers.keep(value))
+                continue
+            # Two fetches can be one value, for example when a branch passes its operand on.
+            if value in arrays:
+                array = copy.copy(arrays[value])
+            else:
+                array = arrays[value] = transfers.array(value, name, self.report, shared=False)
+            results.append(array if value.shape else array[()])
+        for device in self.busy:
+            device.wait()
+        return results
+
+    def call(self, plan: Plan, inputs: list[Resident]) -> list[Resident]:
+        """Run a plan as a part of this run, and leave its results on their devices."""
+        stage, _, values = self._stages(plan, inputs)
+        return [values[key] for key in stage.exits]
+
+    def read(self, value: Resident, name: str) -> NDArray:
+        """The value on the host, for reading only. It is downloaded at most once in a run."""
+        if value.dtype == UNSET:
+            raise uninitialised(name)
+        if value.host is not None:
+            return value.host
+        if self._downloaded is None:
+            self._downloaded = weakref.WeakKeyDictionary()
+        if value not in self._downloaded:
+            array = self.state.transfers.array(value, name, self.report, shared=True)
+            self._downloaded[value] = array
+        return self._downloaded[value]
+
+    def interrupts_another(self) -> bool:
+        """Whether this thread was in the middle of another run when it began this one."""
+        return [*_in_progress.values()].count(threading.get_ident()) > 1
+
+    def _stages(self, plan: Plan, inputs: list[Resident]) -> tuple[Stage, CompiledStage, Values]:
+        """Run every stage of the plan, and return the last one with its values."""
+        entry = plan.entry
+        while True:
+            stage = plan.stage(entry, inputs, self.read)
+            compiled = stage.compiled or self._compile(stage)
+            values = compiled.constants.copy()
+            for i, key in enumerate(stage.inputs):
+                values[key] = inputs[i]
+            if stage.trial is None:
+                self.launch_stage(compiled, values)
+            elif not launch_on_trial(self, stage, compiled, values):
+                continue
+            for step, operands, results in stage.host_steps:
+                outputs = run_host_step(self, plan, step, [*map(values.__getitem__, operands)])
+                values.update(zip(results, outputs, strict=True))
+            if stage.next is None:
+                return stage, compiled, values
+            entry, inputs = stage.next, [*map(values.__getitem__, stage.exits)]
+
+    def _compile(self, stage: Stage) -> CompiledStage:
+        with stage.lock:
+            if stage.compiled:  # Another thread got here first.
+                return stage.compiled
+            compiled = compile_stage(self.state, self.report, stage)
+            self.report.stages_planned += 1
+            return activate(self.state, stage, compiled)

@@ -1,0 +1,128 @@
+"""Stages: the part of a routine that can be planned for one set of shapes."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tensorspan._engine.planner.ir import Routine, Slot, Step
+from tensorspan._engine.planner.lowering.specialise import Lowered, RemainingSteps
+from tensorspan._engine.planner.placement.partition import Partition, Partitioning, Phase
+from tensorspan._engine.planner.placement.placer import Placer
+from tensorspan._engine.planner.placement.trial import PlacementTrial
+from tensorspan._engine.runtime.program_cache import CompiledProgram
+from tensorspan._engine.runtime.report import RunReport
+from tensorspan._engine.runtime.resident import HOST, Resident
+from tensorspan.backend.device import Device
+from tensorspan.backend.tracing import next_id
+
+
+@dataclass(eq=False)
+class StageEntry:
+    """A point in a routine at which a stage starts."""
+
+    remaining: RemainingSteps
+    depth: int = 0
+    """How many stages come before this point."""
+    keyed_inputs: tuple[int, ...] = ()
+    """The inputs whose values, and not only whose shapes, decide which stage runs here."""
+
+
+@dataclass(eq=False)
+class CompiledStage:
+    """One placement of a stage, ready to run."""
+
+    partitioning: Partitioning
+    lowered: Lowered
+    programs: dict[Partition, CompiledProgram]
+    constants: dict[int, Resident]
+    """The stage's constants, and the results of the partitions that run once."""
+    shared_results: list[object] = field(default_factory=list)
+    """Keeps alive the cache entries through which other stages find those results."""
+
+    def __post_init__(self) -> None:
+        self.each_run = self.in_phase(Phase.EACH_RUN)
+        self.at_commit = self.in_phase(Phase.COMMIT)
+        self.devices = {partition.device for partition in self.each_run}
+        self.statuses = [key for partition in self.each_run for key in partition.statuses]
+        self.copying: dict[Partition, CompiledProgram] = {}
+        """The commit partitions again, for when their variables must not be overwritten."""
+        self.op_devices = functools.cache(lambda: _op_devices(self.partitioning, self.lowered))
+
+    def in_phase(self, phase: Phase) -> list[Partition]:
+        """The partitions of one phase, in an order in which they can run."""
+        return [part for part in self.partitioning.partitions if part.phase is phase]
+
+
+@dataclass(eq=False)
+class Review:
+    """A search for a better placement, which a background thread fills in."""
+
+    report: RunReport
+    built: CompiledStage | None = None
+    is_done: bool = False
+
+
+class Stage:
+    """A lowered stage, with the ids under which a run keeps its values.
+
+    It is placed and compiled at its first run. If that placement was chosen by cost, a `trial` may
+    later move it.
+    """
+
+    def __init__(
+        self, routine: Routine, lowered: Lowered, placer: Placer, in_place: set[int], depth: int
+    ) -> None:
+        self.lowered = lowered
+        self.placer = placer
+        self.in_place = in_place
+        self.lock = threading.RLock()
+        """Held to change `compiled`, `trial` or `review`."""
+        self.compiled: CompiledStage | None = None
+        self.trial = PlacementTrial[CompiledStage]() if placer.has_a_choice else None
+        self.review: Review | None = None
+        self.next = StageEntry(lowered.rest, depth + 1) if lowered.rest else None
+
+        from_host = {slot: next_id() for step in lowered.host_steps for slot in step.outputs}
+
+        def ids(slots: Sequence[Slot]) -> list[int]:
+            return [from_host.get(slot) or lowered.arrays[slot].id for slot in slots]
+
+        self.inputs = [array.id for array in lowered.inputs]
+        self.host_steps = [(x, ids(x.inputs), ids(x.outputs)) for x in lowered.host_steps]
+        self.exits = ids(lowered.exits)
+
+        results = [] if lowered.rest else self.exits
+        self.fetched = [(key, x.name) for key, x in zip(results, routine.outputs, strict=False)]
+        """In the last stage, the id and the name of each of the routine's outputs."""
+        self.written = dict(zip(routine.writes, results[len(routine.outputs) :], strict=False))
+        """In the last stage, the id of each written variable's new value."""
+
+
+def _op_devices(partitioning: Partitioning, lowered: Lowered) -> Mapping[str, str]:
+    """The name of each op's device.
+
+    An op that does no work is shown on the device that computes its value, or else reads it.
+    """
+    devices = partitioning.placement.devices
+    working: dict[Step, Device] = {work.step: device for work, device in devices.items()}
+    holders = {
+        key: partition.device
+        for partition in reversed(partitioning.partitions)
+        for key in partition.inputs
+    }
+    for work, device in devices.items():
+        for node in work.nodes:
+            holders[node.output.id] = device
+            for value in node.inputs:
+                holders.setdefault(value.id, device)
+
+    names = {}
+    for step in lowered.steps:
+        values = [lowered.arrays[slot].id for slot in step.outputs]
+        found = working.get(step) or next((holders[key] for key in values if key in holders), None)
+        if found and (step in working or step.origin.name not in names):
+            names[step.origin.name] = found.name
+    return names | {step.origin.name: HOST for step in lowered.host_steps}

@@ -1,0 +1,112 @@
+"""Running a stage whose placement is on trial: timing it, and moving it as the trial decides."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+import warnings
+
+from tensorspan._engine.planner.placement.trial import PlacementTrial
+from tensorspan._engine.runtime import threads
+from tensorspan._engine.runtime.commit import donated_inputs
+from tensorspan._engine.runtime.compile_stage import activate, compile_stage
+from tensorspan._engine.runtime.launch import Launcher, Values
+from tensorspan._engine.runtime.report import RunReport
+from tensorspan._engine.runtime.stage import CompiledStage, Review, Stage
+from tensorspan._engine.runtime.state import SessionState
+from tensorspan.errors import Error, ResourceExhaustedError
+
+
+def launch_on_trial(
+    launcher: Launcher, stage: Stage, compiled: CompiledStage, values: Values
+) -> bool:
+    """Launch a stage and time it.
+
+    The result is False if this side of the trial ran out of memory. The caller must then launch
+    the stage again, which has moved back to the other side.
+    """
+    launcher.report.settled = False
+    start = time.perf_counter()
+    try:
+        launcher.launch_stage(compiled, values)
+        if stage.trial and stage.trial.standby:
+            _rehearse_commit(launcher, compiled, values.copy())
+        for device in compiled.devices:
+            device.wait()
+    except ResourceExhaustedError:
+        with stage.lock:
+            if not _abandon_trial(launcher.state, stage, compiled):
+                raise
+        del launcher.report.placements[compiled]
+        return False
+    seconds = time.perf_counter() - start + compiled.partitioning.placement.download_seconds
+    with stage.lock:
+        _record_run(launcher, stage, compiled, seconds)
+    return True
+
+
+def _rehearse_commit(launcher: Launcher, compiled: CompiledStage, values: Values) -> None:
+    """Find out whether the variables that must move will fit. At the commit it is too late."""
+    for part in compiled.at_commit:
+        if any(part.device not in table.copies for table in donated_inputs(part, values)):
+            launcher.launch_copying(part, compiled, values)
+
+
+def _record_run(launcher: Launcher, stage: Stage, running: CompiledStage, seconds: float) -> None:
+    """Count a run in the stage's trial, which may move the next run."""
+    trial, review, state = stage.trial, stage.review, launcher.state
+    if trial is None or stage.compiled is not running:  # Another thread has moved the stage.
+        return
+    if review is not None:
+        # A run that shares the machine with a compiler says little, so it is not counted.
+        if not review.is_done:
+            return
+        stage.review = None
+        launcher.report.builds += review.report.builds
+        if review.built:
+            activate(state, stage, review.built)
+            trial.swap(running)
+        else:
+            trial.record(seconds)
+    elif trial.needs_review:
+        # This is asked before the run is counted, so a job that runs once starts no thread.
+        review = Review(RunReport())
+        threads.in_background(functools.partial(_review, state, stage, trial, running, review))
+        stage.review = review
+    else:
+        trial.record(seconds)
+        activate(state, stage, trial.next_to_run(running))
+    if trial.is_over:
+        stage.trial = None
+
+
+def _review(
+    state: SessionState,
+    stage: Stage,
+    trial: PlacementTrial[CompiledStage],
+    running: CompiledStage,
+    review: Review,
+) -> None:
+    """Look for an alternative placement and build it, while the session keeps running."""
+    try:
+        if alternative := trial.review(stage.placer, running.partitioning.placement):
+            review.built = compile_stage(state, review.report, stage, alternative)
+    except (ResourceExhaustedError, MemoryError):
+        trial.is_over = True
+    except Error as error:
+        trial.is_over = True
+        # The interpreter's exit ends the builds that are under way, which is not worth a warning.
+        if threading.main_thread().is_alive():
+            warnings.warn(f"another placement could not be tried: {error}", stacklevel=1)
+    finally:
+        review.is_done = True
+
+
+def _abandon_trial(state: SessionState, stage: Stage, failed: CompiledStage) -> bool:
+    """End a trial in which one side ran out of memory, and say whether another side is left."""
+    if stage.trial and stage.trial.standby:
+        if stage.compiled is failed:
+            activate(state, stage, stage.trial.standby)
+        stage.trial = None
+    return stage.compiled is not failed
