@@ -33,6 +33,30 @@ __all__ = [
 ]
 
 
+# These predicates take numpy dtypes. Use them in place of `dtype.kind`, which says nothing useful
+# about the types that numpy does not define itself: bfloat16 has the kind "V", for raw bytes.
+
+
+def is_float(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is a floating-point type."""
+    return dtype.kind == "f"
+
+
+def is_integer(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is an integer type, signed or unsigned."""
+    return dtype.kind in "iu"
+
+
+def is_bool(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is bool."""
+    return dtype.kind == "b"
+
+
+def is_numeric(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` holds numbers or bools, which devices compute with."""
+    return dtype.kind in "biuf"
+
+
 class DType:
     """The type of a tensor's elements, such as `ts.float32`.
 
@@ -49,10 +73,10 @@ class DType:
         self.as_datatype_enum = enum
         self.numpy: NumpyDType = np.dtype(numpy)
         self.size = self.numpy.itemsize
-        self.is_floating = self.numpy.kind == "f"
-        self.is_integer = self.numpy.kind in "iu"
+        self.is_floating = is_float(self.numpy)
+        self.is_integer = is_integer(self.numpy)
         self.is_unsigned = self.numpy.kind == "u"
-        self.is_bool = self.numpy.kind == "b"
+        self.is_bool = is_bool(self.numpy)
         self.is_complex = False
 
     @property

@@ -11,6 +11,7 @@ A backend is a plugin that gives tensorspan a new kind of device. It imports onl
   known dtypes and shapes.
 - `PROGRAM_OPS`, the ops that a node can apply. The modules `primitives` and `composites` define
   each op's operands, attributes and result.
+- `is_float`, `is_integer` and `is_bool`, which tell the kind of a value's numpy dtype.
 - `trace`, which builds a program from a Python function, for instance to test a device.
 
 `docs/backends.md` is the tutorial.
@@ -36,6 +37,7 @@ from tensorspan.backend.device import (
 from tensorspan.backend.kernel_device import KernelDevice
 from tensorspan.backend.program import Attributes, Node, Program, Value
 from tensorspan.backend.tracing import Array, ancestors, trace
+from tensorspan.dtypes import is_bool, is_float, is_integer
 
 if TYPE_CHECKING:
     from tensorspan.backend.hooks import hookimpl
@@ -61,6 +63,9 @@ __all__ = [
     "composites",
     "decompose",
     "hookimpl",
+    "is_bool",
+    "is_float",
+    "is_integer",
     "primitives",
     "trace",
 ]

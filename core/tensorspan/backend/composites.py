@@ -34,6 +34,7 @@ from tensorspan.backend.catalog import FLOATS, NUMBERS, PROGRAM_OPS, DTypes, Fam
 from tensorspan.backend.primitives import Pair
 from tensorspan.backend.program import Attributes, Node, Program, Value
 from tensorspan.backend.tracing import Array, emit, of_one_dtype, trace
+from tensorspan.dtypes import is_float
 
 Padding: TypeAlias = tuple[Pair, Pair]
 _Arguments = ParamSpec("_Arguments")
@@ -102,7 +103,7 @@ def _signs_differ(remainder: Array, divisor: Array) -> Array:
 @_composite("elementwise", NUMBERS)
 def floor_div(x: Array, y: Array) -> Array:
     """floor(x / y). A float quotient is rounded to the dtype first. An integer x / 0 is 0."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return p.floor(x / y)
     return x / y - _signs_differ(p.rem(x, y), y).astype(x.dtype)
 

@@ -59,7 +59,7 @@ from tensorspan.backend.tracing import (
 )
 from tensorspan.backend.tracing import constant as constant
 from tensorspan.backend.tracing import full as full
-from tensorspan.dtypes import NumpyDType
+from tensorspan.dtypes import NumpyDType, is_bool, is_float
 from tensorspan.errors import require
 
 Pair: TypeAlias = tuple[int, int]
@@ -339,9 +339,9 @@ def highest(dtype: npt.DTypeLike) -> float:
 
 def _extremes(dtype: NumpyDType) -> tuple[float, float]:
     """Return the lowest and the highest value of `dtype`."""
-    if dtype.kind == "f":
+    if is_float(dtype):
         return -math.inf, math.inf
-    return (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return (False, True) if is_bool(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 class _Reduction:

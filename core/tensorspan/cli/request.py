@@ -17,7 +17,7 @@ from tensorspan._engine.ops.sources import Placeholder
 from tensorspan._engine.planner.passes.prune import prune
 from tensorspan._engine.runtime.session import Session
 from tensorspan.backend import shapes
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_bool, is_float, is_numeric
 from tensorspan.errors import Error, InvalidValueError, require
 from tensorspan.tools.comparing.reproducer import is_reproducer, read_reproducer
 
@@ -133,11 +133,11 @@ def _guessed_shape(tensor: Tensor, name: str) -> tuple[int, ...]:
 def _random(generator: np.random.Generator, tensor: Tensor, shape: tuple[int, ...]) -> NDArray:
     """Wide integers are 0 or 1, as they may be indices. A lone flag, as `is_training`, is off."""
     dtype = tensor.spec.dtype
-    require(dtype.kind in "biuf", f"cannot make up a {tensor.dtype.name} for {tensor.op.label}")
+    require(is_numeric(dtype), f"cannot make up a {tensor.dtype.name} for {tensor.op.label}")
     what = f"the size in bytes of {tensor.op.label}, of shape {shapes.show(shape)},"
     limits.check(dtype.itemsize * int(np.prod(shape, dtype=object)), limits.CONSTANT_BYTES, what)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.asarray(generator.standard_normal(shape), dtype)
-    if dtype.kind != "b" and dtype.itemsize == 1:
+    if not is_bool(dtype) and dtype.itemsize == 1:
         return np.asarray(generator.integers(256, size=shape)).astype(dtype)
     return np.asarray(generator.integers(2 if shape else 1, size=shape), dtype)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_float
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def difference(found: object, expected: NDArray, tolerance: Tolerance = EXACT) -
 def mismatches(found: NDArray, expected: NDArray, tolerance: Tolerance) -> NDArray:
     """Return a bool array that is true where `found` is not within `tolerance` of `expected`."""
     right = found == expected
-    if expected.dtype.kind == "f":
+    if is_float(expected.dtype):
         with np.errstate(all="ignore"):
             error = abs(found.astype(np.float64) - expected)
             right |= np.isfinite(expected) & (error <= tolerance.allowance(expected))

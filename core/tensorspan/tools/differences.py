@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float, is_numeric
 
 TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 # The float64 copies of a block stay in the cache.
@@ -34,13 +34,13 @@ def _block_error(actual: NDArray, expected: NDArray, typical: Callable[[], float
     differs = (actual != expected) & ((actual == actual) | (expected == expected))
     if not differs.any():
         return 0.0
-    if expected.dtype.kind not in "biuf":
+    if not is_numeric(expected.dtype):
         return math.inf
     places = np.flatnonzero(differs)
     got, wanted = actual[places].astype(np.float64), expected[places].astype(np.float64)
     if not (np.isfinite(got).all() and np.isfinite(wanted).all()):
         return math.inf
-    if expected.dtype.kind != "f":
+    if not is_float(expected.dtype):
         # Large integers that differ may round to one double.
         return float((np.maximum(abs(got - wanted), 1) / (abs(wanted) + 1)).max())
     with np.errstate(over="ignore"):
@@ -58,7 +58,7 @@ def _typical_size(array: NDArray) -> float:
 def tolerance_for(*arrays: NDArray, chosen: float | None = None) -> float:
     """For a result and its operands: that of the narrowest float. Integers are exact."""
     result, *_ = arrays
-    if result.dtype.kind != "f":
+    if not is_float(result.dtype):
         return 0.0
     if chosen is not None:
         return chosen

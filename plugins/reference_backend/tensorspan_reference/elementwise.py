@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorspan.backend import is_float, is_integer
 from tensorspan_reference import scalars
 from tensorspan_reference.grid import Grid, Kernels, common_shape
 from tensorspan_reference.movement import broadcast
@@ -48,7 +49,7 @@ def _shift(function: Callable[[int, int], int]) -> Callable[..., Grid]:
 
 
 def cast(x: Grid, *, dtype: DType) -> Grid:
-    if x.dtype.kind == "f" and dtype.kind in "iu":
+    if is_float(x.dtype) and is_integer(dtype):
         low, high = integer_range(dtype)
         return _apply(lambda value: scalars.clamp(value, low, high), dtype, x)
     if x.dtype == np.int64 and dtype in (np.float16, np.float32):

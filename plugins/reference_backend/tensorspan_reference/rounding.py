@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorspan.backend import is_bool, is_integer
+
 DType: TypeAlias = np.dtype[Any]
 
 # By size in bytes: `struct`'s code, and the point halfway from the largest float to the next power
@@ -18,9 +20,9 @@ _NARROW_FLOATS = {2: ("e", 2.0**16 - 2.0**4), 4: ("f", 2.0**128 - 2.0**103)}
 
 def round_to(dtype: DType, exact: Iterable[Any]) -> list[Any]:
     """Floats round to the nearest, a tie to even. Integers wrap. Anything but 0 is true."""
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return [x != 0 for x in exact]
-    if dtype.kind in "iu":
+    if is_integer(dtype):
         low, count = integer_range(dtype)[0], 2 ** bits(dtype)
         return [(x - low) % count + low for x in exact]
     if dtype.itemsize == 8:

@@ -13,7 +13,7 @@ from tensorspan._engine.graph.tensor import IndexedSlices, Tensor, TensorLike
 from tensorspan._engine.ops.sources import as_array
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan.backend import shapes
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float, is_numeric
 from tensorspan.errors import InvalidTypeError, InvalidValueError
 
 
@@ -45,7 +45,7 @@ def fed_value(tensor: Tensor, value: Any) -> Resident:
     dtype = spec.dtype
     if type(value) is np.ndarray and value.dtype is dtype and dtype.kind not in "bO":
         value = Resident(dtype, value.shape, value, {})
-    elif type(value) is float and dtype.kind == "f":
+    elif type(value) is float and is_float(dtype):
         value = Resident(dtype, (), np.array(value, dtype), {})
     elif not isinstance(value, Resident):
         value = Resident.on_host(_converted(tensor, value))
@@ -79,7 +79,7 @@ def _converted(tensor: Tensor, value: Any) -> NDArray:
         raise InvalidTypeError(refusal(f"{value!r:.60}")) from None
     except ValueError:
         raise InvalidValueError(refusal("rows of different lengths")) from None
-    if array.dtype.kind not in "biuf" or tensor.spec.dtype.kind not in "biuf":
+    if not is_numeric(array.dtype) or not is_numeric(tensor.spec.dtype):
         raise InvalidTypeError(refusal(f"{value!r:.60}"))
     if not tensor.dtype.is_integer:
         return array.astype(tensor.spec.dtype, copy=False)

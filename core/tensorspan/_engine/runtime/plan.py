@@ -18,7 +18,7 @@ from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan._engine.runtime.lru import LruCache
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.stage import Stage, StageEntry
-from tensorspan.dtypes import NDArray, as_dtype
+from tensorspan.dtypes import NDArray, as_dtype, is_numeric
 
 Reader = Callable[[Resident, str], NDArray]
 _TYPE = operator.attrgetter("dtype", "shape")
@@ -92,7 +92,7 @@ class Plan:
             for slot, array, value in zip(
                 entry.remaining.slots, lowered.inputs, values, strict=True
             )
-            if slot not in variables and value.dtype.kind in "biuf"
+            if slot not in variables and is_numeric(value.dtype)
             if not (value.outlives_run and value.host is not None)
         }
         fetched = routine.outputs if self._downloads else ()

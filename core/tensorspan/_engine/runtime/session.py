@@ -35,7 +35,7 @@ from tensorspan._engine.runtime.run import Run
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend import discovery, queries
 from tensorspan.backend.device import Device
-from tensorspan.dtypes import as_dtype, with_plain_bools
+from tensorspan.dtypes import as_dtype, is_numeric, with_plain_bools
 from tensorspan.errors import (
     InvalidStateError,
     InvalidTypeError,
@@ -219,7 +219,7 @@ class Session:
         array = (
             np.asarray(value) if isinstance(value, np.ndarray | Resident) else as_array(value, None)
         )
-        if array.dtype.kind not in "biuf" or array.dtype != as_dtype(array.dtype).numpy:
+        if not is_numeric(array.dtype) or array.dtype != as_dtype(array.dtype).numpy:
             raise InvalidTypeError(f"a device cannot hold an array of {array.dtype}")
         transfers, array = self._state.transfers, with_plain_bools(array)
         try:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_bool, is_float
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -18,9 +18,9 @@ FLOAT16, FLOAT32 = np.dtype(np.float16), np.dtype(np.float32)
 
 def edge_values(dtype: NumpyDType) -> NDArray:
     """Return the values of `dtype` at which ops tend to go wrong."""
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return np.array([False, True])
-    if dtype.kind == "f":
+    if is_float(dtype):
         limits = np.finfo(dtype)
         sizes = [0, limits.tiny, 1e-4, 0.5, 1, 1.5, 2, 2.5, 3, 9, 100, 1000, limits.max, math.inf]
         return np.array([math.nan, *sizes, *(-size for size in sizes)], dtype)
@@ -49,15 +49,15 @@ class Draw:
 
     def whole(self, dtype: NumpyDType, shape: Shape, low: int = -4, high: int = 4) -> NDArray:
         """Draw small whole numbers, which have ties and keep arithmetic exact."""
-        if dtype.kind == "b":
+        if is_bool(dtype):
             low, high = 0, 1
         return np.asarray(self.random.integers(low, high, shape, endpoint=True)).astype(dtype)
 
     def plain(self, dtype: NumpyDType, shape: Shape) -> NDArray:
         """Draw floats between -2 and 2, or any values of another dtype."""
-        if dtype.kind == "f":
+        if is_float(dtype):
             return np.asarray(self.random.uniform(-2, 2, shape), dtype)
-        if dtype.kind == "b":
+        if is_bool(dtype):
             return self.whole(dtype, shape)
         limits = np.iinfo(dtype)
         return np.asarray(self.random.integers(limits.min, limits.max, shape, dtype, True))
@@ -74,13 +74,13 @@ class Draw:
     def not_finite(self, dtype: NumpyDType, shape: Shape, share: float) -> NDArray:
         """Draw plain values. If they are floats, replace a `share` by NaN or an infinity."""
         array, odd = self.plain(dtype, shape), np.array([math.nan, math.inf, -math.inf])
-        return self.sprinkled(array, odd, share) if dtype.kind == "f" else array
+        return self.sprinkled(array, odd, share) if is_float(dtype) else array
 
     def of_any_size(self, dtype: NumpyDType, count: int) -> NDArray:
         """Draw a vector whose elements are spread over many orders of magnitude."""
         vector = self.plain(dtype, (count,))
-        if dtype.kind == "f":
+        if is_float(dtype):
             vector *= 2.0 ** self.random.integers(-12, 8, count)
-        elif dtype.kind != "b":
+        elif not is_bool(dtype):
             vector >>= self.whole(dtype, (count,), 0, 8 * dtype.itemsize - 1)
         return vector

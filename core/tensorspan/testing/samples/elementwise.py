@@ -11,7 +11,7 @@ import numpy as np
 from tensorspan.backend import PROGRAM_OPS, Array
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import elementwise
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_float, is_integer
 from tensorspan.testing.samples.draw import BOOL, Draw, Shape, edge_values
 from tensorspan.testing.samples.sample import Sample, dtypes_of, one_node, samples_for, spread
 from tensorspan.testing.tolerance import DIVISION, EXACT, FUNCTION, Tolerance
@@ -86,12 +86,12 @@ def _cast(op: str, draw: Draw) -> Iterator[Sample]:
 def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
     """Return values near the ends of the range of `target`, and some that rounding twice spoils."""
     values: list[float] = []
-    if source.kind == "f" and target.kind in "iu":
+    if is_float(source) and is_integer(target):
         ends = (np.iinfo(target).min, np.iinfo(target).max)
         values = [
             end * scale + shift for end in ends for scale in (0.75, 1, 2) for shift in (-1, 0, 1)
         ]
-    elif source.kind == "f":
+    elif is_float(source):
         values = [65519, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24, 3e-7]
     elif source == np.int64:
         values = [2**24 + 1, 2**32, 2**53 + 1, 2**60 + 2**36 + 1]

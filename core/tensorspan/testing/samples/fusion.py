@@ -14,6 +14,7 @@ import numpy as np
 from tensorspan.backend import Array, trace
 from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
+from tensorspan.dtypes import is_float
 from tensorspan.testing.samples.draw import Draw, Shape
 from tensorspan.testing.samples.sample import Sample, Traced, samples_for
 from tensorspan.testing.tolerance import EXACT, Tolerance, sum_of
@@ -142,9 +143,9 @@ def _floats_round_at_each_node(x: Array, y: Array) -> list[Array]:
 @_program((67,), dtypes="float32 float16 float64 int64 int32 uint32 int8", tolerance=EXACT)
 def _constants_at_the_extremes(x: Array) -> list[Array]:
     """Constants that are easy to get wrong when they are written into source code."""
-    fraction = 1 / 3 if x.dtype.kind == "f" else 3
+    fraction = 1 / 3 if is_float(x.dtype) else 3
     values = [p.lowest(x.dtype), p.highest(x.dtype), fraction]
-    values += [math.nan] * (x.dtype.kind == "f")
+    values += [math.nan] * (is_float(x.dtype))
     return [x * fraction, *(p.select(x < 1, x, value) for value in values)]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorspan.backend import Array, composites
 from tensorspan.backend import primitives as p
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_bool
 from tensorspan.testing.samples.draw import INT32, INT64, Draw, Shape, edge_values
 from tensorspan.testing.samples.sample import Sample, dtypes_of, one_node, samples_for, spread
 from tensorspan.testing.tolerance import EXACT, sum_of
@@ -144,7 +144,7 @@ def _scatter(op: str, draw: Draw) -> Iterator[Sample]:
         ((1, 5), 1, INT32),
     ]
     for dtype, (shape, count, index_dtype) in spread(op, cases, everywhere=1):
-        for combine in ("set",) if dtype.kind == "b" else ("add", "set", "max", "min"):
+        for combine in ("set",) if is_bool(dtype) else ("add", "set", "max", "min"):
             x, rows = (
                 draw.not_finite(dtype, s, 1 / count / 4) for s in (shape, (count, *shape[1:]))
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_bool, is_float
 from tensorspan.testing.samples.draw import FLOAT16, FLOAT32, INT32, Draw, Shape, edge_values
 from tensorspan.testing.samples.sample import Sample, one_node, samples_for, spread
 from tensorspan.testing.tolerance import EXACT, Tolerance, product_of, sum_of
@@ -46,7 +46,7 @@ def _terms(draw: Draw, dtype: NumpyDType, shape: Shape, count: int) -> NDArray:
 
 def _factors(draw: Draw, dtype: NumpyDType, shape: Shape, count: int) -> NDArray:
     """Draw factors for products of `count`, which neither vanish nor, for floats, overflow."""
-    if dtype.kind != "f":
+    if not is_float(dtype):
         return draw.plain(dtype, shape) | 1
     sizes = np.exp(draw.random.uniform(-1, 1, shape) / math.sqrt(count))
     return np.asarray(sizes * draw.random.choice([-1, 1], shape), dtype)
@@ -60,7 +60,7 @@ def _contenders(draw: Draw, dtype: NumpyDType, shape: Shape, axes: tuple[int, ..
     """
     count = math.prod(shape[axis] for axis in axes)
     lines = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return np.asarray(draw.whole(dtype, lines) ^ (draw.random.random(shape) < 0.7 / count))
     x: NDArray = draw.whole(dtype, shape, 1, 100) * draw.random.choice([-1, 1], lines).astype(dtype)
     if math.prod(lines) > 9:

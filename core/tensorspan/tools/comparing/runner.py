@@ -14,7 +14,7 @@ from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.run import Run
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.device import Device
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_numeric
 
 Values = Mapping[Slot, Resident]
 _STAGES_KEPT = 64
@@ -58,7 +58,7 @@ def stateless(routine: Routine) -> Routine:
 
 def numbers(values: Values, slot: Slot) -> NDArray | None:
     """The slot's value, unless it is something that no device computes, such as a list."""
-    return values[slot].host if values[slot].dtype.kind in "biuf" else None
+    return values[slot].host if is_numeric(values[slot].dtype) else None
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import Node
+from tensorspan.backend import Node, is_float
 from tensorspan_numpy.kernels.matmul import product
-from tensorspan_numpy.kernels.table import NDArray, is_float, kernel
+from tensorspan_numpy.kernels.table import NDArray, gives_floats, kernel
 from tensorspan_numpy.kernels.windows import Padding, Pair, padded, unfold
 
 _BAND_BYTES = 1 << 22  # Of windows copied for one matrix product.
 
 
 def _is_dense_or_depthwise(node: Node) -> bool:
-    return is_float(node) and node.attrs["groups"] in (1, node.inputs[0].shape[3])
+    return gives_floats(node) and node.attrs["groups"] in (1, node.inputs[0].shape[3])
 
 
 @kernel("conv2d", widen=True, takes=_is_dense_or_depthwise)
@@ -38,7 +38,7 @@ def _full_padding(window: Sequence[int], dilations: Pair, padding: Padding) -> P
 def _is_a_convolution_too(node: Node) -> bool:
     attrs, (*window, depth, outputs) = node.attrs, node.inputs[1].shape
     return (
-        is_float(node)
+        gives_floats(node)
         and attrs["strides"] == (1, 1)
         and (attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"]))
         and min(map(min, _full_padding(window, attrs["dilations"], attrs["padding"]))) >= 0
@@ -66,7 +66,7 @@ def _conv2d_filter_grad(x: NDArray, grad: NDArray, *, groups: int, **attrs: Any)
         else:
             # einsum adds terms one after another, so it gets only a row of them at a time.
             by_row = np.einsum("nrcijk,nrck->nrijk", windows[band], grad[band])
-            total += by_row.sum((0, 1), np.float64 if x.dtype.kind == "f" else x.dtype)
+            total += by_row.sum((0, 1), np.float64 if is_float(x.dtype) else x.dtype)
     return total.reshape(*attrs["window"], -1, outputs).astype(x.dtype, copy=False)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import Node
+from tensorspan.backend import Node, is_float, is_integer
 from tensorspan_numpy.kernels import error_function, loops
-from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, kernel
+from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, kernel
 
 _SAME_NAME = (
     *("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
@@ -45,8 +45,8 @@ for _op, _ufunc in _UFUNCS.items():
     kernel(_op, overwrites=2)(_ufunc)
 for _op, _ufunc in _ARITHMETIC.items():
     builds(_op, overwrites=2)(functools.partial(loops.with_long_loops, _ufunc))
-kernel("floor_div", overwrites=2, takes=lambda node: not is_float(node))(np.floor_divide)
-kernel("floor_mod", overwrites=2, takes=lambda node: not is_float(node))(np.remainder)
+kernel("floor_div", overwrites=2, takes=lambda node: not gives_floats(node))(np.floor_divide)
+kernel("floor_mod", overwrites=2, takes=lambda node: not gives_floats(node))(np.remainder)
 kernel("erf", widen=True)(error_function.erf)
 kernel("erfc", widen=True)(error_function.erfc)
 
@@ -77,7 +77,7 @@ def _sigmoid(x: NDArray, out: NDArray | None = None) -> Any:
 
 @builds("div", overwrites=2)
 def _div(node: Node) -> Kernel:
-    return loops.with_long_loops(np.divide, node) if is_float(node) else _truncating_divide
+    return loops.with_long_loops(np.divide, node) if gives_floats(node) else _truncating_divide
 
 
 def _truncating_divide(x: NDArray, y: NDArray, out: NDArray | None = None) -> Any:
@@ -86,7 +86,7 @@ def _truncating_divide(x: NDArray, y: NDArray, out: NDArray | None = None) -> An
 
 @builds("pow", overwrites=2)
 def _pow(node: Node) -> Kernel:
-    return _float_power if is_float(node) else _integer_power
+    return _float_power if gives_floats(node) else _integer_power
 
 
 def _integer_power(x: NDArray, y: NDArray, out: NDArray | None = None) -> Any:
@@ -116,7 +116,7 @@ builds("shift_right", overwrites=2)(functools.partial(_shift, np.right_shift))
 @builds("cast")
 def _cast(node: Node) -> Kernel:
     dtype = node.output.dtype
-    if node.inputs[0].dtype.kind != "f" or dtype.kind not in "iu":
+    if not is_float(node.inputs[0].dtype) or not is_integer(dtype):
         return lambda x: x.astype(dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     # Unlike `high`, both bounds are exact as floats.

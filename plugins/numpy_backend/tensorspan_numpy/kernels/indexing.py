@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorspan.backend import is_float
 from tensorspan_numpy.kernels.table import NDArray, kernel
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
@@ -43,7 +44,7 @@ def _scatter(
 def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) -> Any:
     """`ufunc.at(start, slots, rows)`, through its quick path, which is for vectors of one dtype."""
     # Rows are added one after another, so a float32 total would stop growing after 2**24 of them.
-    dtype = np.float64 if start.dtype.kind == "f" else start.dtype
+    dtype = np.float64 if is_float(start.dtype) else start.dtype
     totals, width = start.astype(dtype, copy=False).ravel(), start[0].size
     elements = slots if width == 1 else (slots[:, None] * width + np.arange(width)).ravel()
     ufunc.at(totals, elements, rows.astype(dtype, copy=False).ravel())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
-from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, widened
+from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, widened
 
 _WORTH_CONVERTING = 1 << 15  # Multiplications.
 # BLAS may add terms one after another, and a float32 total drifts and then stops growing. So a
@@ -19,7 +19,7 @@ _LONGEST_RUN = 1 << 14
 @builds("matmul")
 def _matmul(node: Node) -> Kernel:
     left, right = (value.shape for value in node.inputs)
-    shape, multiply = node.output.shape, product if is_float(node) else integer_product
+    shape, multiply = node.output.shape, product if gives_floats(node) else integer_product
     if left[-1] == 1:
         return np.multiply
     if len(shape) > 2 and math.prod(right[:-2]) == 1:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorspan.backend import Node
 from tensorspan_numpy.kernels.loops import FEW
-from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, is_float, kernel, widened
+from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, kernel, widened
 
 # The most floats that are added one after another. Longer sums are added as a tree.
 _RUN = 128
@@ -30,7 +30,7 @@ builds("reduce_prod")(lambda node: widened(_reduce(np.multiply, node), node))
 @builds("reduce_sum")
 def _reduce_sum(node: Node) -> Kernel:
     source, shape = node.inputs[0], node.output.shape
-    if not is_float(node) or (source.size <= FEW and source.size <= _RUN * node.output.size):
+    if not gives_floats(node) or (source.size <= FEW and source.size <= _RUN * node.output.size):
         return widened(_reduce(np.add, node), node)
 
     # Neighbouring axes that are all summed, or all kept, act as one.

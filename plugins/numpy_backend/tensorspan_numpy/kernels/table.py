@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from tensorspan.backend import Node
+from tensorspan.backend import Node, is_float
 
 NDArray: TypeAlias = npt.NDArray[Any]
 # Operands may have any strides, and one of rank 0 may be a numpy scalar.
@@ -67,5 +67,5 @@ def widened(function: Kernel, node: Node) -> Kernel:
     return in_float32
 
 
-def is_float(node: Node) -> bool:
-    return node.output.dtype.kind == "f"
+def gives_floats(node: Node) -> bool:
+    return is_float(node.output.dtype)

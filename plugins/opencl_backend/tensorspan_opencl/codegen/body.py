@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_bool, is_float
 from tensorspan_opencl.codegen import c_types
 from tensorspan_opencl.codegen.c_types import DType, Term, literal, register, widen
 from tensorspan_opencl.codegen.choices import CHOICES
@@ -181,9 +181,9 @@ class Body(Writer):
     def _scalar(self, node: Array) -> Term:
         """Return the value of a `full` node, as a number in the source or as a kernel argument."""
         kind, value = register(node.dtype), node.attrs["value"]
-        if node.dtype.kind == "b":
+        if is_bool(node.dtype):
             return Term(literal(kind, -int(value)))
-        if node.dtype.kind != "f":
+        if not is_float(node.dtype):
             return Term(constant(value, kind))
         key = f"full{node.id}"
         has_room = key in self.arguments or len(self.arguments) < self.target.max_buffers
@@ -201,7 +201,7 @@ def is_literal(node: Array) -> bool:
     if node.op != "full":
         return False
     value = node.attrs["value"]
-    return node.dtype.kind != "f" or value in (0, 1) or not math.isfinite(value)
+    return not is_float(node.dtype) or value in (0, 1) or not math.isfinite(value)
 
 
 def _count(node: Array, first: str, width: int) -> str:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensorspan.backend import is_bool
+
 DType: TypeAlias = np.dtype[Any]
 
 # A placeholder for the C type of positions. It becomes `int` or `long` when the kernel is complete.
@@ -119,7 +121,7 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
         text = f"vload{width}(0, {address})"
     if dtype.itemsize < 4:
         text = convert(text, "int", width)
-    if dtype.kind == "b":
+    if is_bool(dtype):
         # Any byte but 0 is true. A true comparison gives 1 for scalars, and -1 for vectors.
         return f"{'-' * (width == 1)}({text} != 0)"
     return text
@@ -130,7 +132,7 @@ def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> s
     if dtype == np.float16:
         return f"{vector('vstore_half', width)}({text}, 0, {address});"
     if dtype.itemsize < 4:
-        text = convert(f"-{text}" if dtype.kind == "b" else text, stored(dtype), width)
+        text = convert(f"-{text}" if is_bool(dtype) else text, stored(dtype), width)
     if width == 1:
         return f"*({address}) = {text};"
     if aligned:

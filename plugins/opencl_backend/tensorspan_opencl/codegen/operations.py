@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorspan.backend import is_bool, is_float, is_integer
 from tensorspan_opencl.codegen import functions
 from tensorspan_opencl.codegen.c_types import DType, convert, register, stored, vector
 
@@ -106,7 +107,7 @@ class Operations:
             if width == 1:
                 return f"-({text})"
             return convert(text, "int", width) if dtype.itemsize == 8 else text
-        if dtype.kind != "f" and op in ("div", "rem", "pow"):
+        if not is_float(dtype) and op in ("div", "rem", "pow"):
             divide = functions.DIVIDE_UNSIGNED if dtype == np.uint32 else functions.DIVIDE_SIGNED
             function = functions.INTEGER_POWER if op == "pow" else divide
             self.helpers[function.format_map(names)] = None
@@ -121,11 +122,11 @@ class Operations:
     def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
         """Return the C that casts `text`, which has `width` lanes, from `source` to `dtype`."""
         zero = f"({register(source, width)})(0)"
-        if dtype.kind == "b":
+        if is_bool(dtype):
             return self.apply("not_equal", source, [text, zero], width)
-        if source.kind == "b":
+        if is_bool(source):
             return convert(f"-{text}", register(dtype), width)
-        if source.kind == "f" and dtype.kind != "f":
+        if is_float(source) and not is_float(dtype):
             return _saturated(text, source, dtype, width)
         if source == np.float64 and dtype == np.float16:
             return self._fit(text, source, dtype, width)  # Converting to float would round twice.
@@ -135,7 +136,7 @@ class Operations:
             odd = f"({text} | (({text} & 0x7ffL) + 0x7ffL)) & ~0x7ffL"
             is_large = f"({text} > {2**53:#x}L) | ({text} < -{2**53:#x}L)"
             text = f"(({is_large}) ? {odd} : {text})"
-        if dtype.kind in "iu" and not np.can_cast(source, dtype):
+        if is_integer(dtype) and not np.can_cast(source, dtype):
             return _wrapped(text, dtype, width)
         if register(source) != register(dtype):
             text = convert(text, register(dtype), width)
@@ -146,7 +147,7 @@ class Operations:
         if dtype == np.float16:
             self.helpers[functions.ROUND_TO_HALF.format_map(_names(held_as, width))] = None
             return f"half_from_{register(held_as, width)}({text})"
-        if dtype.kind in "iu" and dtype.itemsize < 4:
+        if is_integer(dtype) and dtype.itemsize < 4:
             return _wrapped(text, dtype, width)
         return text
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tensorspan.backend import Array, Node, Program, decompose
+from tensorspan.backend import Array, Node, Program, decompose, is_float
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import products, reductions, sorting
@@ -122,7 +122,7 @@ class _Lowering:
 
     def _power(self, x: Array, exponent: Array) -> Array | None:
         """Replace a constant square or cube by multiplications, which are quicker than `pow`."""
-        if exponent.op != "full" or exponent.size > 1 or x.dtype.kind != "f":
+        if exponent.op != "full" or exponent.size > 1 or not is_float(x.dtype):
             return None
         if exponent.attrs["value"] == 3:
             return new_node("cube", x.dtype, x.shape, x)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_float
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.schedules import reduction_split
@@ -40,7 +40,7 @@ def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:
     """Lower argmax or argmin to the lowest index that holds the extreme or a NaN."""
     x, size = widened(x), x.shape[axis]
     is_extreme = p.equal(x, reduce(target, combine, x, [axis]))
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         is_extreme |= p.is_nan(x)
     places = p.iota(size, np.int32 if size < 2**31 else np.int64)
     places = places.reshape([size] + [1] * (x.rank - 1 - axis))
@@ -60,7 +60,7 @@ def scan(combine: str, x: Array, axis: int) -> Array:
     rows = x.reshape([outer, length, inner])
     # A product of floats is never cut. One block's might overflow after an earlier block's was 0,
     # and combining them would give NaN.
-    if length <= 4 * _SCAN_BLOCK or (combine == "mul" and x.dtype.kind == "f"):
+    if length <= 4 * _SCAN_BLOCK or (combine == "mul" and is_float(x.dtype)):
         return new_node("scan", x.dtype, rows.shape, rows, combine=combine).reshape(x.shape)
     blocks, identity = ceil_div(length, _SCAN_BLOCK), int(combine == "mul")
     padded = p.pad(rows, [(0, 0), (0, blocks * _SCAN_BLOCK - length), (0, 0)], identity)

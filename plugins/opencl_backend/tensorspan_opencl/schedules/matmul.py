@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_float
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import DType, Term, register
 from tensorspan_opencl.codegen.indexing import Division, Index, ravel, unravel, variable
@@ -92,7 +92,7 @@ def _is_unit_step(position: Index, name: str) -> bool:
 
 def accumulator(dtype: DType) -> str:
     """Return the C type of the sums for `dtype`. Integers use an unsigned type, which wraps."""
-    return register(dtype) if dtype.kind == "f" else "ulong" if dtype.itemsize == 8 else "uint"
+    return register(dtype) if is_float(dtype) else "ulong" if dtype.itemsize == 8 else "uint"
 
 
 def write_tail(
@@ -104,7 +104,7 @@ def write_tail(
     """
     product, width = kernel.first, column.width
     rows, columns = product.shape[-2:]
-    if product.dtype.kind != "f":
+    if not is_float(product.dtype):
         wide = np.dtype(np.int64 if product.dtype.itemsize == 8 else np.uint32)
         sums = f"as_{register(wide, width)}({sums})"
         sums = body.operations.cast(sums, wide, product.dtype, width)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 
+from tensorspan.backend import is_float
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import vector, widen
 from tensorspan_opencl.codegen.writer import BARRIER
@@ -97,7 +98,7 @@ def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
             for j in range(quads):
                 total, b = f"sums[{i * quads + j}]", f"b[{k} % 2][{j}]"
                 a = f"({kind}4)(a[{k} % 2][{i // 4}].s{i % 4})"
-                step = f"fma({a}, {b}, {total})" if dtype.kind == "f" else f"{a} * {b} + {total}"
+                step = f"fma({a}, {b}, {total})" if is_float(dtype) else f"{a} * {b} + {total}"
                 body.line(f"{total} = {step};")
 
     for slices in operands:

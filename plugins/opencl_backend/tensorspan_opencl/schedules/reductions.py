@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorspan.backend import Array, primitives
+from tensorspan.backend import Array, is_bool, is_integer, primitives
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
@@ -72,7 +72,7 @@ class _Reduction:
         A CPU adds twice as many 16-bit numbers at a time as 32-bit ones.
         """
         term = source_of(root.operands[0])
-        while term.op == "cast" and term.dtype.kind in "iu" and term.dtype.itemsize > 1:
+        while term.op == "cast" and is_integer(term.dtype) and term.dtype.itemsize > 1:
             term = source_of(term.operands[0])
         sums_bytes = root.attrs["combine"] == "add" and term.dtype == np.uint8
         most = 255 * ceil_div(self.along.steps, self.rows.parts)
@@ -347,4 +347,4 @@ def _identity(root: Array) -> Term:
         "maximum": primitives.lowest(root.dtype),
         "minimum": primitives.highest(root.dtype),
     }[root.attrs["combine"]]
-    return Term(literal(register(root.dtype), -int(value) if root.dtype.kind == "b" else value))
+    return Term(literal(register(root.dtype), -int(value) if is_bool(root.dtype) else value))

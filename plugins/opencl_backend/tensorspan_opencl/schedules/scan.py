@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorspan.backend import is_float
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import register
 from tensorspan_opencl.codegen.indexing import variable
@@ -17,7 +18,7 @@ def write_scan(body: Body, kernel: Kernel) -> None:
     with each_step(body, outer * vectors, length * lane.width) as step:
         row, column = divmod(step, vectors)
         # A sum starts from -0.0, because adding that changes nothing, not even the sign of a zero.
-        identity = 1 if combine == "mul" else "-0.0f" if node.dtype.kind == "f" else 0
+        identity = 1 if combine == "mul" else "-0.0f" if is_float(node.dtype) else 0
         total = body.declare(register(node.dtype, lane.width), identity, lane.width)
         with body.loop(0, body.argument(length)) as i:
             at = (row * length + variable(i, length)) * inner + column * lane.width + lane

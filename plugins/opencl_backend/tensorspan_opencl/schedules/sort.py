@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_float
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term
 from tensorspan_opencl.codegen.indexing import variable
@@ -19,7 +19,7 @@ def _precedes(node: Array, a: Term, b: Term) -> str:
     """Return the C for whether the key `a` sorts strictly before `b`. NaN counts as the largest."""
     if node.attrs["descending"]:
         a, b = b, a
-    if node.operands[0].dtype.kind == "f":
+    if is_float(node.operands[0].dtype):
         return f"({a} < {b} || ({a} == {a} && {b} != {b}))"
     return f"({a} < {b})"
 

@@ -15,6 +15,7 @@ from tensorspan._engine.graph.tensor_shape import Dimension
 from tensorspan._engine.graph.upward import upward
 from tensorspan._engine.ops import array, math
 from tensorspan._engine.ops.sources import convert_to_tensor
+from tensorspan.dtypes import is_integer
 from tensorspan.errors import InvalidTypeError
 
 __all__: list[str] = []
@@ -67,7 +68,7 @@ def _index(value: Any, default: int) -> Any:
         if tensor.dtype.is_integer and not tensor.spec.shape:
             return tensor
     elif isinstance(value, numbers.Integral | Dimension) or (
-        isinstance(value, np.ndarray) and value.dtype.kind in "iu" and not value.shape
+        isinstance(value, np.ndarray) and is_integer(value.dtype) and not value.shape
     ):
         return int(value)
     raise InvalidTypeError(

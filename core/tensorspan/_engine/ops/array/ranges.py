@@ -20,7 +20,7 @@ from tensorspan.backend.composites import widened
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float
 from tensorspan.errors import require
 
 __all__ = ["lin_space", "linspace", "meshgrid", "range", "sequence_mask"]
@@ -31,7 +31,7 @@ def _range_length(start: NDArray, limit: NDArray, delta: NDArray) -> int:
     require(
         start <= limit if delta > 0 else delta < 0 and start >= limit, f"{described} never ends"
     )
-    if start.dtype.kind != "f":
+    if not is_float(start.dtype):
         return -((int(start) - int(limit)) // int(delta))
     with np.errstate(all="ignore"):
         length = np.ceil(abs((limit - start) / delta))

@@ -25,7 +25,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float
 from tensorspan.errors import require
 
 _CHOICES = {
@@ -65,7 +65,7 @@ class ImageScale(_Scaling):
             not (self.align_corners and self.sampling == "center"),
             "align_corners needs sampling='top_left'",
         )
-        if images.dtype.kind != "f":
+        if not is_float(images.dtype):
             require(images.dtype.itemsize <= 2, f"{images.dtype} is too wide to blend in float32")
             limits = np.iinfo(images.dtype)
             require(

@@ -17,7 +17,7 @@ from tensorspan._engine.ops import math
 from tensorspan._engine.ops.math.base import Unary
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, NDArray, as_dtype
+from tensorspan.dtypes import DType, NDArray, as_dtype, is_float
 from tensorspan.errors import UnimplementedError
 
 __all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int64"]
@@ -32,7 +32,7 @@ class Cast(Unary):
     def fold(self, x: NDArray) -> NDArray | None:
         if self.DstT.is_bool:
             return x.astype(bool)
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             return x if (np.abs(x.astype(float)) < self.DstT.max).all() else None
         # The known elements of a partly known shape are not wrapped.
         return None if x.dtype == object and self.DstT.size < 4 else x

@@ -17,7 +17,7 @@ from tensorspan._engine.ops.math.base import Binary, Unary, UnaryGrad, zero_wher
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float
 
 __all__ = [
     "div",
@@ -42,7 +42,7 @@ class _Division(Binary):
         raise NotImplementedError
 
     def lower(self, x: Array, y: Array) -> Array:
-        if y.dtype.kind != "f" and x.size and not (y.is_known and y.value().all()):
+        if not is_float(y.dtype) and x.size and not (y.is_known and y.value().all()):
             check(p.not_equal(y, 0), lambda: "Integer division by zero")
         return self.divide(x, y)
 
@@ -132,7 +132,7 @@ class TruncateDiv(_Division):
 
     def divide(self, x: Array, y: Array) -> Array:
         quotient = x / y
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             return quotient
         return p.select(quotient < 0, p.ceil(quotient), p.floor(quotient))
 

@@ -10,6 +10,7 @@ from tensorspan._engine.ops.math.base import Unary
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import is_float
 
 __all__ = ["ceil", "floor", "rint", "round"]
 
@@ -43,7 +44,7 @@ class Rint(Unary):
     differentiable = False
 
     def lower(self, x: Array) -> Array:
-        return p.rint(x) if x.dtype.kind == "f" else x
+        return p.rint(x) if is_float(x.dtype) else x
 
 
 @register

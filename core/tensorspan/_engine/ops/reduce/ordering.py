@@ -21,7 +21,7 @@ from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dim, Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, as_dtype
+from tensorspan.dtypes import DType, as_dtype, is_float
 from tensorspan.errors import InvalidValueError, require
 
 __all__ = ["arg_max", "arg_min", "argmax", "argmin", "argsort", "sort"]
@@ -45,7 +45,7 @@ class _Position(Op):
     def locate(
         self, x: Array, axis: int, find: Callable[[Array, int], Array], last: float
     ) -> Array:
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             x = p.select(p.is_nan(x), last, x)
         return find(x.astype(np.uint8) if x.dtype == bool else x, axis).astype(
             self.output_type.numpy

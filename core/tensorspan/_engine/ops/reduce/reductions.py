@@ -22,7 +22,7 @@ from tensorspan.backend.composites import floor_div, floor_mod, widened
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_float
 from tensorspan.errors import require
 
 
@@ -78,7 +78,7 @@ class Sum(Reduction):
 def mean_of(x: Array, add_up: Callable[[Array], Array], count: Array | int) -> Array:
     """`add_up(x) / count` in the dtype of `x`, even where that dtype cannot hold the sum."""
     if x.dtype != np.int64:
-        total = add_up(widened(x) if x.dtype.kind == "f" else x.astype(np.int64))
+        total = add_up(widened(x) if is_float(x.dtype) else x.astype(np.int64))
         divisor = count if isinstance(count, int) else count.astype(total.dtype)
         return (total / divisor).astype(x.dtype)
     # There is no wider integer, so this is long division with two digits of 32 bits.

@@ -19,6 +19,7 @@ from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import is_float
 from tensorspan.errors import require
 
 __all__ = [
@@ -98,7 +99,7 @@ class ScatterMul(ScatterAdd):
 @with_resource_form(variable="dtype")
 class ScatterDiv(ScatterAdd):
     def scatter(self, variable: Array, indices: Array, rows: Array) -> Array:
-        if rows.dtype.kind != "f":
+        if not is_float(rows.dtype):
             check(p.not_equal(rows, 0), lambda: "integer division by zero")
         indices, products = _running_products(indices, rows)
         quotients = p.gather(variable, indices) / products

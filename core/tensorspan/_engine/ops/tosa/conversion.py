@@ -17,7 +17,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, as_dtype, int16, int32
+from tensorspan.dtypes import DType, as_dtype, int16, int32, is_float
 from tensorspan.errors import require
 
 
@@ -35,7 +35,7 @@ class TOSA_CAST(base.Converting):
         return x.shape
 
     def lower(self, x: Array) -> Array:
-        rounds = x.dtype.kind == "f" and self.out_type.is_integer
+        rounds = is_float(x.dtype) and self.out_type.is_integer
         return (p.rint(x) if rounds else x).astype(self.out_type.numpy)
 
 

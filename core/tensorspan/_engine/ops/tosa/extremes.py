@@ -16,7 +16,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType
+from tensorspan.dtypes import DType, is_float
 from tensorspan.errors import require
 
 
@@ -30,7 +30,7 @@ class MeetsNaN(base.Operator):
         super().check_types(dtype)
 
     def ignores_nan(self, x: Array) -> bool:
-        return self.nan_mode == "IGNORE" and x.dtype.kind == "f"
+        return self.nan_mode == "IGNORE" and is_float(x.dtype)
 
     def best_of_two(self, choose: Callable[..., Array], x: Array, y: Array) -> Array:
         if not self.ignores_nan(x):
@@ -87,7 +87,7 @@ class TOSA_CLAMP(MeetsNaN):
         for bound in self.min_val, self.max_val:
             require(not math.isnan(bound), "min_val and max_val must not be NaN")
             is_held = p.lowest(x.dtype) <= bound <= p.highest(x.dtype)
-            is_held = is_held and (x.dtype.kind == "f" or bound == int(bound))
+            is_held = is_held and (is_float(x.dtype) or bound == int(bound))
             require(is_held, f"the bound {bound:g} is not an {x.dtype}")
         require(
             self.max_val >= self.min_val,

@@ -8,7 +8,7 @@ import numpy.typing as npt
 from tensorspan._engine.ops.tosa.requirements import requires, requires_int32, requires_range
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NumpyDType
+from tensorspan.dtypes import NumpyDType, is_float
 
 
 def wide(x: Array) -> Array:
@@ -29,7 +29,7 @@ def is_zero(x: Array) -> bool:
 
 def centered(x: Array, zero_point: Array) -> Array:
     """Integers less their zero point, as int32. Floats have none."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return x
     x = x.astype(np.int32)
     return x if is_zero(zero_point) else x - zero_point[0].astype(np.int32)

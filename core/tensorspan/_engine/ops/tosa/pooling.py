@@ -20,7 +20,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, NDArray, as_dtype
+from tensorspan.dtypes import DType, NDArray, as_dtype, is_float
 from tensorspan.errors import require
 
 
@@ -86,7 +86,7 @@ class TOSA_AVG_POOL2D(Pool):
     def lower(self, x: Array, input_zp: Array, output_zp: Array) -> Array:
         add_up: Callable[..., Array] = functools.partial(composites.sum_pool, **self.geometry)
         counts = self._counts(x.shape[1:3])
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             total = add_up(composites.widened(x))
             return (total / p.constant(counts.astype(np.float32))).astype(x.dtype)
         bound = int(counts.max(initial=0)) << 8 * x.dtype.itemsize
