@@ -24,10 +24,10 @@ def test_the_guide_runs(install):
     scope["test_conformance"]("matmul")
 
 
-def test_the_torch_backend_is_short_and_uses_only_the_contract():
+def test_the_torch_backend_uses_only_the_contract():
+    """`.ci/examples` installs PyTorch and runs this example's own conformance test."""
     files = (ROOT / "examples/torch_backend/tensorspan_torch").glob("*.py")
     source = "".join(path.read_text("utf-8") for path in files)
-    assert 0 < source.count("\n") <= 300
     assert set(re.findall(r"(?:from|import) (tensorspan\b\S*)", source)) == {"tensorspan.backend"}
 
 

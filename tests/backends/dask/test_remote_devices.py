@@ -198,7 +198,7 @@ def test_a_session_that_is_dropped_leaves_nothing(client, eventually):
 
 
 def test_the_example_ends_with_the_single_device_weights(client):
-    example = runpy.run_path(Path(__file__).parents[2] / "examples/distributed_training.py")
+    example = runpy.run_path(Path(__file__).parents[3] / "examples/distributed_training.py")
     alone = example["train"]("", ["numpy"], steps=10)
     shared = example["train"](client, [FIRST, SECOND], steps=10)
     untrained = example["train"]("", ["numpy"], steps=0)
