@@ -18,18 +18,7 @@ BESIDE_THE_NAMESPACES = ["backend", "tools"]
 # Members that the package's own layers share, and that neither the docs nor TensorFlow name.
 INTERNAL = {
     "Array": "as_node as_value attrs id known op operands peek",
-    "Graph": "add capture control_input release root scope",
-    "Layer": "add_bias add_kernels convolved declared_weight finished kind known_size "
-    "may_be_causal require_floats require_rank sizes",
-    "Op": "accepts_unset bodies carried_to fields fold_specs forwards_variable has_state "
-    "initial_state is_back_edge is_variable parsed_signature takes_raw_gradients updates",
-    "Operation": "add_output inferred label set_inputs",
     "Resident": "copies home host may_overwrite on_host outlives_run taken_from",
-    "TensorArray": "with_flow",
-    "TensorLike": "as_graph_element as_tensor spec",
-    "TensorShape": "sizes",
-    "Variable": "from_nodes is_resource",
-    "VariableScope": "full_name",
 }
 
 

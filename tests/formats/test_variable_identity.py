@@ -74,7 +74,7 @@ def test_models_that_are_saved_side_by_side_keep_their_own_weights(session, tmp_
 def test_a_saved_model_that_is_loaded_twice_has_two_sets_of_variables(session, files, folder):
     for scope in ("a", "b"):
         ts.saved_model.load(session, ["serve"], files / folder, scope)
-    variables = [x for x in session.graph.get_operations() if x.definition.is_variable]
+    variables = [x for x in session.graph.get_operations() if x.definition._is_variable]
     handles = [x.outputs[0] for x in variables if x.get_attr("dtype") is ts.float32]
     first, second = ([x for x in handles if x.name.startswith(scope)] for scope in ("a/", "b/"))
     before = session.run(second)

@@ -35,7 +35,7 @@ def test_every_attribute_is_declared_or_inert():
 def test_defaults_are_tensorflows():
     for name, attributes in TENSORFLOW.items():
         op = registered()[name]
-        for attribute in filter(attributes.get, op.fields):
+        for attribute in filter(attributes.get, op._attribute_types):
             text, ours = attributes[attribute], getattr(op, attribute)
             ours = list(ours) if isinstance(ours, tuple) else getattr(ours, "name", ours)
             assert ours == SPELLINGS.get((attribute, text), json.loads(text)), (name, attribute)

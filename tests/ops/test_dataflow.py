@@ -33,7 +33,7 @@ def loop(cond, body, *first, constants=()):
     goes_on = LoopCond()(cond(*heads, *outer))
     last, now = zip(*(switch(head, goes_on) for head in heads), strict=True)
     for head, later in zip(heads, body(*now, *outer), strict=True):
-        head.op.set_inputs([head.op.inputs[0], NextIteration()(later)])
+        head.op._set_inputs([head.op.inputs[0], NextIteration()(later)])
     return [Exit()(x) for x in last]
 
 

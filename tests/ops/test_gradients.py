@@ -24,7 +24,7 @@ CASES = {
 def operations(graph):
     for op in graph.get_operations():
         yield op
-        for body in op.definition.bodies:
+        for body in op.definition._bodies:
             yield from operations(body)
 
 

@@ -82,7 +82,7 @@ def require_trained(model: Model, fetches: Iterable[Tensor], fed: Iterable[Tenso
     """Refuse fetches that depend on a variable to which no checkpoint gives a value."""
     if model.checkpoint is None:
         steps = prune([*fed], [*fetches]).steps
-        if variable := next((step.origin for step in steps if step.op.is_variable), None):
+        if variable := next((step.origin for step in steps if step.op._is_variable), None):
             raise InvalidValueError(
                 f"the model holds no trained value for the variable '{variable.name}'. "
                 "Give --checkpoint, or --untrained to use the initial values"

@@ -22,16 +22,16 @@ class Affine(Declared):
     use_bias: bool
     bias: Variable | None
 
-    def declared_weight(self, name: str, *shape: int) -> Variable:
+    def _declared_weight(self, name: str, *shape: int) -> Variable:
         """A variable, made as the fields that begin with its name say."""
         prefix = name.removesuffix("_kernel")
         options = ("initializer", "regularizer", "constraint")
         return self.add_weight(name, shape, **{x: getattr(self, f"{prefix}_{x}") for x in options})
 
-    def add_bias(self, count: int) -> None:
-        self.bias = self.declared_weight("bias", count) if self.use_bias else None
+    def _add_bias(self, count: int) -> None:
+        self.bias = self._declared_weight("bias", count) if self.use_bias else None
 
-    def finished(self, x: Tensor, layout: str | None = None) -> Tensor:
+    def _finished(self, x: Tensor, layout: str | None = None) -> Tensor:
         biased = x if self.bias is None else bias_add(x, self.bias, layout)
         return named.activation(self.activation)(biased)
 
@@ -54,21 +54,21 @@ class Dense(Affine):
     name: Any = None
 
     def build(self, input_shape: TensorShape) -> None:
-        self.require_floats()
+        self._require_floats()
         self.units = int(self.units)
         require(self.units >= 0, f"units must not be negative, but is {self.units}")
         require(
             (input_shape.ndims or 0) >= 2,
             f"'{self.scope_name}' takes an input of rank 2 or more, not of shape {input_shape}",
         )
-        self.kernel = self.declared_weight("kernel", self.known_size(input_shape, -1), self.units)
-        self.add_bias(self.units)
+        self.kernel = self._declared_weight("kernel", self._known_size(input_shape, -1), self.units)
+        self._add_bias(self.units)
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:
         x = math.cast(inputs, self.kernel.dtype)
         if x.shape.ndims in (2, None):
-            return self.finished(linalg.matmul(x, self.kernel))
+            return self._finished(linalg.matmul(x, self.kernel))
         product = linalg.tensordot(x, self.kernel, 1)
         product.set_shape([*x.shape.as_list()[:-1], self.units])
-        return self.finished(product)
+        return self._finished(product)

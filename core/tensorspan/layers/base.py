@@ -146,19 +146,19 @@ class Layer:
         self.updates.append(update)
         add_to_collection(GraphKeys.UPDATE_OPS, update)
 
-    def known_size(self, shape: TensorShape, axis: int) -> int:
+    def _known_size(self, shape: TensorShape, axis: int) -> int:
         """A size of the input that decides the shape of a variable."""
         size = shape[axis].value
         require(size is not None, f"'{self.scope_name}' must know axis {axis} of its input {shape}")
         return size or 0
 
-    def require_rank(self, shape: TensorShape, rank: int) -> None:
+    def _require_rank(self, shape: TensorShape, rank: int) -> None:
         require(
             shape.ndims == rank,
             f"'{self.scope_name}' takes an input of rank {rank}, but got the shape {shape}",
         )
 
-    def require_floats(self) -> None:
+    def _require_floats(self) -> None:
         if not as_dtype(self.dtype).is_floating:
             raise InvalidTypeError(f"'{self.scope_name}' needs floats, not {self.dtype}; cast them")
 

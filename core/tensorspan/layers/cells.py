@@ -89,9 +89,9 @@ class _Cell(Declared, RNNCell):
         self, shape: TensorShape, gates: int, prefix: str = "", kernel: Any = None, bias: Any = None
     ) -> tuple[Variable, Variable]:
         """The kernel and the bias with which `_affine` gives this many values for each unit."""
-        self.require_rank(shape, 2)
+        self._require_rank(shape, 2)
         require(as_dtype(self.dtype).is_floating, f"a cell needs floats, not {self.dtype}")
-        rows, columns = self.known_size(shape, 1) + self.output_size, gates * self.num_units
+        rows, columns = self._known_size(shape, 1) + self.output_size, gates * self.num_units
         return (
             self.add_weight(f"{prefix}kernel", [rows, columns], initializer=kernel),
             self.add_weight(f"{prefix}bias", [columns], initializer=bias or "zeros"),

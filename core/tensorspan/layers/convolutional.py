@@ -28,7 +28,7 @@ class _Convolutional(Spatial, Affine):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.filters = int(self.filters)
-        self.kernel_size, self.dilation_rate = map(self.sizes, ("kernel_size", "dilation_rate"))
+        self.kernel_size, self.dilation_rate = map(self._sizes, ("kernel_size", "dilation_rate"))
         require(self.filters > 0, f"filters must be positive, but is {self.filters}")
         require(
             1 in (max(self.strides), max(self.dilation_rate)),
@@ -36,13 +36,13 @@ class _Convolutional(Spatial, Affine):
         )
 
     @property
-    def may_be_causal(self) -> bool:
+    def _may_be_causal(self) -> bool:
         return self.rank == 1
 
     def build(self, input_shape: TensorShape) -> None:
-        self.require_rank(input_shape, self.rank + 2)
-        self.add_kernels(self.known_size(input_shape, self.layout.index("C")))
-        self.add_bias(self.filters)
+        self._require_rank(input_shape, self.rank + 2)
+        self._add_kernels(self._known_size(input_shape, self.layout.index("C")))
+        self._add_bias(self.filters)
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -50,12 +50,12 @@ class _Convolutional(Spatial, Affine):
             past = (self.kernel_size[0] - 1) * self.dilation_rate[0]
             inputs = array.pad(inputs, in_own_order([(0, 0), (past, 0), (0, 0)], self.layout))
         padding = "SAME" if self.padding == "same" else "VALID"
-        return self.finished(self.convolved(inputs, padding), self.layout)
+        return self._finished(self._convolved(inputs, padding), self.layout)
 
-    def add_kernels(self, channels: int) -> None:
+    def _add_kernels(self, channels: int) -> None:
         raise NotImplementedError
 
-    def convolved(self, x: Tensor, padding: str) -> Tensor:
+    def _convolved(self, x: Tensor, padding: str) -> Tensor:
         raise NotImplementedError
 
 
@@ -73,10 +73,10 @@ class _Conv(_Convolutional):
     trainable: bool = True
     name: Any = None
 
-    def add_kernels(self, channels: int) -> None:
-        self.kernel = self.declared_weight("kernel", *self.kernel_size, channels, self.filters)
+    def _add_kernels(self, channels: int) -> None:
+        self.kernel = self._declared_weight("kernel", *self.kernel_size, channels, self.filters)
 
-    def convolved(self, x: Tensor, padding: str) -> Tensor:
+    def _convolved(self, x: Tensor, padding: str) -> Tensor:
         name = f"Conv{self.rank}D"
         return convolution.convolution(
             x, self.kernel, padding, self.strides, self.dilation_rate, name, self.layout
@@ -105,10 +105,10 @@ class Conv3D(_Conv):
 class _Transposed(_Conv):
     dilation_rate: Any = field(default=1, init=False)
 
-    def add_kernels(self, channels: int) -> None:
-        self.kernel = self.declared_weight("kernel", *self.kernel_size, self.filters, channels)
+    def _add_kernels(self, channels: int) -> None:
+        self.kernel = self._declared_weight("kernel", *self.kernel_size, self.filters, channels)
 
-    def convolved(self, x: Tensor, padding: str) -> Tensor:
+    def _convolved(self, x: Tensor, padding: str) -> Tensor:
         batch, *sizes, _ = in_nhwc_order(array.unstack(array.shape(x)), self.layout)
         sizes = [
             size * stride + (max(window - stride, 0) if padding == "VALID" else 0)
@@ -151,11 +151,11 @@ class _Separable(_Convolutional):
     trainable: bool = True
     name: Any = None
 
-    def add_kernels(self, channels: int) -> None:
-        self.depthwise_kernel = self.declared_weight(
+    def _add_kernels(self, channels: int) -> None:
+        self.depthwise_kernel = self._declared_weight(
             "depthwise_kernel", *self.kernel_size, channels, self.depth_multiplier
         )
-        self.pointwise_kernel = self.declared_weight(
+        self.pointwise_kernel = self._declared_weight(
             "pointwise_kernel", *[1] * self.rank, channels * self.depth_multiplier, self.filters
         )
 
@@ -165,7 +165,7 @@ class SeparableConv1D(_Separable):
 
     rank = 1
 
-    def convolved(self, x: Tensor, padding: str) -> Tensor:
+    def _convolved(self, x: Tensor, padding: str) -> Tensor:
         row = OneRow(self.layout)
         images = convolution.separable_conv2d(
             row.as_images(x),
@@ -184,7 +184,7 @@ class SeparableConv2D(_Separable):
 
     rank = 2
 
-    def convolved(self, x: Tensor, padding: str) -> Tensor:
+    def _convolved(self, x: Tensor, padding: str) -> Tensor:
         kernels = self.depthwise_kernel, self.pointwise_kernel
         return convolution.separable_conv2d(
             x, *kernels, self.strides, padding, self.dilation_rate, data_format=self.layout

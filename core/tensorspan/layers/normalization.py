@@ -56,12 +56,12 @@ class BatchNormalization(Declared):
         for option in "renorm", "virtual_batch_size", "adjustment":
             if getattr(self, option):
                 raise UnimplementedError(f"batch normalisation does not offer {option}")
-        self.require_floats()
+        self._require_floats()
         rank = input_shape.ndims or 0
         require(rank, f"'{self.scope_name}' needs an input of known rank, not {input_shape}")
         self.axis = [shapes.normalize_axis(axis, rank) for axis in integers(self.axis, "axis")]
         self._spread = [
-            self.known_size(input_shape, i) if i in self.axis else 1 for i in range(rank)
+            self._known_size(input_shape, i) if i in self.axis else 1 for i in range(rank)
         ]
         self._shape = self._spread if len(self.axis) > 1 else [self._spread[self.axis[0]]]
         self._wide = dtypes.float32 if self.dtype == "float16" else as_dtype(self.dtype)

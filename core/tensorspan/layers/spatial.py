@@ -29,18 +29,18 @@ class Spatial(Declared):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.strides, self.padding = self.sizes("strides"), self.padding.lower()
+        self.strides, self.padding = self._sizes("strides"), self.padding.lower()
         self.layout = data_format_for(self.rank, channels_are_first(self.data_format))
         require(
-            self.padding in ("valid", "same") or (self.padding == "causal" and self.may_be_causal),
+            self.padding in ("valid", "same") or (self.padding == "causal" and self._may_be_causal),
             f"padding must be 'valid' or 'same', but is {self.padding!r}",
         )
 
     @property
-    def may_be_causal(self) -> bool:
+    def _may_be_causal(self) -> bool:
         return False
 
-    def sizes(self, field: str) -> tuple[int, ...]:
+    def _sizes(self, field: str) -> tuple[int, ...]:
         """A field's value for each spatial axis."""
         sizes = repeated(getattr(self, field), self.rank, field)
         require(min(sizes) > 0, f"{field} must be positive, but is {list(sizes)}")

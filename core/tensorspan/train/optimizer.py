@@ -116,7 +116,7 @@ class Optimizer:
 
     def variables(self) -> list[Variable]:
         """The optimizer's own state in the default graph, sorted by name."""
-        root = graph_for([]).root
+        root = graph_for([])._root
         return sorted((x for x in self._state() if x.graph is root), key=lambda x: x.name)
 
     def _state(self) -> list[Variable]:

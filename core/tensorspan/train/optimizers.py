@@ -51,7 +51,7 @@ class _StepOptimizer(Optimizer):
         inputs: dict[str, Any] = {"var": var, "grad": grad}
         inputs |= {key: self._slots[slot.name][var] for key, slot in self._wanted_slots.items()}
         inputs |= {key: math.cast(value, var.dtype) for key, value in self._prepared.items()}
-        return [inputs[parameter.name] for parameter in self._step.parsed_signature.inputs]
+        return [inputs[parameter.name] for parameter in self._step._parsed_signature.inputs]
 
     def _apply_dense(self, grad: Tensor, var: Variable) -> Done:
         return self._step.write(*self._inputs(grad, var))
@@ -176,7 +176,7 @@ class AdamOptimizer(_StepOptimizer):
                         self._scalars[beta],
                         trainable=False,
                         name=f"{beta}_power",
-                        use_resource=first.is_resource,
+                        use_resource=first._is_resource,
                     )
                     for beta in ("beta1", "beta2")
                 }
@@ -184,8 +184,8 @@ class AdamOptimizer(_StepOptimizer):
 
     def _prepare(self) -> None:
         super()._prepare()
-        for beta, power in self._powers[get_default_graph().root].items():
-            self._prepared[f"{beta}_power"] = power.as_tensor()
+        for beta, power in self._powers[get_default_graph()._root].items():
+            self._prepared[f"{beta}_power"] = power._as_tensor()
 
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Done:
         """Every row's moments decay, so the step is that of the dense gradient."""
@@ -194,7 +194,7 @@ class AdamOptimizer(_StepOptimizer):
 
     def _finish(self, update_ops: Sequence[Done], name_scope: str) -> Operation:
         graph, decays = get_default_graph(), []
-        for beta, power in self._powers[graph.root].items():
+        for beta, power in self._powers[graph._root].items():
             with graph.colocate_with(power):
                 decayed = power * self._prepared[beta]
                 with graph.control_dependencies(update_ops):

@@ -24,8 +24,8 @@ def create_slot(primary: Variable | Tensor, initial_value: Any, name: str) -> Va
             initial_value,
             trainable=False,
             validate_shape=primary.shape.is_fully_defined(),
-            name=get_variable_scope().full_name(f"{primary.op.name}/{name}"),
-            use_resource=isinstance(primary, Variable) and primary.is_resource,
+            name=get_variable_scope()._full_name(f"{primary.op.name}/{name}"),
+            use_resource=isinstance(primary, Variable) and primary._is_resource,
         )
 
 

@@ -16,7 +16,7 @@ from tensorspan.errors import InvalidTypeError, UnknownNameError, require
 
 def get_global_step(graph: Graph | None = None) -> Variable | Tensor | None:
     """The member of the collection GLOBAL_STEP, or else the tensor named `global_step:0`."""
-    graph = (graph or get_default_graph()).root
+    graph = (graph or get_default_graph())._root
     found: list[Variable | Tensor] = graph.get_collection(GraphKeys.GLOBAL_STEP)
     if not found:
         with contextlib.suppress(UnknownNameError):

@@ -65,7 +65,7 @@ def _predictions(last: list[Operation]) -> list[Tensor]:
     A placeholder is taken for labels if no weight is applied to it, or to what follows from it.
     """
     model = ancestors(last)
-    variables = {x for x in model if x.definition.is_variable}
+    variables = {x for x in model if x.definition._is_variable}
     weights = variables | {x for x in model if x.inputs and x.inputs[0].op in variables}
     layers = [x for x in model - weights if weights.intersection(sources_of(x))]
     placeholders = {x for x in model if isinstance(x.definition, Placeholder)}
@@ -96,7 +96,7 @@ def _is_upkeep(operation: Operation) -> bool:
     return bool(
         isinstance(op, FileOp | SummaryOp)
         or op.updates
-        or op.accepts_unset
+        or op._accepts_unset
         or not operation.outputs
         or _GRADIENT_SCOPE.search(operation.name)
         or _UPKEEP_SCOPE.search(operation.name)
@@ -109,7 +109,7 @@ def _descent(operation: Operation) -> int:
     if isinstance(op, dataflow.Switch):
         return not isinstance(sources[1], dataflow.LoopCond)
     if isinstance(op, dataflow.Merge):
-        return -(not any(source.is_back_edge for source in sources))
+        return -(not any(source._is_back_edge for source in sources))
     return isinstance(op, dataflow.Enter) - isinstance(op, dataflow.Exit)
 
 

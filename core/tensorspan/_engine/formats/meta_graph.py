@@ -63,7 +63,7 @@ def add(
 ) -> Imported:
     """Add the nodes and the collections to the default graph."""
     graph = get_default_graph()
-    scope = scope or (graph.scope.prefix and f"{graph.get_name_scope()}/")
+    scope = scope or (graph._scope.prefix and f"{graph.get_name_scope()}/")
     producer_ops = meta.meta_info_def.stripped_op_list
     nodes = add_nodes(meta.graph_def, graph, source, keep_devices, scope, input_map, producer_ops)
     collections = {
@@ -100,7 +100,7 @@ def _read_collection(key: str, stored: Proto, nodes: NodeReader) -> list[Any]:
 def _read_variable(data: bytes, nodes: NodeReader) -> Variable:
     stored = messages.parse_binary(data, schema.VariableDef, "a variable's description")
     initializer = stored.initializer_name.partition(":")[0]
-    return Variable.from_nodes(
+    return Variable._from_nodes(
         nodes.tensor_named(stored.variable_name),
         nodes.operation(initializer) if initializer else None,
         nodes.tensor_named(stored.snapshot_name) if stored.snapshot_name else None,
@@ -189,7 +189,7 @@ def _stored_form(key: str, item: Any, ops: Mapping[str, str]) -> tuple[str | Non
         return "bytes_list", stored.SerializeToString()
     if isinstance(item, TensorLike | Operation):
         name = getattr(item, "name", "")
-        is_outermost = item.graph is item.graph.root and name.partition(":")[0] in ops
+        is_outermost = item.graph is item.graph._root and name.partition(":")[0] in ops
         return "node_list" if is_outermost else None, name
     item = item.encode() if isinstance(item, str) else item
     return next((kind for kind, of in _PLAIN_LISTS.items() if isinstance(item, of)), None), item

@@ -70,7 +70,7 @@ def open_model(
     graph = load_graph(path, keep_devices)
     if values is None:
         return _without_signature(graph, functools.partial(_initialise, graph))
-    variables = [x.outputs[0] for x in graph.get_operations() if x.definition.is_variable]
+    variables = [x.outputs[0] for x in graph.get_operations() if x.definition._is_variable]
     with graph.as_default():
         return _restored_by(Saver(variables), graph, values)
 

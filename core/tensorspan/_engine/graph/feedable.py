@@ -14,7 +14,7 @@ from tensorspan.errors import require
 
 
 def require_feedable(fed: Tensor) -> None:
-    graph = fed.graph.root
+    graph = fed.graph._root
     if fed.spec.known is None and fed not in graph.built_in_values:
         return
     for tensor, spec in _known_only_through(fed).items():
@@ -34,8 +34,8 @@ def _known_only_through(fed: Tensor) -> dict[Tensor, Spec]:
     pending = sorted(seen)
     while pending:
         op = seen[heapq.heappop(pending)]
-        before = op.inferred([x.spec for x in op.inputs])
-        after = op.inferred([vaguer.get(x, x.spec) for x in op.inputs])
+        before = op._inferred([x.spec for x in op.inputs])
+        after = op._inferred([vaguer.get(x, x.spec) for x in op.inputs])
         for tensor, old, new in zip(op.outputs, before, after, strict=True):
             if old.shape != new.shape or repr(old.known) != repr(new.known):
                 vaguer[tensor] = new

@@ -29,7 +29,7 @@ class Function(Graph):
         self.seed = outer.seed
         self.depth = outer.depth + 1
         limits.check(self.depth, limits.FUNCTION_DEPTH, "the depth of nested branches and loops")
-        self._root = outer.root
+        self._outermost = outer._root
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.effects: list[Operation] = []
@@ -54,12 +54,12 @@ class Function(Graph):
         return function
 
     @property
-    def root(self) -> Graph:
-        return self._root
+    def _root(self) -> Graph:
+        return self._outermost
 
     def inherit_scope(self) -> None:
         """Name and place new operations as `outer` would now."""
-        self.scope = replace(self.outer.scope, control_inputs=())
+        self._scope = replace(self.outer._scope, control_inputs=())
         self._name_uses = self.outer._name_uses
         self._has_one_use = True
 
@@ -67,13 +67,13 @@ class Function(Graph):
         """A placeholder that is free of the current scope. The caller lists it in `inputs`."""
         with self.control_dependencies(None), self.device(None), self.colocate_with(None, True):
             definition = _op("Placeholder")(dtype=dtype, shape=shape)
-            return self.add(definition, (), self.unique_name(name)).outputs[0]
+            return self._add_operation(definition, (), self.unique_name(name)).outputs[0]
 
-    def capture(self, tensor: Tensor) -> Tensor:
+    def _capture(self, tensor: Tensor) -> Tensor:
         if tensor.graph is self:
             return tensor
         if tensor.graph is not self.outer:
-            tensor = self.outer.capture(tensor)
+            tensor = self.outer._capture(tensor)
         if tensor not in self.stand_ins:
             name = tensor.op.plain_name.rpartition("/")[2]
             stand_in = self.parameter(tensor.dtype, tensor.spec.shape, name)
@@ -81,17 +81,17 @@ class Function(Graph):
             self.stand_ins[tensor], self.originals[stand_in] = stand_in, tensor
         return self.stand_ins[tensor]
 
-    def control_input(self, operation: Operation) -> Operation:
+    def _control_input(self, operation: Operation) -> Operation:
         if operation.graph is self:
             return operation
-        self.waits_for.append(self.outer.control_input(operation))
-        return self.add(_op("NoOp")(), (), self.unique_name("outer_dependency"))
+        self.waits_for.append(self.outer._control_input(operation))
+        return self._add_operation(_op("NoOp")(), (), self.unique_name("outer_dependency"))
 
-    def release(self, element: Tensor | Operation) -> Tensor:
+    def _release(self, element: Tensor | Operation) -> Tensor:
         if self.way_out is None:
-            return super().release(element)
+            return super()._release(element)
         outside = self.way_out(element)
-        return outside if self.outer is self.root else self.outer.release(outside)
+        return outside if self.outer is self._root else self.outer._release(outside)
 
     def get_operation_by_name(self, name: str) -> Operation:
         return self._operations.get(name) or self.outer.get_operation_by_name(name)
@@ -113,7 +113,7 @@ class Function(Graph):
             tensors.update(zip(old.outputs, new.outputs, strict=True))
             twin._operations[new.name] = new
         for old, new in operations.items():
-            new.set_inputs([tensors[x] for x in old.inputs])
+            new._set_inputs([tensors[x] for x in old.inputs])
             new.control_inputs = [operations[other] for other in old.control_inputs]
         twin.inputs = [tensors[x] for x in self.inputs]
         twin.outputs = [tensors[x] for x in self.outputs]
@@ -129,7 +129,7 @@ def close_over(functions: Sequence[Function]) -> list[Tensor]:
     """End the inputs of all `functions` with what any of them captured, and return that."""
     captured = list(dict.fromkeys(x for function in functions for x in function.stand_ins))
     for function in functions:
-        function.inputs += [function.capture(x) for x in captured]
+        function.inputs += [function._capture(x) for x in captured]
         function.captured = len(captured)
         function.originals.clear()
     return captured

@@ -73,19 +73,19 @@ class Graph:
         self._collections: dict[Any, list[Any]] = {}
 
     @property
-    def scope(self) -> Scope:
+    def _scope(self) -> Scope:
         return self._scopes.current
 
-    @scope.setter
-    def scope(self, scope: Scope) -> None:
+    @_scope.setter
+    def _scope(self, scope: Scope) -> None:
         self._scopes.current = scope
 
     @property
-    def root(self) -> Graph:
+    def _root(self) -> Graph:
         """The graph that sessions run. For a body of control flow, that is the outermost one."""
         return self
 
-    def add(
+    def _add_operation(
         self,
         definition: Op,
         inputs: Sequence[Tensor],
@@ -96,11 +96,11 @@ class Graph:
         if self.finalized:
             raise InvalidStateError(f"cannot add '{name}': the graph is finalized")
         require(name not in self._operations, f"the graph already has an operation named '{name}'")
-        inputs = [x if x.op.graph is self else self.capture(x) for x in inputs]
+        inputs = [x if x.op.graph is self else self._capture(x) for x in inputs]
         operation = Operation(self, name, definition, inputs)
         operation.position = len(self._operations)
         operation.control_inputs = list(
-            dict.fromkeys([*control_inputs, *self.scope.control_inputs])
+            dict.fromkeys([*control_inputs, *self._scope.control_inputs])
         )
         self._place(operation)
         if self.eager:
@@ -109,24 +109,24 @@ class Graph:
         self._name_uses.setdefault(name.lower(), 1)
         return operation
 
-    def capture(self, tensor: Tensor) -> Tensor:
+    def _capture(self, tensor: Tensor) -> Tensor:
         """What stands in this graph for a tensor of another."""
-        if tensor.graph.root is self:
-            return tensor.graph.release(tensor)
+        if tensor.graph._root is self:
+            return tensor.graph._release(tensor)
         raise InvalidValueError(f"{tensor.op.label} belongs to another graph")
 
-    def release(self, element: Tensor | Operation) -> Tensor:
+    def _release(self, element: Tensor | Operation) -> Tensor:
         """What stands in `root` for a tensor or an operation of this body."""
         raise InvalidValueError(
             f"'{element.name}' was made inside a branch or loop body; return it from there"
         )
 
     def _place(self, operation: Operation) -> None:
-        if leader := self.scope.colocated_with:
+        if leader := self._scope.colocated_with:
             operation.colocated_with = leader.colocated_with or leader
             operation.device = leader.device
             return
-        for choice in reversed(self.scope.devices):
+        for choice in reversed(self._scope.devices):
             if isinstance(choice, str):
                 operation.device = str(
                     queries.parse(operation.device).within(queries.parse(choice))
@@ -140,7 +140,7 @@ class Graph:
             raise InvalidTypeError(f"a name must be a string, not {name!r}")
         if ":" in name or name.startswith("^"):
             raise InvalidValueError(f"'{name}' cannot be a name: ':' and '^' mark inputs")
-        full = self.scope.prefix + name
+        full = self._scope.prefix + name
         unique, key = full, full.lower()
         number = self._name_uses.get(key, 0)
         while number and (unique := f"{full}_{number}").lower() in self._name_uses:
@@ -200,30 +200,30 @@ class Graph:
             is_tensor = element not in self._operations and ":" in element
             return (self.get_tensor_by_name if is_tensor else self.get_operation_by_name)(element)
         if isinstance(element, TensorLike):
-            element = element.as_graph_element()
+            element = element._as_graph_element()
         if not isinstance(element, Tensor | Operation):
             raise InvalidTypeError(
                 f"expected a tensor, an operation or a name, but got {element!r}"
             )
         if element.graph is not self:
-            inside = element.graph.root is self
+            inside = element.graph._root is self
             where = "a branch or loop body; return it from there" if inside else "another graph"
             raise InvalidValueError(f"'{element.name}' belongs to {where}")
         return element
 
     @property
     def collections(self) -> list[Any]:
-        return list(self.root._collections)
+        return list(self._root._collections)
 
     def get_all_collection_keys(self) -> list[str]:
         return [key for key in self.collections if isinstance(key, str)]
 
     def get_collection_ref(self, name: Any) -> list[Any]:
-        return self.root._collections.setdefault(name, [])
+        return self._root._collections.setdefault(name, [])
 
     def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
         """A copy of a collection; with `scope`, only the items whose name matches that pattern."""
-        items = self.root._collections.get(name, [])
+        items = self._root._collections.get(name, [])
         if scope is None:
             return list(items)
         return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
@@ -236,7 +236,7 @@ class Graph:
             self.add_to_collection(name, value)
 
     def clear_collection(self, name: Any) -> None:
-        self.root._collections.pop(name, None)
+        self._root._collections.pop(name, None)
 
     def finalize(self) -> None:
         """Refuse any further operation."""
@@ -253,11 +253,11 @@ class Graph:
 
     @contextlib.contextmanager
     def _scoped(self, **changes: Any) -> Iterator[None]:
-        outer, self.scope = self.scope, replace(self.scope, **changes)
+        outer, self._scope = self._scope, replace(self._scope, **changes)
         try:
             yield
         finally:
-            self.scope = replace(self.scope, **{name: getattr(outer, name) for name in changes})
+            self._scope = replace(self._scope, **{name: getattr(outer, name) for name in changes})
 
     @contextlib.contextmanager
     def name_scope(self, name: str | None) -> Iterator[str]:
@@ -269,7 +269,7 @@ class Graph:
             yield prefix
 
     def get_name_scope(self) -> str:
-        return self.scope.prefix.removesuffix("/")
+        return self._scope.prefix.removesuffix("/")
 
     def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
         """Pin new operations to a query, a `Device`, or what a function gives. None unpins."""
@@ -279,7 +279,7 @@ class Graph:
         if not callable(choice):
             choice = choice.name if isinstance(choice, Device) else str(choice)
             queries.parse(choice)
-        return self._scoped(devices=(*self.scope.devices, choice))
+        return self._scoped(devices=(*self._scope.devices, choice))
 
     def colocate_with(
         self, op: Any, ignore_existing: bool = False
@@ -294,13 +294,13 @@ class Graph:
         """Run new operations after these. None lifts the enclosing dependencies."""
         if control_inputs is None:
             return self._scoped(control_inputs=())
-        added = [self.control_input(_operation_of(item)) for item in control_inputs]
-        return self._scoped(control_inputs=(*self.scope.control_inputs, *added))
+        added = [self._control_input(_operation_of(item)) for item in control_inputs]
+        return self._scoped(control_inputs=(*self._scope.control_inputs, *added))
 
-    def control_input(self, operation: Operation) -> Operation:
+    def _control_input(self, operation: Operation) -> Operation:
         """What stands in this graph for an operation that others must wait for."""
-        if operation.graph is not self and operation.graph.root is self:
-            return operation.graph.release(operation).op
+        if operation.graph is not self and operation.graph._root is self:
+            return operation.graph._release(operation).op
         self.as_graph_element(operation)
         return operation
 
@@ -317,5 +317,5 @@ def _operation_of(item: Any) -> Operation:
     if isinstance(item, Operation | IndexedSlices):
         return item if isinstance(item, Operation) else item.op
     if isinstance(item, TensorLike):
-        return item.as_graph_element().op
+        return item._as_graph_element().op
     raise InvalidTypeError(f"expected a tensor or an operation, but got {item!r}")

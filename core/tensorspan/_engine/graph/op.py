@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Gradient: TypeAlias = "Tensor | IndexedSlices | None"
 
-# The dtype with which a variable that has no value yet reaches an op that `accepts_unset`.
+# The dtype with which a variable that has no value yet reaches an op that `_accepts_unset`.
 UNSET: NumpyDType = np.dtype("V1")
 
 
@@ -45,17 +45,17 @@ class Op:
     takes_raw_gradients: ClassVar[bool] = False
     """`gradient` takes None and `IndexedSlices` as they are, not as zeros and dense tensors."""
 
-    is_back_edge: ClassVar[bool] = False
+    _is_back_edge: ClassVar[bool] = False
     """Its output closes a Switch/Merge loop, so its consumers come before it."""
 
-    is_variable: ClassVar[bool] = False
+    _is_variable: ClassVar[bool] = False
     """Its output stands for a variable. An op that consumes that gets the variable's value."""
-    forwards_variable: ClassVar[bool] = False
+    _forwards_variable: ClassVar[bool] = False
     """Given a resource handle, or as a ref variable's `/read`, its output is that variable too."""
     updates: ClassVar[int] = 0
     """How many leading inputs are variables that it writes. `lower` returns their new values in
     place of outputs; the op's own output, if it has one, is the first of those variables."""
-    accepts_unset: ClassVar[bool] = False
+    _accepts_unset: ClassVar[bool] = False
     """Its first input may be a variable without a value, whose dtype is then `UNSET`."""
     has_state: ClassVar[bool] = False
     """It keeps a hidden variable, which starts as `initial_state()`. `lower` gets the state as a
@@ -66,11 +66,11 @@ class Op:
     change the answer: hints about speed, and dtypes or counts that follow from the inputs. The
     variables of `signature` need not be listed."""
 
-    fields: ClassVar[dict[str, str]] = {}
+    _attribute_types: ClassVar[dict[str, str]] = {}
     """Each attribute's annotation, as text."""
 
     def __init_subclass__(cls) -> None:
-        cls.fields = {
+        cls._attribute_types = {
             name: text
             for base in reversed(cls.__mro__)
             if base is not Op
@@ -80,10 +80,10 @@ class Op:
         }
 
     def __init__(self, **attrs: Any) -> None:
-        for name in attrs.keys() - self.fields.keys():
+        for name in attrs.keys() - self._attribute_types.keys():
             raise InvalidTypeError(f"{self.type_name} has no attribute '{name}'")
         vars(self).update(attrs)
-        for name in self.fields:
+        for name in self._attribute_types:
             if not hasattr(self, name):
                 raise InvalidTypeError(f"{self.type_name} needs the attribute '{name}'")
 
@@ -96,7 +96,7 @@ class Op:
         signature = parse(cls.signature)
         return (
             name.startswith("_")
-            or name in cls.fields
+            or name in cls._attribute_types
             or name in cls.inert_attributes
             or any(name in (p.type, p.count) for p in signature.inputs + signature.outputs)
         )
@@ -115,23 +115,23 @@ class Op:
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.fields}
+        return {name: getattr(self, name) for name in self._attribute_types}
 
     @property
-    def parsed_signature(self) -> Signature:
+    def _parsed_signature(self) -> Signature:
         return parse(self.signature)
 
     @property
-    def bodies(self) -> tuple[Function, ...]:
+    def _bodies(self) -> tuple[Function, ...]:
         """The sub-graphs that it runs. Each one's inputs are the op's last inputs."""
         return ()
 
-    def carried_to(self, result: int, outputs: int) -> int | None:
+    def _carried_to(self, result: int, outputs: int) -> int | None:
         """For a loop with this many outputs: the input that a result of its body replaces."""
         return None
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
-        signature = self.parsed_signature
+        signature = self._parsed_signature
         return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]
 
     def infer(self, *operands: Any, **_: Any) -> Shape | list[Shape]:
@@ -231,7 +231,7 @@ class Host(Protocol):
         """Run one op on the devices, as part of this step. Its attributes must be hashable."""
 
     def call(self, body: int, operands: Sequence[Held]) -> Sequence[Held]:
-        """Run one of the op's `bodies`."""
+        """Run one of the op's `_bodies`."""
 
 
 class HostOp(Op):

@@ -32,7 +32,7 @@ class NodeFields(NamedTuple):
 
 
 class Operation:
-    """One use of an op in a graph. `Graph.add` makes these."""
+    """One use of an op in a graph. `Graph._add_operation` makes these."""
 
     def __init__(self, graph: Graph, name: str, definition: Op, inputs: Sequence[Tensor]) -> None:
         self.graph = graph
@@ -63,7 +63,7 @@ class Operation:
         for tensor in inputs:
             tensor._consumers.append(self)
 
-    def inferred(self, operands: Sequence[Spec]) -> list[Spec]:
+    def _inferred(self, operands: Sequence[Spec]) -> list[Spec]:
         """What the op's rules say of its outputs, given this of its inputs."""
         return self._specs([x.dtype for x in self.outputs], operands)
 
@@ -102,7 +102,7 @@ class Operation:
     def get_attr(self, name: str) -> Any:
         attrs = self.definition.attrs
         if name not in attrs:
-            attrs = self.definition.parsed_signature.bind(attrs, [x.dtype for x in self.inputs])
+            attrs = self.definition._parsed_signature.bind(attrs, [x.dtype for x in self.inputs])
         require(name in attrs, f"{self.label} has no attribute '{name}'")
         value = attrs[name]
         if isinstance(value, str):
@@ -112,11 +112,11 @@ class Operation:
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
         upward.evaluate(self, feed_dict, session)
 
-    def add_output(self, dtype: DType, shape: Shape) -> Tensor:
+    def _add_output(self, dtype: DType, shape: Shape) -> Tensor:
         self.outputs.append(Tensor(self, len(self.outputs), dtype, Spec(dtype.numpy, shape)))
         return self.outputs[-1]
 
-    def set_inputs(self, inputs: Sequence[Tensor]) -> None:
+    def _set_inputs(self, inputs: Sequence[Tensor]) -> None:
         """Rewire the node, as a loop's back edge needs. Its outputs stay as they are."""
         for tensor in self.inputs:
             tensor._consumers.remove(self)

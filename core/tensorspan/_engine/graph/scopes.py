@@ -62,12 +62,12 @@ def reset_default_graph() -> None:
 def graph_for(values: Iterable[Any]) -> Graph:
     """Where an op on `values` goes: into the body being built, or else into the values' graph."""
     graph = get_default_graph()
-    if graph.root is graph:
+    if graph._root is graph:
         pending = list(values)
         while pending:
             value = pending.pop()
             if isinstance(value, TensorLike | Operation):
-                return value.graph.root
+                return value.graph._root
             if isinstance(value, list | tuple) and len(value) <= 64:
                 pending += value
     return graph

@@ -35,19 +35,19 @@ class TensorLike:
     def graph(self) -> Graph:
         raise NotImplementedError
 
-    def as_tensor(self) -> Tensor:
+    def _as_tensor(self) -> Tensor:
         """The tensor that an op consumes."""
         raise NotImplementedError
 
-    def as_graph_element(self) -> Tensor:
+    def _as_graph_element(self) -> Tensor:
         """The tensor that a run fetches or feeds."""
-        return self.as_tensor()
+        return self._as_tensor()
 
     def numpy(self) -> Any:
         """The value, in eager mode."""
         if self.graph.eager is None:
             raise InvalidStateError(f"{self} has no value outside eager mode; run it in a session")
-        return self.graph.eager.value(self.as_graph_element())
+        return self.graph.eager.value(self._as_graph_element())
 
     __add__, __radd__ = _operator_pair("add")
     __sub__, __rsub__ = _operator_pair("sub")
@@ -66,7 +66,7 @@ class TensorLike:
     __getitem__ = _operator("getitem")
 
     def __iter__(self) -> Iterator[Tensor]:
-        tensor = self.as_tensor()
+        tensor = self._as_tensor()
         if not tensor.spec.shape or tensor.spec.shape[0] is None:
             raise InvalidTypeError(f"cannot iterate over {tensor}: its length is not known")
         return (tensor[i] for i in range(tensor.spec.shape[0]))
@@ -123,14 +123,14 @@ class Tensor(TensorLike):
 
     def breakpoint(self, callback: Callable[[Tensor, list[Any], Any], object]) -> Tensor:
         """Have each run that computes this call `callback(tensor, its op's inputs, its value)`."""
-        self.graph.root.breakpoints.append((self, callback))
+        self.graph._root.breakpoints.append((self, callback))
         return self
 
     def to_math(self) -> str:
         """The tensor's formula, as text."""
         return upward.to_math(self)
 
-    def as_tensor(self) -> Tensor:
+    def _as_tensor(self) -> Tensor:
         return self
 
     def __bool__(self) -> NoReturn:
@@ -183,7 +183,7 @@ class IndexedSlices(TensorLike):
     def device(self) -> str:
         return self.values.device
 
-    def as_tensor(self) -> Tensor:
+    def _as_tensor(self) -> Tensor:
         return upward.densify(self)
 
     def __repr__(self) -> str:

@@ -88,7 +88,7 @@ class Dimension:
 def as_shape(dims: Any) -> Shape:
     """A shape as users give it (None, a size, a sequence or a `TensorShape`) as a plain tuple."""
     if dims is None or isinstance(dims, TensorShape):
-        return dims if dims is None else dims.sizes
+        return dims if dims is None else dims._sizes
     try:
         sizes = iter(dims)
     except TypeError:
@@ -99,48 +99,48 @@ def as_shape(dims: Any) -> Shape:
 class TensorShape:
     """What is known of a tensor's shape while the graph is built."""
 
-    __slots__ = ("sizes",)
+    __slots__ = ("_sizes",)
 
     def __init__(self, dims: Any) -> None:
-        self.sizes = as_shape(dims)
+        self._sizes = as_shape(dims)
 
     @property
     def ndims(self) -> int | None:
-        return None if self.sizes is None else len(self.sizes)
+        return None if self._sizes is None else len(self._sizes)
 
     rank = ndims
 
     @property
     def dims(self) -> list[Dimension] | None:
-        return None if self.sizes is None else [Dimension(size) for size in self.sizes]
+        return None if self._sizes is None else [Dimension(size) for size in self._sizes]
 
     def as_list(self) -> list[Dim]:
-        if self.sizes is None:
+        if self._sizes is None:
             raise InvalidValueError("the rank of this shape is not known")
-        return list(self.sizes)
+        return list(self._sizes)
 
     def is_fully_defined(self) -> bool:
-        return self.sizes is not None and None not in self.sizes
+        return self._sizes is not None and None not in self._sizes
 
     def num_elements(self) -> int | None:
         return shapes.product(self.as_list()) if self.is_fully_defined() else None
 
     def merge_with(self, other: Any) -> TensorShape:
-        return TensorShape(shapes.merge(self.sizes, as_shape(other)))
+        return TensorShape(shapes.merge(self._sizes, as_shape(other)))
 
     def concatenate(self, other: Any) -> TensorShape:
         rest = as_shape(other)
-        return TensorShape(None if self.sizes is None or rest is None else self.sizes + rest)
+        return TensorShape(None if self._sizes is None or rest is None else self._sizes + rest)
 
     def with_rank(self, rank: int) -> TensorShape:
         return self.merge_with([None] * rank)
 
     def with_rank_at_least(self, rank: int) -> TensorShape:
-        require(self.sizes is None or len(self) >= rank, f"{self} must have rank {rank} or more")
+        require(self._sizes is None or len(self) >= rank, f"{self} must have rank {rank} or more")
         return self
 
     def is_compatible_with(self, other: Any) -> bool:
-        return shapes.compatible(self.sizes, as_shape(other))
+        return shapes.compatible(self._sizes, as_shape(other))
 
     def assert_is_compatible_with(self, other: Any) -> None:
         self.merge_with(other)
@@ -157,8 +157,8 @@ class TensorShape:
     def __getitem__(self, key: slice) -> TensorShape: ...
     def __getitem__(self, key: int | slice) -> Dimension | TensorShape:
         if isinstance(key, slice):
-            return TensorShape(None if self.sizes is None else self.sizes[key])
-        return Dimension(None if self.sizes is None else self.sizes[key])
+            return TensorShape(None if self._sizes is None else self._sizes[key])
+        return Dimension(None if self._sizes is None else self._sizes[key])
 
     def __iter__(self) -> Iterator[Dimension]:
         return map(Dimension, self.as_list())
@@ -167,7 +167,7 @@ class TensorShape:
         return len(self.as_list())
 
     def __bool__(self) -> bool:
-        return self.sizes is not None
+        return self._sizes is not None
 
     def __add__(self, other: Any) -> TensorShape:
         return self.concatenate(other)
@@ -177,17 +177,17 @@ class TensorShape:
 
     def __eq__(self, other: object) -> bool:
         try:
-            return self.sizes == as_shape(other)
+            return self._sizes == as_shape(other)
         except (InvalidTypeError, InvalidValueError):
             return False
 
     def __hash__(self) -> int:
-        return hash(self.sizes)
+        return hash(self._sizes)
 
     def __repr__(self) -> str:
         return f"TensorShape({self.dims})"
 
     def __str__(self) -> str:
-        if self.sizes is None:
+        if self._sizes is None:
             return "<unknown>"
-        return f"({', '.join(map(str, self))}{',' if len(self.sizes) == 1 else ''})"
+        return f"({', '.join(map(str, self))}{',' if len(self._sizes) == 1 else ''})"

@@ -22,7 +22,7 @@ __all__ = ["group", "identity", "identity_n", "no_op", "stop_gradient"]
 @register
 class Identity(Op):
     signature = "input: T -> T"
-    forwards_variable = True
+    _forwards_variable = True
     takes_raw_gradients = True
 
     def infer(self, x: Spec) -> Shape:
@@ -40,7 +40,7 @@ class Identity(Op):
 
 @register
 class Snapshot(Identity):
-    forwards_variable = False
+    _forwards_variable = False
 
 
 @register

@@ -134,7 +134,7 @@ def static_value(value: Any) -> NDArray | None:
     definition = tensor.op.definition
     if not (isinstance(definition, Const) or tensor.spec.is_known):
         return None
-    tensor.graph.root.built_in_values.add(tensor)
+    tensor.graph._root.built_in_values.add(tensor)
     return definition.value if isinstance(definition, Const) else tensor.spec.value()
 
 
@@ -211,7 +211,7 @@ def convert_to_tensor(
     preferred_dtype = dtype_hint if preferred_dtype is None else preferred_dtype
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(value, TensorLike):
-        tensor = value.as_tensor()
+        tensor = value._as_tensor()
     elif holds_tensors(value):
         pack = registry.lookup("Pack")
         assert pack is not None
@@ -248,12 +248,12 @@ def _apply(op: Op, inputs: Sequence[Any], name: str | None) -> Operation:
     if not all(isinstance(value, Tensor) for value in inputs):
         with graph.as_default(), name_scope(f"{name}/"):
             inputs = _converted(op, inputs, name)
-    return graph.add(op, inputs, name)
+    return graph._add_operation(op, inputs, name)
 
 
 def _converted(op: Op, inputs: Sequence[Any], name: str) -> list[Tensor]:
     """Plain data takes the dtype that the signature and the tensors beside it ask for."""
-    parameters, bound = op.parsed_signature.parameters(len(inputs)), op.attrs
+    parameters, bound = op._parsed_signature.parameters(len(inputs)), op.attrs
     tensors: dict[int, Tensor] = {}
     for i in sorted(range(len(inputs)), key=lambda i: not holds_tensors(inputs[i])):
         value, parameter = inputs[i], parameters[i]

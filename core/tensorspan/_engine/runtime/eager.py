@@ -50,8 +50,8 @@ class _Evaluator:
 
 def _is_variable(operation: Operation) -> bool:
     """Whether this is a variable or its `/read`. Each use of those reads the current value."""
-    reads = operation.definition.forwards_variable and operation.name.endswith("/read")
-    return (operation.inputs[0].op if reads else operation).definition.is_variable
+    reads = operation.definition._forwards_variable and operation.name.endswith("/read")
+    return (operation.inputs[0].op if reads else operation).definition._is_variable
 
 
 def enable_eager_execution() -> None:

@@ -53,7 +53,9 @@ def write_reproducer(culprit: Culprit, folder: str) -> None:
                     "made of Switch and Merge nodes"
                 )
             operands = [tensors[x] for x in step.inputs[: len(step.inputs) - step.op.has_state]]
-            added = graph.add(step.op, operands, graph.unique_name(step.origin.plain_name))
+            added = graph._add_operation(
+                step.op, operands, graph.unique_name(step.origin.plain_name)
+            )
             tensors.update(zip(step.outputs, added.outputs, strict=False))
     outputs = [tensors[slot].name for slot in part.outputs if slot in tensors]
     index = {"version": _VERSION, "outputs": outputs, "finding": str(culprit)}

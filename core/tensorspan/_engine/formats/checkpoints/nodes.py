@@ -125,9 +125,9 @@ def _assignments(
     for operation in sorted(operations, key=lambda operation: operation.position):
         if isinstance(operation.definition, Assign):
             handle = _origin(operation.inputs[0], arguments)
-            require(handle.op.definition.is_variable, f"{operation.label} assigns to no variable")
+            require(handle.op.definition._is_variable, f"{operation.label} assigns to no variable")
             yield handle, operation
-        for body in operation.definition.bodies:
+        for body in operation.definition._bodies:
             passed = [_origin(x, arguments) for x in reversed(operation.inputs)]
             bound = dict(zip(reversed(body.inputs), passed, strict=False))
             yield from _assignments(set(body.get_operations()), bound)

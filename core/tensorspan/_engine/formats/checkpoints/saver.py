@@ -99,7 +99,7 @@ class Saver:
         if self._is_built:
             return
         variables = {} if self.saver_def else _by_name(self._var_list)
-        self._graph = graph_for(variables.values()).root
+        self._graph = graph_for(variables.values())._root
         with outside_control_flow(self._graph):
             if self.saver_def is None:
                 require(variables or self._allow_empty, "there are no variables to save")

@@ -16,7 +16,7 @@ from tensorspan.errors import InvalidTypeError, ResourceExhaustedError
 
 def export_graph(graph: Graph, add_shapes: bool = False) -> Proto:
     """The outermost graph as a GraphDef, with its functions in the library."""
-    graph, output = graph.root, Output(add_shapes)
+    graph, output = graph._root, Output(add_shapes)
     writer = ResourceWriter(output, graph, output.graph_def.node, captured_variables(graph))
     for operation in graph.get_operations():
         writer.write(operation)

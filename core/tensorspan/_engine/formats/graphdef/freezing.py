@@ -39,7 +39,7 @@ def convert_variables_to_constants(
     """The nodes that the outputs need, with each variable's value in `sess` as a constant."""
     graph_def = schema.as_own(input_graph_def, schema.GraphDef)
     graph, needed = _needed(graph_def, output_node_names)
-    names = {operation.name for operation in needed if operation.definition.is_variable}
+    names = {operation.name for operation in needed if operation.definition._is_variable}
     if variable_names_whitelist is not None:
         names &= set(variable_names_whitelist)
     names -= set(variable_names_blacklist or ())

@@ -67,7 +67,7 @@ class Library:
 
     def count(self, graph: Graph, op: Op) -> None:
         """Refuse a node whose functions nest too deeply, or would grow too large when inlined."""
-        bodies = op.functions.values() if isinstance(op, UnknownOp) else op.bodies
+        bodies = op.functions.values() if isinstance(op, UnknownOp) else op._bodies
         self._inlined_sizes[graph] += 1
         for body in bodies:
             self._inlined_sizes[graph] += self._inlined_sizes[body]
@@ -99,7 +99,7 @@ class Library:
         for index, argument in enumerate(signature.input_arg):
             placeholder = Placeholder(dtype=tensors.read_dtype(argument.type))
             name = f"{argument.name}/argument" if argument.name in taken else argument.name
-            operation = function.add(placeholder, [], name)
+            operation = function._add_operation(placeholder, [], name)
             operation.source = self.source
             if index in definition.arg_attr and "_output_shapes" in definition.arg_attr[index].attr:
                 recorded = definition.arg_attr[index].attr["_output_shapes"]
@@ -130,6 +130,6 @@ class Library:
 def _acts(operation: Operation) -> bool:
     """Whether it must run though nothing depends on it: it writes, or it only checks or prints."""
     definition = operation.definition
-    if definition.bodies:
-        return any(body.effects for body in definition.bodies)
+    if definition._bodies:
+        return any(body.effects for body in definition._bodies)
     return bool(definition.updates or (operation.inputs and not operation.outputs))

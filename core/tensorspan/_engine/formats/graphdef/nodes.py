@@ -74,7 +74,7 @@ class NodeReader:
             with self._blaming(self._nodes[name]):
                 inputs = [self.tensor(*reference) for reference in self._inputs[name].data]
                 self.operations[name].definition.output_dtypes([x.dtype for x in inputs])
-                self.operations[name].set_inputs(inputs)
+                self.operations[name]._set_inputs(inputs)
         if self._library.keep_devices:
             self._share_pins()
 
@@ -114,7 +114,7 @@ class NodeReader:
         """The nodes that close a loop at this one, which must also have a way in."""
         sources = {source for source, _ in self._inputs[name].data}
         ops = {s: self._ops[self._nodes[s].op] for s in sources if s in self._nodes}
-        back = {source for source, op in ops.items() if op and op.is_back_edge}
+        back = {source for source, op in ops.items() if op and op._is_back_edge}
         return back if back != sources else set()
 
     def _in_order(self, loop_heads: Mapping[str, set[str]]) -> Iterator[str]:
@@ -165,10 +165,12 @@ class NodeReader:
         pin = node.attr[PIN].s.decode() if PIN in node.attr else node.device
         is_pinned = pin and self._library.keep_devices
         with self._graph.device(pin) if is_pinned else contextlib.nullcontext():
-            operation = self._graph.add(definition, inputs, name, map(self.operation, controls))
+            operation = self._graph._add_operation(
+                definition, inputs, name, map(self.operation, controls)
+            )
         operation.source = self._library.source
         # TensorFlow names a gradient for every call too, but derives that one from the function.
-        if CUSTOM_GRADIENT in node.attr and not definition.bodies:
+        if CUSTOM_GRADIENT in node.attr and not definition._bodies:
             gradient = node.attr[CUSTOM_GRADIENT].s.decode(errors="replace")
             operation.custom_gradient = "" if gradient == node.op else gradient
         self._library.count(self._graph, definition)
@@ -186,11 +188,11 @@ class NodeReader:
             return self._stand_in(node, op)
         attrs = {
             name: self._library.attributes.read(name, node.attr[name], annotation)
-            for name, annotation in op.fields.items()
+            for name, annotation in op._attribute_types.items()
             if name in node.attr
         }
         for name in sorted(name for name in node.attr if not op.knows_attribute(name)):
-            if (meant := _misspelling_of(name, *op.fields)) and meant not in node.attr:
+            if (meant := _misspelling_of(name, *op._attribute_types)) and meant not in node.attr:
                 raise InvalidValueError(f"it has no attribute '{name}'; did you mean '{meant}'?")
             self._library.unknown_attributes.append((node, name))
         is_old = self._library.producer <= _SCALAR_MEANS_UNKNOWN.get(node.op, -1)

@@ -58,7 +58,7 @@ def output_names(
     """Each output's key inside a function, and its dtype."""
     if isinstance(op, UnknownOp):
         return list(op.outputs.items())
-    signature = op.parsed_signature
+    signature = op._parsed_signature
     outputs, seen = [], Counter[str]()
     for parameter, dtype in signature.results(signature.bind(attrs or op.attrs, inputs)):
         outputs.append((f"{parameter.name}:{seen[parameter.name]}", dtype))
@@ -69,7 +69,7 @@ def output_names(
 def output_index(operation: Operation, key: str) -> int:
     definition, place = operation.definition, key.rpartition(":")[2]
     if isinstance(definition, UnknownOp) or (
-        ":" in key and len(definition.parsed_signature.outputs) > 1
+        ":" in key and len(definition._parsed_signature.outputs) > 1
     ):
         keys = [name for name, _ in output_names(definition, [x.dtype for x in operation.inputs])]
         if key in keys:

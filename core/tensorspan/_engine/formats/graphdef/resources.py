@@ -37,7 +37,7 @@ def captured_variables(graph: Graph) -> dict[Tensor, Tensor]:
     groups = {
         operation.outputs[0]: _aliases(operation.outputs[0])
         for operation in graph.get_operations()
-        if operation.definition.is_variable and operation.outputs[0].dtype is not dtypes.resource
+        if operation.definition._is_variable and operation.outputs[0].dtype is not dtypes.resource
     }
     owners = {alias: variable for variable, aliases in groups.items() for alias in aliases}
     namesakes = defaultdict(list)
@@ -84,19 +84,19 @@ def _passed_on(
     if isinstance(op, handles.AsResource):
         return
     is_snapshot = isinstance(op, Identity) and consumer.name.endswith("/read")
-    if (is_snapshot and alias.op.definition.is_variable) or (
+    if (is_snapshot and alias.op.definition._is_variable) or (
         op.updates and consumer.inputs[0] is alias
     ):
         yield from ((output, handle) for output in consumer.outputs[:1])
     for from_end in range(-_captured_count(consumer), 0):
         if consumer.inputs[from_end] is alias:
-            yield from ((body.inputs[from_end],) * 2 for body in op.bodies)
+            yield from ((body.inputs[from_end],) * 2 for body in op._bodies)
             if isinstance(op, While):
                 yield (consumer.outputs[from_end],) * 2
 
 
 def _captured_count(operation: Operation) -> int:
-    return max((body.captured for body in operation.definition.bodies), default=0)
+    return max((body.captured for body in operation.definition._bodies), default=0)
 
 
 class ResourceWriter(Writer):
@@ -163,7 +163,7 @@ class ResourceWriter(Writer):
         """The inputs, and the writes that a handle among them no longer waits for by itself."""
         late = {x.op.name: None for x in operation.inputs if x.op in self._after_writes}
         waits, positions = [*self.controls_of(operation), *late], set(as_handles)
-        signature = operation.definition.parsed_signature
+        signature = operation.definition._parsed_signature
         inputs, after = [], []
         for i, parameter in enumerate(signature.parameters(len(operation.inputs))):
             tensor = operation.inputs[i]
@@ -194,7 +194,7 @@ class ResourceWriter(Writer):
     def result(self, function: Function, position: int, caller: Op) -> Written:
         if (tensor := function.outputs[position]) not in self._handles:
             return self.tensor(tensor)
-        is_loop_body = isinstance(caller, While) and function is caller.bodies[1]
+        is_loop_body = isinstance(caller, While) and function is caller._bodies[1]
         if is_loop_body and function.inputs[position] in self._handles:
             return self._handle(tensor)
         return self._read(tensor, "result", [])

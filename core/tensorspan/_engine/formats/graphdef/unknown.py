@@ -59,7 +59,7 @@ class UnknownOp(Op):
 def what_is_missing(node: Proto, op: type[Op] | None) -> str | None:
     """Why `node` cannot be an instance of `op`, the class that is registered for its type."""
     # An attribute that no file can hold is Python code, as in `py_func`.
-    if op is None or not all(map(can_store, op.fields.values())):
+    if op is None or not all(map(can_store, op._attribute_types.values())):
         return str(node.op)
     signature = parse(op.signature)
     families = {

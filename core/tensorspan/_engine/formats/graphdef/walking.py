@@ -45,7 +45,7 @@ def with_bodies(operations: Iterable[Operation]) -> Iterator[Operation]:
     seen, pending = set(), list(operations)
     for operation in pending:
         yield operation
-        for body in operation.definition.bodies:
+        for body in operation.definition._bodies:
             if body not in seen:
                 seen.add(body)
                 pending += body.get_operations()

@@ -125,12 +125,12 @@ class Writer:
         given = _dtypes(inputs)
         called = {
             body: self._function(body, given[len(given) - len(body.inputs) :], op)
-            for body in op.bodies
+            for body in op._bodies
         }
         attrs = (
-            _with_results(op.attrs, op.bodies[-1], called[op.bodies[-1]]) if called else op.attrs
+            _with_results(op.attrs, op._bodies[-1], called[op._bodies[-1]]) if called else op.attrs
         )
-        for key, value in op.parsed_signature.bind(attrs, given).items():
+        for key, value in op._parsed_signature.bind(attrs, given).items():
             attributes.write(key, value, op, node, lambda function: called[function].name)
         return self._outputs(name, op, given, attrs)
 

@@ -118,7 +118,7 @@ class Scope:
                     "Const", f"Constant with {lack}", [dtypes.float32], self.model.missing
                 )
             wanted = self.prefix + name + "/default" * (name in inputs)
-            tensor = get_default_graph().add(op, (), self.model.claim(wanted)).outputs[0]
+            tensor = get_default_graph()._add_operation(op, (), self.model.claim(wanted)).outputs[0]
             self.values[name] = tensor
             if isinstance(op, MissingOp):
                 self.model.guessed.add(tensor)

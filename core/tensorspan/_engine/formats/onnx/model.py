@@ -109,9 +109,9 @@ def _add_input(scope: Scope, value: ValueInfoProto) -> Port:
     limits.check_shape(shape or (), dtype.size, limits.TENSOR_BYTES)
     graph, name = get_default_graph(), scope.model.claim(value.name)
     if default is None:
-        operation = graph.add(Placeholder(dtype=dtype, shape=shape), (), name)
+        operation = graph._add_operation(Placeholder(dtype=dtype, shape=shape), (), name)
     else:
-        operation = graph.add(PlaceholderWithDefault(shape=shape), [default], name)
+        operation = graph._add_operation(PlaceholderWithDefault(shape=shape), [default], name)
     tensor = scope.values[value.name] = operation.outputs[0]
     scope.model.record_type(tensor, value.type)
     return _port(tensor, value.type)

@@ -109,7 +109,7 @@ class _Builder:
                 raise InvalidTypeError(f"{operator.name} cannot give the {kind} '{declared.name}'")
             return [Const(value=declared.value(), dtype=declared.dtype)(name=names[0])]
 
-        if "out_type" in op.fields:
+        if "out_type" in op._attribute_types:
             attributes["out_type"] = declared.dtype
         for bound in attributes.keys() & {"min_val", "max_val"}:
             attributes[bound] = float(decoded(attributes[bound], declared.dtype, 1, bound)[0])

@@ -108,7 +108,7 @@ def _filled_like(op: ZerosLike, tensor: Any, dtype: Any, scope: str, optimize: b
     tensor = convert_to_tensor(tensor, name="tensor")
     dtype = tensor.dtype if dtype is None else as_dtype(dtype)
     if optimize and tensor.shape.is_fully_defined() and dtype is not dtypes.variant:
-        tensor.graph.root.built_in_shapes.add(tensor)
+        tensor.graph._root.built_in_shapes.add(tensor)
         return _filled(tensor.shape, op.number, dtype, scope)
     if dtype is tensor.dtype:
         return op(tensor, name=scope)

@@ -64,7 +64,7 @@ def _index(value: Any, default: int) -> Any:
     if value is None:
         return default
     if isinstance(value, TensorLike):
-        tensor = value.as_tensor()
+        tensor = value._as_tensor()
         if tensor.dtype.is_integer and not tensor.spec.shape:
             return tensor
     elif isinstance(value, numbers.Integral | Dimension) or (

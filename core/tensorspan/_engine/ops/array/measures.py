@@ -86,7 +86,7 @@ def _measured(op: _Measure, input: Any, name: str | None) -> Tensor:
         dims = tensor.spec.shape
         if dims is not None and (None not in dims or isinstance(op, Rank)):
             if not isinstance(op, Rank):
-                tensor.graph.root.built_in_shapes.add(tensor)
+                tensor.graph._root.built_in_shapes.add(tensor)
             return constant(op.measure(dims), op.attrs.get("out_type"), name=scope)
         return op(tensor, name=scope)
 

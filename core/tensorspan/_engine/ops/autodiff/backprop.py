@@ -79,11 +79,11 @@ def _differentiate(
     if not definition.takes_raw_gradients:
         grads = [_dense(grad, x) for grad, x in zip(grads, operation.outputs, strict=True)]
     # A body may hold an op without a gradient on a path that nobody asks about.
-    options = {"wanted": wanted} if definition.bodies else {}
+    options = {"wanted": wanted} if definition._bodies else {}
     try:
         results = definition.gradient(operation, *grads, **options)
     except NoGradientError as error:
-        if definition.bodies:
+        if definition._bodies:
             raise
         raise NoGradientError(
             f"cannot differentiate {operation.label}: {error}. "
@@ -102,7 +102,7 @@ def _after(gate: Operation, grad: Tensor | IndexedSlices) -> Tensor | IndexedSli
 
 def _dense(grad: Gradient, output: Tensor) -> Tensor | None:
     if grad is not None:
-        return grad.as_tensor()
+        return grad._as_tensor()
     return None if output.dtype in (dtypes.resource, dtypes.string) else sums.zeros_for(output)
 
 

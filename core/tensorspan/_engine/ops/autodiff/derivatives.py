@@ -103,7 +103,7 @@ def _require_in_reach(tensor: Tensor) -> None:
     graph = get_default_graph()
     while tensor.graph is not graph and isinstance(graph, Function):
         graph = graph.outer
-    where = "a finished branch or loop body" if tensor.graph.root is graph else "another graph"
+    where = "a finished branch or loop body" if tensor.graph._root is graph else "another graph"
     require(tensor.graph is graph, f"{tensor.op.label} belongs to {where}")
 
 
@@ -112,7 +112,7 @@ def _listed(items: Any) -> list[Any]:
 
 
 def _source(x: Any) -> Tensor:
-    return x.as_graph_element() if isinstance(x, TensorLike) else convert_to_tensor(x)
+    return x._as_graph_element() if isinstance(x, TensorLike) else convert_to_tensor(x)
 
 
 def _seed(y: Tensor, grad: Any) -> Gradient:

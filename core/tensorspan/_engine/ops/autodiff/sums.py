@@ -18,7 +18,7 @@ def total(terms: Sequence[Tensor | IndexedSlices]) -> Gradient:
         return terms[0] if terms else None
     slices = [term for term in terms if isinstance(term, IndexedSlices)]
     if len(slices) < len(terms):
-        return math.add_n([term.as_tensor() for term in terms])
+        return math.add_n([term._as_tensor() for term in terms])
     indices = [term.indices for term in slices]
     if len({x.dtype for x in indices}) > 1:
         indices = [math.cast(x, dtypes.int64) for x in indices]

@@ -38,9 +38,9 @@ class Backward(Function):
         """The value that a tensor of `forward` had."""
         raise NotImplementedError
 
-    def capture(self, tensor: Tensor) -> Tensor:
+    def _capture(self, tensor: Tensor) -> Tensor:
         if tensor.graph is not self.forward:
-            return super().capture(tensor)
+            return super()._capture(tensor)
         if tensor.dtype is dtypes.resource:
             tensor = _passed_from(tensor)
         if tensor not in self._recalled:

@@ -22,10 +22,10 @@ class _BackwardBranch(Backward):
     def recall(self, tensor: Tensor) -> Tensor:
         op = self.op
         if tensor in self.positions:
-            return self.capture(op.inputs[self.positions[tensor] - len(self.positions)])
+            return self._capture(op.inputs[self.positions[tensor] - len(self.positions)])
         if tensor.dtype is dtypes.resource:
             raise NoGradientError(f"{tensor.op.label} makes a handle inside {op.label}")
-        return self.capture(add_result(op, self.forward, tensor))
+        return self._capture(add_result(op, self.forward, tensor))
 
     def gradients(self, grads: Sequence[Gradient], parameters: Sequence[int]) -> list[Gradient]:
         # A rule may narrow a gradient's shape in a way that holds for this branch only.
@@ -37,20 +37,20 @@ class _BackwardBranch(Backward):
 
     def _inside(self, grad: Gradient) -> Gradient:
         if isinstance(grad, IndexedSlices):
-            return IndexedSlices(*map(self.capture, parts(grad)))
-        return None if grad is None else self.capture(grad)
+            return IndexedSlices(*map(self._capture, parts(grad)))
+        return None if grad is None else self._capture(grad)
 
 
 def branch_gradient(
     op: Operation, definition: RunsOnce, grads: Sequence[Gradient], wanted: Sequence[bool]
 ) -> list[Gradient]:
-    op.definition = definition.of([body.for_one_use() for body in definition.bodies])
-    branches = [_BackwardBranch(op, body) for body in op.definition.bodies]
+    op.definition = definition.of([body.for_one_use() for body in definition._bodies])
+    branches = [_BackwardBranch(op, body) for body in op.definition._bodies]
     places = [i for i in range(definition.selectors, len(op.inputs)) if wanted[i]]
     try:
         found = [x.gradients(grads, [i - definition.selectors for i in places]) for x in branches]
     finally:
-        op.definition = definition.of(op.definition.bodies)  # It has gained results.
+        op.definition = definition.of(op.definition._bodies)  # It has gained results.
 
     is_sparse = {}
     for place, column in zip(places, zip(*found, strict=True), strict=True):
@@ -59,7 +59,7 @@ def branch_gradient(
             for branch, grad in zip(branches, column, strict=True):
                 with branch.as_default():
                     tensors = _returned(grad, given[0], op.inputs[place], is_sparse[place])
-                branch.outputs += map(branch.capture, tensors)
+                branch.outputs += map(branch._capture, tensors)
 
     results: list[Gradient] = [None] * len(op.inputs)
     if is_sparse:
@@ -78,4 +78,4 @@ def _returned(
 ) -> Sequence[Tensor]:
     if is_sparse and isinstance(model, IndexedSlices):
         return slice_parts(grad if isinstance(grad, IndexedSlices) else no_slices(operand, model))
-    return [sums.zeros_for(operand, model.dtype) if grad is None else grad.as_tensor()]
+    return [sums.zeros_for(operand, model.dtype) if grad is None else grad._as_tensor()]

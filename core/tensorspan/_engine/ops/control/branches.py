@@ -132,9 +132,9 @@ def _one_of(
         for i, body in enumerate(bodies):
             if is_mixed and isinstance(column[i], IndexedSlices):
                 with body.as_default():
-                    column[i] = column[i].as_tensor()
+                    column[i] = column[i]._as_tensor()
             require_same_kind(column[0], column[i], "the branches must return the same types, but")
-            body.outputs += map(body.capture, parts(column[i]))
+            body.outputs += map(body._capture, parts(column[i]))
 
     operands = close_over(bodies)
     with control_dependencies(waited_for(bodies)):
@@ -152,7 +152,7 @@ def _brought_out(op: Operation, body: Function, element: Tensor | Operation) -> 
         taken = constant(True)
     value, is_taken = (add_result(op, body, x) for x in (inside, taken))
     assert isinstance(op.definition, RunsOnce)
-    op.definition = op.definition.of(op.definition.bodies)
+    op.definition = op.definition.of(op.definition._bodies)
     with op.graph.as_default(), op.graph.control_dependencies(None):
         problem = f"'{element.name}' is needed, but is on a branch that was not taken"
         with control_dependencies([debug.Assert(is_taken, [problem])]):
@@ -163,7 +163,7 @@ def _brought_out(op: Operation, body: Function, element: Tensor | Operation) -> 
 
 def add_result(op: Operation, body: Function, tensor: Tensor) -> Tensor:
     """A new output of `op`, for which the other bodies give zero. The caller renews the op."""
-    for other in op.definition.bodies:
+    for other in op.definition._bodies:
         with other.as_default():
             if other is body:
                 other.outputs.append(tensor)
@@ -171,7 +171,7 @@ def add_result(op: Operation, body: Function, tensor: Tensor) -> Tensor:
                 other.outputs.append(empty_list(dtypes.float32))
             else:
                 other.outputs.append(array.zeros([], tensor.dtype))
-    return op.add_output(tensor.dtype, None)
+    return op._add_output(tensor.dtype, None)
 
 
 def _traced(body: Function, branch: Branch, strict: bool) -> Any:

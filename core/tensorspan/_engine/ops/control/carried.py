@@ -38,7 +38,7 @@ def rebuilt(alternatives: Sequence[Carried], tensors: Iterator[Tensor]) -> Carri
     first = alternatives[0]
     if isinstance(first, TensorArray):
         arrays = [x for x in alternatives if isinstance(x, TensorArray)]
-        return first.with_flow(next(tensors), *arrays)
+        return first._with_flow(next(tensors), *arrays)
     if isinstance(first, IndexedSlices):
         return IndexedSlices(*(next(tensors) for _ in parts(first)))
     return None if first is None else next(tensors)

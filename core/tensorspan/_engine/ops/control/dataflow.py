@@ -113,7 +113,7 @@ class RefExit(Exit):
 
 @register
 class NextIteration(_LoopEdge):
-    is_back_edge = True
+    _is_back_edge = True
 
 
 @register

@@ -38,23 +38,23 @@ class RunsOnce(HostOp):
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
         outputs = super().output_dtypes(inputs)
-        require(self.bodies, "it has no branch to run")
-        for body in self.bodies:
+        require(self._bodies, "it has no branch to run")
+        for body in self._bodies:
             _check_dtypes(body, "takes", body.inputs, inputs[self.selectors :])
             _check_dtypes(body, "returns", body.outputs, outputs)
         return outputs
 
     def infer(self, *operands: Spec) -> list[Shape]:
-        results = zip(*(body.outputs for body in self.bodies), strict=True)
+        results = zip(*(body.outputs for body in self._bodies), strict=True)
         found = [functools.reduce(shapes.common, (x.spec.shape for x in xs)) for xs in results]
         declared = self.attrs.get("output_shapes", ())
         if len(declared) != len(found):
             return found
-        triples = zip(self.bodies[0].outputs, found, declared, strict=True)
+        triples = zip(self._bodies[0].outputs, found, declared, strict=True)
         return [a if x.dtype is dtypes.resource else shapes.merge(a, b) for x, a, b in triples]
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
-        body = self.choose(len(self.bodies), *map(host.read, operands[: self.selectors]))
+        body = self.choose(len(self._bodies), *map(host.read, operands[: self.selectors]))
         return host.call(body, operands[self.selectors :])
 
     def gradient(self, op: Operation, *grads: Gradient, wanted: Sequence[bool]) -> list[Gradient]:
@@ -72,7 +72,7 @@ class If(RunsOnce):
     output_shapes: tuple[Shape, ...] = ()
 
     @property
-    def bodies(self) -> tuple[Function, ...]:
+    def _bodies(self) -> tuple[Function, ...]:
         return self.then_branch, self.else_branch
 
     @staticmethod
@@ -97,7 +97,7 @@ class Case(RunsOnce):
     output_shapes: tuple[Shape, ...] = ()
 
     @property
-    def bodies(self) -> tuple[Function, ...]:
+    def _bodies(self) -> tuple[Function, ...]:
         return self.branches
 
     @staticmethod
@@ -127,7 +127,7 @@ class StatefulPartitionedCall(RunsOnce):
     Tout: tuple[DType, ...]
 
     @property
-    def bodies(self) -> tuple[Function, ...]:
+    def _bodies(self) -> tuple[Function, ...]:
         return (self.f,)
 
     @classmethod
@@ -159,10 +159,10 @@ class While(HostOp):
         return While(cond=cond, body=body, output_shapes=tuple(invariants))
 
     @property
-    def bodies(self) -> tuple[Function, ...]:
+    def _bodies(self) -> tuple[Function, ...]:
         return self.cond, self.body
 
-    def carried_to(self, result: int, outputs: int) -> int | None:
+    def _carried_to(self, result: int, outputs: int) -> int | None:
         return result
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:

@@ -45,7 +45,7 @@ class _BackwardLoop(Backward):
 
     def recall(self, tensor: Tensor) -> Tensor:
         if tensor in self.positions and is_invariant(self.forward, self.positions[tensor]):
-            return self.capture(self.op.inputs[self.positions[tensor]])
+            return self._capture(self.op.inputs[self.positions[tensor]])
         if tensor.dtype is dtypes.resource:
             raise NoGradientError(f"the handle '{tensor.name}' changes inside {self.op.label}")
         self._histories[tensor] = items = self.parameter(dtypes.variant, (), "history")
@@ -79,8 +79,8 @@ class _BackwardLoop(Backward):
         with body.as_default():
             body.outputs += [count + 1, *map(TensorListPushBack(), lists, self._histories)]
         op.definition = While.of(self.forward_cond, body)
-        op.set_inputs([*op.inputs, *starts])
-        return [op.add_output(x.dtype, ()) for x in starts]
+        op._set_inputs([*op.inputs, *starts])
+        return [op._add_output(x.dtype, ()) for x in starts]
 
 
 def loop_gradient(
@@ -97,7 +97,7 @@ def loop_gradient(
     carried = {}
     for i in changing:
         grad = grads[i]
-        first = sums.zeros_for(op.outputs[i]) if grad is None else grad.as_tensor()
+        first = sums.zeros_for(op.outputs[i]) if grad is None else grad._as_tensor()
         carried[i] = loop.carry(first, forward.inputs[i].spec.shape)
     with loop.as_default():
         ends, sources = [forward.outputs[i] for i in changing], [forward.inputs[i] for i in active]
@@ -106,8 +106,8 @@ def loop_gradient(
         found = dict(zip(active, backpropagate(ends, seeds, sources), strict=True))
         for i, parameter in carried.items():
             grad = found.pop(i)
-            later = sums.zeros_for(forward.inputs[i]) if grad is None else grad.as_tensor()
-            loop.later[parameter] = loop.capture(later)
+            later = sums.zeros_for(forward.inputs[i]) if grad is None else grad._as_tensor()
+            loop.later[parameter] = loop._capture(later)
     totals = {i: _summed(loop, op.inputs[i], grad) for i, grad in found.items() if grad is not None}
 
     last = loop.run()

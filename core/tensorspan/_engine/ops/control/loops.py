@@ -117,12 +117,12 @@ class _Loop:
 
     def trace_cond(self, cond: Callable[..., Any]) -> None:
         with self.cond.as_default():
-            self.cond.outputs = [self.cond.capture(predicate(cond(*self._arguments(self.cond))))]
+            self.cond.outputs = [self.cond._capture(predicate(cond(*self._arguments(self.cond))))]
 
     def trace_body(self, body: Callable[..., Any]) -> None:
         with self.body.as_default():
             self.later = _iteration(body, self._arguments(self.body))
-        self.body.outputs = list(map(self.body.capture, _tensors(self.later)))
+        self.body.outputs = list(map(self.body._capture, _tensors(self.later)))
         for first, now, later in zip(
             self.initial, self.body.inputs, self.body.outputs, strict=True
         ):
@@ -164,7 +164,7 @@ def _tensors(nest: Any) -> list[Tensor]:
 
 def _next_value(value: Any, first: Carried) -> Carried:
     if isinstance(first, Tensor) and isinstance(value, IndexedSlices):
-        value = value.as_tensor()
+        value = value._as_tensor()
     later = carried(value, first.dtype if isinstance(first, Tensor) else None)
     require_same_kind(first, later, "a loop variable must keep its type, but before and after")
     return later

@@ -51,8 +51,8 @@ def to_math(tensor: Any, max_ops: int = 24) -> str:
 class _Term:
     def __init__(self, tensor: Tensor) -> None:
         operation = tensor.op
-        is_read = operation.type == "ReadVariableOp" or operation.definition.forwards_variable
-        if is_read and operation.inputs[0].op.definition.is_variable:
+        is_read = operation.type == "ReadVariableOp" or operation.definition._forwards_variable
+        if is_read and operation.inputs[0].op.definition._is_variable:
             tensor = operation.inputs[0]
         self.tensor = tensor
         self.operands: list[_Term] = []

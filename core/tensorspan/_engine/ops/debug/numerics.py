@@ -71,7 +71,7 @@ def add_check_numerics_ops() -> Operation:
         # To check what a restore, an assignment or an optimizer step gives would be to run it.
         if operation.type == "RestoreV2" or any(x.op in restoring for x in operation.inputs):
             restoring.add(operation)
-        elif not (operation.definition.updates or operation.definition.is_variable):
+        elif not (operation.definition.updates or operation.definition._is_variable):
             floats = [x for x in operation.outputs if x.dtype.is_floating]
             checks += [check_numerics(x, f"{x.name}, made by {operation.label}") for x in floats]
     return group(checks)

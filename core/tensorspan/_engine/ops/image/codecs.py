@@ -74,7 +74,9 @@ class _Decode(HostOp):
             found = _gif_or_bmp_frame(image, contents, self.channels)
         else:
             options = {
-                name: value for name, value in self.attrs.items() if name in DecodeJpeg.fields
+                name: value
+                for name, value in self.attrs.items()
+                if name in DecodeJpeg._attribute_types
             }
             found = jpeg.pixels(contents, **options)
         return _converted(found, self.attrs.get("dtype", dtypes.uint8), image.format == "PNG")

@@ -96,7 +96,7 @@ class ImageScale(_Scaling):
         return p.select(inside < 1, mixed, scaled)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
-        attrs = {name: getattr(self, name) for name in ImageScaleGrad.fields}
+        attrs = {name: getattr(self, name) for name in ImageScaleGrad._attribute_types}
         return [ImageScaleGrad(**attrs)(grad, op.inputs[0])]
 
 

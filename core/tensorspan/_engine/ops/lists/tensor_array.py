@@ -61,7 +61,7 @@ class TensorArray:
     def element_shape(self) -> TensorShape:
         return TensorShape(self._shape[0])
 
-    def with_flow(self, flow: Tensor, *others: TensorArray) -> TensorArray:
+    def _with_flow(self, flow: Tensor, *others: TensorArray) -> TensorArray:
         """The same array at another version, which may also be a version of any of `others`."""
         version = copy.copy(self)
         version.flow = flow
@@ -75,7 +75,7 @@ class TensorArray:
         return version
 
     def identity(self) -> TensorArray:
-        return self.with_flow(identity(self.flow))
+        return self._with_flow(identity(self.flow))
 
     def size(self, name: str | None = None) -> Tensor:
         return single.TensorListLength()(self.flow, name=name or "TensorArraySize")
@@ -90,7 +90,7 @@ class TensorArray:
             value = self._converted(value)
             self._learn(value.spec.shape)
             put = single.TensorListSetItem(resize_if_index_out_of_bounds=self.dynamic_size)
-            return self.with_flow(put(self.flow, _int32(index), value, name=scope))
+            return self._with_flow(put(self.flow, _int32(index), value, name=scope))
 
     def stack(self, name: str | None = None) -> Tensor:
         """All elements, along a new first axis."""
@@ -146,11 +146,11 @@ class TensorArray:
     def _as_long(self, flow: Tensor) -> TensorArray:
         """The next version, after an op that would let any list change its length."""
         if self.dynamic_size:
-            return self.with_flow(flow)
-        sizes = self.size(), self.with_flow(flow).size()
+            return self._with_flow(flow)
+        sizes = self.size(), self._with_flow(flow).size()
         problem = ["a TensorArray without dynamic_size cannot change its size:", *sizes]
         with control_dependencies([debug.Assert(math.equal(*sizes), problem)]):
-            return self.with_flow(identity(flow))
+            return self._with_flow(identity(flow))
 
     def _converted(self, value: Any) -> Tensor:
         return convert_to_tensor(value, self.dtype, "value")

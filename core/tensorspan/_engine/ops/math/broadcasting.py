@@ -59,7 +59,7 @@ def unbroadcast(grad: Tensor, x: Tensor, against: Shape = None) -> Tensor:
         axes = BroadcastGradientArgs()(shape, array.shape(grad))
         return array.reshape(reduce.reduce_sum(grad, axes), shape)
 
-    x.graph.root.built_in_shapes.add(x)
+    x.graph._root.built_in_shapes.add(x)
     added = max(len(against) - len(dims), 0)
     stretched = [
         added + len(dims) + i

@@ -35,7 +35,7 @@ class _CrossEntropy(Op):
             terms.append(array.expand_dims(of_loss, -1) * op.outputs[1])
         if of_backprop is not None:
             probabilities = softmax.softmax(op.inputs[0])
-            terms.append(softmax.softmax_gradient(probabilities, of_backprop.as_tensor()))
+            terms.append(softmax.softmax_gradient(probabilities, of_backprop._as_tensor()))
         return sum(terms[1:], terms[0])
 
 
@@ -58,7 +58,7 @@ class SoftmaxCrossEntropyWithLogits(_CrossEntropy):
 
     def gradient(self, op: Operation, of_loss: Gradient, of_backprop: Gradient) -> list[Tensor]:
         logits, labels = op.inputs
-        terms = [] if of_backprop is None else [-of_backprop.as_tensor()]
+        terms = [] if of_backprop is None else [-of_backprop._as_tensor()]
         if of_loss is not None:
             terms.append(array.expand_dims(of_loss, -1) * -softmax.log_softmax(logits))
         of_logits, of_labels = (

@@ -25,12 +25,12 @@ _op_seeds: WeakKeyDictionary[Graph, Iterator[int]] = WeakKeyDictionary()
 
 def set_random_seed(seed: int | None) -> None:
     """Make the random ops that the default graph gets from now on repeat in every session."""
-    get_default_graph().root.seed = seed
+    get_default_graph()._root.seed = seed
 
 
 def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:
     """The two seeds of an op made now, from the graph's seed and its own."""
-    graph = get_default_graph().root
+    graph = get_default_graph()._root
     graph_seed = graph.seed
     if op_seed is None:
         if graph_seed is None:

@@ -183,7 +183,7 @@ def _count(x: Tensor, axes: Tensor) -> Tensor:
     if (reduced := _static_axes(x, axes)) is not None:
         count = shapes.product(x.spec.dims[axis] for axis in reduced)
         if count is not None:
-            x.graph.root.built_in_shapes.add(x)
+            x.graph._root.built_in_shapes.add(x)
             return constant(count)
         if len(reduced) == x.spec.rank:
             return array.size(x)

@@ -32,7 +32,7 @@ def shape_of_both(variable: Spec, value: Spec, what: str = "the value") -> Shape
 @with_resource_form("AssignVariableOp", "dtype", validate_shape=False)
 class Assign(Update):
     signature = "ref: &T, value: T -> output_ref: &T"
-    accepts_unset = True
+    _accepts_unset = True
     validate_shape: bool = True
 
     def infer(self, variable: Spec, value: Spec) -> Shape:

@@ -36,7 +36,7 @@ def require_dtype(variable: Spec, dtype: NumpyDType) -> None:
 @register
 class VariableV2(Op):
     signature = "-> ref: &dtype"
-    is_variable = True
+    _is_variable = True
     differentiable = False
     dtype: DType
     shape: Shape
@@ -98,7 +98,7 @@ class ReadVariableOp(Op):
 @register
 class IsVariableInitialized(Op):
     signature = "ref: &dtype -> is_initialized: bool"
-    accepts_unset = True
+    _accepts_unset = True
     differentiable = False
 
     def infer(self, variable: Spec) -> Shape:
@@ -131,7 +131,7 @@ class DisableCopyOnRead(Op):
     """A hint about TensorFlow's buffers, which means nothing here."""
 
     signature = "resource: resource ->"
-    accepts_unset = True
+    _accepts_unset = True
     differentiable = False
 
     def lower(self, variable: Array) -> Sequence[Array]:

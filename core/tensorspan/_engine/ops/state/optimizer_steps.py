@@ -49,7 +49,7 @@ class Step(Update):
         raise NotImplementedError
 
     def named(self, operands: Sequence[_Operand]) -> dict[str, _Operand]:
-        names = [parameter.name for parameter in self.parsed_signature.inputs]
+        names = [parameter.name for parameter in self._parsed_signature.inputs]
         return dict(zip(names, operands, strict=True))
 
     def infer(self, *operands: Spec) -> Shape:
@@ -96,7 +96,11 @@ _Step = TypeVar("_Step", bound=type[Step])
 
 def _sparse_form(op: type[Step]) -> type[Step]:
     signature = op.signature.replace("grad: T", "grad: T, indices: Tindices=index")
-    members = {"signature": signature, "fields": op.fields, "__module__": __name__}
+    members = {
+        "signature": signature,
+        "_attribute_types": op._attribute_types,
+        "__module__": __name__,
+    }
     return type(f"Sparse{op.__name__}", (_SparseStep, op), members)
 
 

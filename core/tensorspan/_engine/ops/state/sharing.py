@@ -57,7 +57,7 @@ def get_variable(
             initializer = convert_to_tensor(initializer, dtype)
     with name_scope(""):
         variable: Variable = (functools.partial(getter, getter=_get) if getter else _get)(
-            name=scope.full_name(name),
+            name=scope._full_name(name),
             shape=shape,
             dtype=scope.dtype if dtype is None else as_dtype(dtype),
             initializer=scope.initializer if initializer is None else initializer,
@@ -120,7 +120,7 @@ def _reused(
     require(
         variable.shape.is_compatible_with(shape) and variable.dtype is dtype,
         f"cannot share the variable {name} as {dtype.name}{shapes.show(shape)}: "
-        f"it is {variable.dtype.name}{shapes.show(variable.shape.sizes)}",
+        f"it is {variable.dtype.name}{shapes.show(variable.shape._sizes)}",
     )
     return variable
 

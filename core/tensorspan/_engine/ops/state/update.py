@@ -32,7 +32,7 @@ class Update(Op):
         if not isinstance(source := handles[0].op.definition, VarHandleOp):
             return self.apply(*handles, *operands, name=name)
         # A handle does not tell plain data which dtype to take.
-        parameters = self.parsed_signature.inputs[self.updates :]
+        parameters = self._parsed_signature.inputs[self.updates :]
         with graph_for(handles).as_default():
             typed = [
                 convert_to_tensor(x, source.dtype) if p.type == "T" and not holds_tensors(x) else x
@@ -78,11 +78,11 @@ def with_resource_form(*args: Any, **kwargs: Any) -> Callable[[_Update], _Update
 def handle_of(variable: Any) -> Tensor:
     """The tensor through which a variable is written."""
     if isinstance(variable, TensorLike):
-        tensor = variable.as_graph_element()
+        tensor = variable._as_graph_element()
         definition = tensor.op.definition
-        if definition.is_variable or tensor.dtype is dtypes.resource:
+        if definition._is_variable or tensor.dtype is dtypes.resource:
             return tensor
-        if any(output.is_ref for output in definition.parsed_signature.outputs):
+        if any(output.is_ref for output in definition._parsed_signature.outputs):
             return tensor
     raise InvalidTypeError(f"only a variable can be assigned to, but got {variable!r:.80}")
 

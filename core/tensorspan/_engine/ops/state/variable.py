@@ -57,7 +57,7 @@ def claim_shared_name(graph: Graph, wanted: str) -> str:
 @contextlib.contextmanager
 def outside_control_flow(graph: Graph) -> Iterator[Graph]:
     """Build into the outermost graph, with the names and devices of `graph`, free of its order."""
-    root, scope = graph.root, graph.scope
+    root, scope = graph._root, graph._scope
     with contextlib.ExitStack() as stack:
         stack.enter_context(root.as_default())
         stack.enter_context(root.control_dependencies(None))
@@ -155,7 +155,7 @@ class Variable(TensorLike):
         graph.add_to_collections([*keys, *[GraphKeys.TRAINABLE_VARIABLES] * self.trainable], self)
 
     @classmethod
-    def from_nodes(
+    def _from_nodes(
         cls,
         handle: Tensor,
         initializer: Operation | None = None,
@@ -164,7 +164,7 @@ class Variable(TensorLike):
         trainable: bool = True,
     ) -> Variable:
         """The one `Variable` for nodes that are in a graph already. It joins no collection."""
-        require(handle.op.definition.is_variable, f"{handle.op.label} is not a variable")
+        require(handle.op.definition._is_variable, f"{handle.op.label} is not a variable")
         known = kept_with(handle.graph, _ByOperation)
         if handle.op not in known:
             self = known[handle.op] = cls.__new__(cls)
@@ -200,7 +200,7 @@ class Variable(TensorLike):
         return self.snapshot.dtype
 
     @property
-    def is_resource(self) -> bool:
+    def _is_resource(self) -> bool:
         return self.handle.dtype is dtypes.resource
 
     @property
@@ -214,20 +214,20 @@ class Variable(TensorLike):
         self.handle.set_shape(shape)
         self.snapshot.set_shape(shape)
 
-    def as_graph_element(self) -> Tensor:
+    def _as_graph_element(self) -> Tensor:
         return self.handle
 
-    def as_tensor(self) -> Tensor:
-        return self._read(None) if self.is_resource else self.snapshot
+    def _as_tensor(self) -> Tensor:
+        return self._read(None) if self._is_resource else self.snapshot
 
-    value = as_tensor
+    value = _as_tensor
 
     def read_value(self) -> Tensor:
         """A new read, which obeys the enclosing `control_dependencies`."""
         return self._read("read")
 
     def _read(self, name: str | None) -> Tensor:
-        return (read if self.is_resource else identity)(self.handle, name)
+        return (read if self._is_resource else identity)(self.handle, name)
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
         """The rows at `indices` of a resource variable."""
@@ -269,7 +269,7 @@ class Variable(TensorLike):
     scatter_sub = _sparse_method(scatters.ScatterSub)
 
     def __getitem__(self, key: Any) -> Tensor:
-        sliced = self.as_tensor()[key]
+        sliced = self._as_tensor()[key]
         if sliced.op.type == "StridedSlice":
             sliced.__class__ = _Slice
         return sliced
@@ -301,8 +301,8 @@ def _outside(tensor: Tensor) -> Tensor:
 
 def as_variable(item: Any, purpose: str) -> Variable:
     """A variable, or the one whose node gives this tensor. It is to be "saved", say."""
-    if isinstance(item, Tensor) and item.op.definition.is_variable:
-        return Variable.from_nodes(item)
+    if isinstance(item, Tensor) and item.op.definition._is_variable:
+        return Variable._from_nodes(item)
     if not isinstance(item, Variable):
         raise InvalidTypeError(f"only a variable can be {purpose}, but got {item!r:.80}")
     return item
@@ -339,7 +339,7 @@ def _safe_at_initialisation(value: Tensor) -> Tensor:
     while pending:
         operation = pending.pop()
         op = operation.definition
-        if operation not in found and not (op.bodies or op.updates or op.accepts_unset):
+        if operation not in found and not (op._bodies or op.updates or op._accepts_unset):
             found.add(operation)
             pending += [tensor.op for tensor in operation.inputs]
 
@@ -348,11 +348,13 @@ def _safe_at_initialisation(value: Tensor) -> Tensor:
         is_read = isinstance(operation.definition, handles.ReadVariableOp)
         variable = known.get(operation.inputs[0].op if is_read else operation)
         if variable is not None and hasattr(variable, "initial_value"):
-            if variable.is_resource == is_read:
+            if variable._is_resource == is_read:
                 safe[operation.outputs[0]] = variable.initialized_value()
         elif any(tensor in safe for tensor in operation.inputs):
             inputs = [safe.get(tensor, tensor) for tensor in operation.inputs]
             name = graph.unique_name(operation.name.rpartition("/")[2])
-            copy = graph.add(operation.definition, inputs, name, operation.control_inputs)
+            copy = graph._add_operation(
+                operation.definition, inputs, name, operation.control_inputs
+            )
             safe.update(zip(operation.outputs, copy.outputs, strict=True))
     return safe.get(value, value)

@@ -69,7 +69,7 @@ class VariableScope:
     def trainable_variables(self) -> list[Variable]:
         return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
 
-    def full_name(self, name: str) -> str:
+    def _full_name(self, name: str) -> str:
         return f"{self.name}/{name}" if self.name else name
 
 
@@ -157,7 +157,7 @@ def variable_scope(
         elif name_or_scope is None:
             scope, label = replace(outer, name=_unused(store, str(default_name))), str(default_name)
         else:
-            scope, label = replace(outer, name=outer.full_name(name_or_scope)), name_or_scope
+            scope, label = replace(outer, name=outer._full_name(name_or_scope)), name_or_scope
         if auxiliary_name_scope and label:
             stack.enter_context(graph.name_scope(label))
 
@@ -168,7 +168,7 @@ def variable_scope(
             "initializer": initializer,
             "regularizer": regularizer,
             "custom_getter": _chained(custom_getter, scope.custom_getter),
-            "original_name_scope": graph.scope.prefix if entered is None else None,
+            "original_name_scope": graph._scope.prefix if entered is None else None,
             "dtype": None if dtype is None else as_dtype(dtype),
             "use_resource": use_resource,
             "constraint": constraint,
@@ -188,7 +188,7 @@ def variable_scope(
 
 
 def _unused(store: _Store, default_name: str) -> str:
-    name = first = store.scope.full_name(default_name)
+    name = first = store.scope._full_name(default_name)
     number = 0
     while store.entered[name]:
         number += 1

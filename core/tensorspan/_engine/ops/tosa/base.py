@@ -40,7 +40,7 @@ class Operator(Op):
     """What the specification allows for the signature's `T`."""
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
-        self.check_types(self.parsed_signature.bind(self.attrs, inputs)["T"])
+        self.check_types(self._parsed_signature.bind(self.attrs, inputs)["T"])
         return super().output_dtypes(inputs)
 
     def check_types(self, dtype: DType) -> None:

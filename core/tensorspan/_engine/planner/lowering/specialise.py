@@ -166,7 +166,7 @@ class _StageBuilder:
         operands, first_id = [self.arrays[slot] for slot in step.inputs], next_id()
         try:
             for i, (slot, operand) in enumerate(zip(step.inputs, operands, strict=True)):
-                if operand.dtype == UNSET and (i or not step.op.accepts_unset):
+                if operand.dtype == UNSET and (i or not step.op._accepts_unset):
                     raise uninitialised(slot.name)
             with checks.collecting() as found:
                 results = _lowered_results(step, operands)

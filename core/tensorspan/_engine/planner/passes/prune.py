@@ -77,7 +77,7 @@ class _GraphUse:
     def _run(self, operation: Operation) -> Iterator[_Need]:
         """Record that `operation` runs, and yield its needs that no choice of outputs affects."""
         if operation not in self.running:
-            call = _CallUse(self, operation) if operation.definition.bodies else None
+            call = _CallUse(self, operation) if operation.definition._bodies else None
             self.running[operation] = call
             yield from call.always_needed() if call else ((self, x) for x in operation.inputs)
             yield from ((self, other) for other in operation.control_inputs)
@@ -87,7 +87,7 @@ class _GraphUse:
         call = self.running[operation]
         inputs = call.operands() if call else operation.inputs
         sources = [x.op for x in inputs if x not in self.given] + operation.control_inputs
-        return [x for x in sources if x in self.running and not x.definition.is_back_edge]
+        return [x for x in sources if x in self.running and not x.definition._is_back_edge]
 
     def block(
         self,
@@ -137,7 +137,7 @@ class _CallUse:
 
     def __init__(self, outer: _GraphUse, operation: Operation) -> None:
         self.outer, self.operation = outer, operation
-        self.functions = operation.definition.bodies
+        self.functions = operation.definition._bodies
         self.uses = [
             _GraphUse({x: i for i, x in enumerate(f.inputs)}, self) for f in self.functions
         ]

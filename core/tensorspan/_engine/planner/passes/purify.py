@@ -120,10 +120,10 @@ class _Purifier:
     def _without_state(self, step: Step, history: int) -> Step:
         """Return `step` with versions in place of references, and with an output for each write."""
         op = step.op
-        if op.is_variable or self._is_alias(step):
+        if op._is_variable or self._is_alias(step):
             key = getattr(op, "shared_name", "") or step.origin
             self.variable_of[step.outputs[0]] = (
-                key if op.is_variable else self.variable_of[step.inputs[0]]
+                key if op._is_variable else self.variable_of[step.inputs[0]]
             )
             self.direct_references.add(step.outputs[0])
             return replace(step, op=NoOp(), inputs=(), outputs=())
@@ -143,7 +143,7 @@ class _Purifier:
         That holds for a resource handle that is passed on, and for the Identity named `/read` that
         TensorFlow puts after each reference variable.
         """
-        if not step.op.forwards_variable or step.inputs[0] not in self.variable_of:
+        if not step.op._forwards_variable or step.inputs[0] not in self.variable_of:
             return False
         return step.inputs[0].dtype is dtypes.resource or (
             step.inputs[0] in self.direct_references and step.origin.name.endswith("/read")
@@ -180,7 +180,7 @@ class _Purifier:
         for body in bodies:
             for i, key in body.handles.items():
                 holders = list(step.outputs[i : i + 1])
-                if (carried := step.op.carried_to(i, len(step.outputs))) is not None:
+                if (carried := step.op._carried_to(i, len(step.outputs))) is not None:
                     holders.append(step.inputs[carried])
                 if any(self.variable_of.setdefault(slot, key) != key for slot in holders):
                     raise UnimplementedError(

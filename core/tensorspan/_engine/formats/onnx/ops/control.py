@@ -75,7 +75,7 @@ def _repeat(
     lists = [carry(empty_list(row.dtype), ()) for row in rows]
     with body.as_default():
         later += map(TensorListPushBack(), lists, rows)
-        body.outputs = list(map(body.capture, later))
+        body.outputs = list(map(body._capture, later))
     with cond.as_default():
         conditions = [] if count is None else [cond.inputs[0] < as_scalar(count)]
         conditions += cond.inputs[1:2] if stops_early else []

@@ -44,7 +44,7 @@ class Repeat(HostOp):
     signature = "input: *Tin -> output: *Tout"
     carried: int
 
-    def carried_to(self, result: int, outputs: int) -> int | None:
+    def _carried_to(self, result: int, outputs: int) -> int | None:
         """Return the operand that the body's `result` replaces, or None for an Exit's value."""
         return result - outputs if result >= outputs else None
 
