@@ -11,9 +11,8 @@ from tensorspan import dtypes
 from tensorspan._engine.graph.op import HostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
-from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops import array, math, reduce
+from tensorspan._engine.ops import array, math
 from tensorspan._engine.ops.array.operands import integers, rank_if_known
 from tensorspan._engine.ops.checks import first_position
 from tensorspan._engine.ops.sources import convert_to_tensor
@@ -24,7 +23,6 @@ from tensorspan.dtypes import DType, NDArray, as_dtype
 from tensorspan.errors import require
 
 __all__ = [
-    "boolean_mask",
     "dynamic_partition",
     "dynamic_stitch",
     "setdiff1d",
@@ -67,26 +65,6 @@ def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = No
     if _is_choice(x, y):
         return math.select_v2(condition, x, y, name)
     return Where()(condition, name=name)
-
-
-def boolean_mask(
-    tensor: Any, mask: Any, name: str | None = "boolean_mask", axis: int | None = None
-) -> Tensor:
-    """The slices of `tensor` where `mask`, which covers its axes from `axis` on, is true."""
-    with name_scope(name, "boolean_mask", [tensor, mask]):
-        tensor, mask = (
-            convert_to_tensor(tensor, name="tensor"),
-            convert_to_tensor(mask, name="mask"),
-        )
-        require(mask.spec.shape, "the mask must have a known rank of 1 or more")
-        start = axis or 0
-        stop = start + mask.spec.rank
-        tensor.shape[start:stop].assert_is_compatible_with(mask.shape)
-        shape = array.shape(tensor)
-        joined = [reduce.reduce_prod(shape[start:stop])]
-        flat = array.reshape(tensor, array.concat([shape[:start], joined, shape[stop:]], 0))
-        chosen = array.squeeze(where(array.reshape(mask, [-1])), 1)
-        return array.gather(flat, chosen, axis=start)
 
 
 @register

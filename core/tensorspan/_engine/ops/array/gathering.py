@@ -16,7 +16,7 @@ from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.ops import array, math, reduce
 from tensorspan._engine.ops.array.operands import axis_of, check_value, concrete, integers
 from tensorspan._engine.ops.checks import check_indices, first_position
-from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors, static_value
+from tensorspan._engine.ops.sources import convert_to_tensor, static_value
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
@@ -25,7 +25,7 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
-__all__ = ["batch_gather", "gather", "gather_nd", "repeat"]
+__all__ = ["batch_gather", "gather", "gather_nd"]
 
 
 def _index_dtype(size: int) -> Any:
@@ -239,19 +239,3 @@ def _with_batch_coordinates(indices: Tensor, batch_dims: int) -> Tensor:
         for axis in range(batch_dims)
     ]
     return array.concat([*leading, indices], -1)
-
-
-def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Tensor:
-    """Each slice along `axis` (or each element) `repeats` times, as in numpy."""
-    with name_scope(name, "Repeat", [input, repeats]) as scope:
-        if axis is None:
-            input, axis = array.reshape(input, [-1]), 0
-        size, times = array.shape(input)[axis], math.cast(repeats, dtypes.int32)
-        if times.spec.shape in ((), (1,)):
-            times = array.reshape(times, [])
-            sources = array.reshape(array.tile(array.range(size)[:, None], [1, times]), [-1])
-        else:
-            sources = array.where(array.sequence_mask(array.broadcast_to(times, [size])))[:, 0]
-            if not holds_tensors(repeats):
-                sources.set_shape([np.sum(repeats)])
-        return gather(input, sources, axis=axis, name=scope)

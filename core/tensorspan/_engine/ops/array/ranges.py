@@ -1,4 +1,4 @@
-"""Evenly spaced numbers, and the grids and masks made from them."""
+"""Evenly spaced numbers."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan import dtypes
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops import array, math, reduce
+from tensorspan._engine.ops import math
 from tensorspan._engine.ops.array.operands import scalar
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors, static_value
 from tensorspan.backend import primitives as p
@@ -23,7 +22,7 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray, is_float
 from tensorspan.errors import require
 
-__all__ = ["lin_space", "linspace", "meshgrid", "range", "sequence_mask"]
+__all__ = ["range"]
 
 
 def _range_length(start: NDArray, limit: NDArray, delta: NDArray) -> int:
@@ -102,61 +101,3 @@ class LinSpace(Op):
         first = widened(start)
         front = first + p.iota(gaps, first.dtype) * ((widened(stop) - first) / gaps)
         return p.concat([front.astype(start.dtype), stop[None]], 0)
-
-
-def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
-    with name_scope(name, "linspace", [start, stop, num]) as scope:
-        start = convert_to_tensor(start, name="start")
-        stop = convert_to_tensor(stop, start.dtype, name="stop")
-        if not start.dtype.is_floating:
-            start, stop = math.truediv(start, 1), math.truediv(stop, 1)
-        count = math.cast(num, dtypes.int32)
-        shape = array.shape(stop - start)
-        first, last = (array.expand_dims(array.broadcast_to(x, shape), axis) for x in (start, stop))
-        span = last - first
-        on_axis = array.one_hot(axis % array.rank(span), array.rank(span), count, 1)
-        steps = array.reshape(range(count), on_axis)
-        if span.spec.shape is not None:
-            steps.set_shape(_along(axis, span.spec.rank, scalar(count.spec, "num")))
-        gaps = math.maximum(count - 1, 1)
-        spaced = first + span / math.cast(gaps, span.dtype) * math.cast(steps, span.dtype)
-        spaced = array.where_v2(math.equal(steps, 0), first, spaced)
-        return array.where_v2(math.equal(steps, gaps), last, spaced, name=scope)
-
-
-lin_space = linspace
-
-
-def _along(axis: int, rank: int, size: Any) -> list[Any]:
-    """The shape that is 1 but for one axis."""
-    sizes = [1] * rank
-    sizes[axis] = size
-    return sizes
-
-
-def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") -> list[Tensor]:
-    """For each vector, its values at every point of the grid that the vectors span."""
-    require(indexing in ("xy", "ij"), f"indexing must be 'xy' or 'ij', not {indexing!r}")
-    axes = list(builtins.range(len(args)))
-    if indexing == "xy" and len(args) > 1:
-        axes[:2] = 1, 0
-    with name_scope(name, "meshgrid", args):
-        lines = [
-            array.reshape(x, _along(axis, len(axes), -1))
-            for x, axis in zip(args, axes, strict=True)
-        ]
-        shape = [array.size(lines[axis]) for axis in axes]
-        return [array.broadcast_to(line, shape) for line in lines]
-
-
-def sequence_mask(
-    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
-) -> Tensor:
-    """A new last axis of size `maxlen`, on which the first `lengths[...]` places are true."""
-    with name_scope(name, "SequenceMask", [lengths, maxlen]):
-        lengths = convert_to_tensor(lengths)
-        if maxlen is None:
-            maxlen = math.maximum(reduce.reduce_max(lengths), 0)
-        places = range(maxlen)
-        return math.cast(places < math.cast(array.expand_dims(lengths, -1), places.dtype), dtype)

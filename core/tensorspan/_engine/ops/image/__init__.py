@@ -11,5 +11,3 @@ from tensorspan._engine.ops.image import (  # noqa: F401
     scale,
     suppression,
 )
-
-__all__: list[str] = []

@@ -1,16 +1,5 @@
 """The elementwise ops."""
 
-from tensorspan._engine.ops.math import (
-    arithmetic,
-    clipping,
-    conversion,
-    division,
-    logic,
-    powers,
-    rounding,
-    sigmoids,
-    trigonometry,
-)
 from tensorspan._engine.ops.math import operators as operators
 from tensorspan._engine.ops.math.arithmetic import *
 from tensorspan._engine.ops.math.arithmetic import multiply_no_nan as multiply_no_nan
@@ -37,14 +26,3 @@ from tensorspan._engine.ops.math.selection import select as select
 from tensorspan._engine.ops.math.selection import select_v2 as select_v2
 from tensorspan._engine.ops.math.sigmoids import *
 from tensorspan._engine.ops.math.trigonometry import *
-
-__all__: list[str] = []
-__all__ += arithmetic.__all__
-__all__ += clipping.__all__
-__all__ += conversion.__all__
-__all__ += division.__all__
-__all__ += logic.__all__
-__all__ += powers.__all__
-__all__ += rounding.__all__
-__all__ += sigmoids.__all__
-__all__ += trigonometry.__all__

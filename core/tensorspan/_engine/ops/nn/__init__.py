@@ -15,5 +15,3 @@ from tensorspan._engine.ops.nn import (  # noqa: F401
     ranking,
     softmax,
 )
-
-__all__: list[str] = []

@@ -1,6 +1,5 @@
 """The ops that combine elements along axes."""
 
-from tensorspan._engine.ops.reduce import counting, functions, ordering, scans, segments
 from tensorspan._engine.ops.reduce.counting import *
 from tensorspan._engine.ops.reduce.functions import *
 from tensorspan._engine.ops.reduce.functions import reduce_euclidean_norm as reduce_euclidean_norm
@@ -10,10 +9,3 @@ from tensorspan._engine.ops.reduce.ordering import *
 from tensorspan._engine.ops.reduce.ordering import top_k as top_k
 from tensorspan._engine.ops.reduce.scans import *
 from tensorspan._engine.ops.reduce.segments import *
-
-__all__: list[str] = []
-__all__ += counting.__all__
-__all__ += functions.__all__
-__all__ += ordering.__all__
-__all__ += scans.__all__
-__all__ += segments.__all__

@@ -12,5 +12,3 @@ from tensorspan._engine.ops.tosa import (  # noqa: F401
     resize,
     unary,
 )
-
-__all__: list[str] = []

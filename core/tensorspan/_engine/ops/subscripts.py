@@ -14,11 +14,10 @@ from tensorspan._engine.graph.tensor import Tensor, TensorLike
 from tensorspan._engine.graph.tensor_shape import Dimension
 from tensorspan._engine.graph.upward import upward
 from tensorspan._engine.ops import array, math
+from tensorspan._engine.ops.compositions import boolean_mask
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.dtypes import is_integer
 from tensorspan.errors import InvalidTypeError
-
-__all__: list[str] = []
 
 
 def _parse_key(key: Any) -> tuple[list[Tensor], dict[str, int]]:
@@ -84,7 +83,7 @@ def _is_mask(key: Any) -> bool:
 
 def getitem(tensor: Any, key: Any) -> Tensor:
     if _is_mask(key):
-        return array.boolean_mask(tensor, key)
+        return boolean_mask(tensor, key)
     with name_scope(None, "strided_slice", [tensor]) as scope:
         bounds, masks = _parse_key(key)
         return array.slicing.StridedSlice(**masks)(tensor, *bounds, name=scope)
