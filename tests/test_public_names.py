@@ -41,9 +41,12 @@ def is_plain(default):
 
 
 def members(module):
-    """The two modules of program ops have no `__all__`: they offer every function."""
+    """The names that a module offers. A namespace that only gathers names needs no `__all__`."""
     if hasattr(module, "__all__"):
         return module.__all__
+    if not module.__name__.startswith("tensorspan.backend."):
+        return sorted(name for name in vars(module) if name[0] != "_")
+    # The two modules of program ops offer every function that they define.
     functions = inspect.getmembers(module, inspect.isfunction)
     return [name for name, x in functions if name[0] != "_" and x.__module__ == module.__name__]
 

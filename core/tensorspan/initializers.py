@@ -1,52 +1,22 @@
 """`ts.initializers`: the initialisers, under their short names."""
 
-from tensorspan._engine.ops.state.collected import global_variables_initializer as global_variables
-from tensorspan._engine.ops.state.collected import local_variables_initializer as local_variables
-from tensorspan._engine.ops.state.collected import variables_initializer as variables
-from tensorspan._engine.ops.state.initializers import (
-    Constant,
-    GlorotNormal,
-    GlorotUniform,
-    Ones,
-    Orthogonal,
-    RandomNormal,
-    RandomUniform,
-    TruncatedNormal,
-    VarianceScaling,
-    Zeros,
-    he_normal,
-    he_uniform,
-    lecun_normal,
-    lecun_uniform,
-)
+from tensorspan._engine.ops.state import collected as _collected
+from tensorspan._engine.ops.state import initializers as _initializers
+from tensorspan._engine.ops.state.initializers import he_normal as he_normal
+from tensorspan._engine.ops.state.initializers import he_uniform as he_uniform
+from tensorspan._engine.ops.state.initializers import lecun_normal as lecun_normal
+from tensorspan._engine.ops.state.initializers import lecun_uniform as lecun_uniform
 
-__all__ = [
-    "constant",
-    "global_variables",
-    "glorot_normal",
-    "glorot_uniform",
-    "he_normal",
-    "he_uniform",
-    "lecun_normal",
-    "lecun_uniform",
-    "local_variables",
-    "ones",
-    "orthogonal",
-    "random_normal",
-    "random_uniform",
-    "truncated_normal",
-    "variables",
-    "variance_scaling",
-    "zeros",
-]
-
-constant = Constant
-glorot_normal = GlorotNormal
-glorot_uniform = GlorotUniform
-ones = Ones
-orthogonal = Orthogonal
-random_normal = RandomNormal
-random_uniform = RandomUniform
-truncated_normal = TruncatedNormal
-variance_scaling = VarianceScaling
-zeros = Zeros
+constant = _initializers.Constant
+global_variables = _collected.global_variables_initializer
+glorot_normal = _initializers.GlorotNormal
+glorot_uniform = _initializers.GlorotUniform
+local_variables = _collected.local_variables_initializer
+ones = _initializers.Ones
+orthogonal = _initializers.Orthogonal
+random_normal = _initializers.RandomNormal
+random_uniform = _initializers.RandomUniform
+truncated_normal = _initializers.TruncatedNormal
+variables = _collected.variables_initializer
+variance_scaling = _initializers.VarianceScaling
+zeros = _initializers.Zeros

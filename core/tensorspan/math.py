@@ -1,206 +1,104 @@
 """The names of `tf.math`."""
 
-from tensorspan._engine.ops.array import invert_permutation
-from tensorspan._engine.ops.math import (
-    abs,
-    accumulate_n,
-    acos,
-    acosh,
-    add,
-    add_n,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    ceil,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    erfc,
-    exp,
-    expm1,
-    floor,
-    floordiv,
-    floormod,
-    greater,
-    greater_equal,
-    is_finite,
-    is_inf,
-    is_nan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log_sigmoid,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    multiply_no_nan,
-    negative,
-    not_equal,
-    pow,
-    reciprocal,
-    rint,
-    round,
-    rsqrt,
-    scalar_mul,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    squared_difference,
-    subtract,
-    tan,
-    tanh,
-    truediv,
-    xdivy,
-    xlogy,
-)
-from tensorspan._engine.ops.math import div_no_nan as divide_no_nan
-from tensorspan._engine.ops.nn.activations import softplus, softsign
-from tensorspan._engine.ops.nn.normalization import l2_normalize, zero_fraction
-from tensorspan._engine.ops.nn.ranking import in_top_k
-from tensorspan._engine.ops.nn.softmax import log_softmax, softmax
-from tensorspan._engine.ops.reduce import (
-    argmax,
-    argmin,
-    bincount,
-    confusion_matrix,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    reduce_all,
-    reduce_any,
-    reduce_euclidean_norm,
-    reduce_logsumexp,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_prod,
-    reduce_std,
-    reduce_sum,
-    reduce_variance,
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_sum,
-    top_k,
-    unsorted_segment_max,
-    unsorted_segment_mean,
-    unsorted_segment_min,
-    unsorted_segment_sqrt_n,
-    unsorted_segment_sum,
-)
+from tensorspan._engine.ops import math as _math
+from tensorspan._engine.ops.array import invert_permutation as invert_permutation
+from tensorspan._engine.ops.math import abs as abs
+from tensorspan._engine.ops.math import accumulate_n as accumulate_n
+from tensorspan._engine.ops.math import acos as acos
+from tensorspan._engine.ops.math import acosh as acosh
+from tensorspan._engine.ops.math import add as add
+from tensorspan._engine.ops.math import add_n as add_n
+from tensorspan._engine.ops.math import asin as asin
+from tensorspan._engine.ops.math import asinh as asinh
+from tensorspan._engine.ops.math import atan as atan
+from tensorspan._engine.ops.math import atan2 as atan2
+from tensorspan._engine.ops.math import atanh as atanh
+from tensorspan._engine.ops.math import ceil as ceil
+from tensorspan._engine.ops.math import cos as cos
+from tensorspan._engine.ops.math import cosh as cosh
+from tensorspan._engine.ops.math import divide as divide
+from tensorspan._engine.ops.math import equal as equal
+from tensorspan._engine.ops.math import erf as erf
+from tensorspan._engine.ops.math import erfc as erfc
+from tensorspan._engine.ops.math import exp as exp
+from tensorspan._engine.ops.math import expm1 as expm1
+from tensorspan._engine.ops.math import floor as floor
+from tensorspan._engine.ops.math import floordiv as floordiv
+from tensorspan._engine.ops.math import floormod as floormod
+from tensorspan._engine.ops.math import greater as greater
+from tensorspan._engine.ops.math import greater_equal as greater_equal
+from tensorspan._engine.ops.math import is_finite as is_finite
+from tensorspan._engine.ops.math import is_inf as is_inf
+from tensorspan._engine.ops.math import is_nan as is_nan
+from tensorspan._engine.ops.math import less as less
+from tensorspan._engine.ops.math import less_equal as less_equal
+from tensorspan._engine.ops.math import log as log
+from tensorspan._engine.ops.math import log1p as log1p
+from tensorspan._engine.ops.math import log_sigmoid as log_sigmoid
+from tensorspan._engine.ops.math import logical_and as logical_and
+from tensorspan._engine.ops.math import logical_not as logical_not
+from tensorspan._engine.ops.math import logical_or as logical_or
+from tensorspan._engine.ops.math import logical_xor as logical_xor
+from tensorspan._engine.ops.math import maximum as maximum
+from tensorspan._engine.ops.math import minimum as minimum
+from tensorspan._engine.ops.math import mod as mod
+from tensorspan._engine.ops.math import multiply as multiply
+from tensorspan._engine.ops.math import multiply_no_nan as multiply_no_nan
+from tensorspan._engine.ops.math import negative as negative
+from tensorspan._engine.ops.math import not_equal as not_equal
+from tensorspan._engine.ops.math import pow as pow
+from tensorspan._engine.ops.math import reciprocal as reciprocal
+from tensorspan._engine.ops.math import rint as rint
+from tensorspan._engine.ops.math import round as round
+from tensorspan._engine.ops.math import rsqrt as rsqrt
+from tensorspan._engine.ops.math import scalar_mul as scalar_mul
+from tensorspan._engine.ops.math import sigmoid as sigmoid
+from tensorspan._engine.ops.math import sign as sign
+from tensorspan._engine.ops.math import sin as sin
+from tensorspan._engine.ops.math import sinh as sinh
+from tensorspan._engine.ops.math import sqrt as sqrt
+from tensorspan._engine.ops.math import square as square
+from tensorspan._engine.ops.math import squared_difference as squared_difference
+from tensorspan._engine.ops.math import subtract as subtract
+from tensorspan._engine.ops.math import tan as tan
+from tensorspan._engine.ops.math import tanh as tanh
+from tensorspan._engine.ops.math import truediv as truediv
+from tensorspan._engine.ops.math import xdivy as xdivy
+from tensorspan._engine.ops.math import xlogy as xlogy
+from tensorspan._engine.ops.nn.activations import softplus as softplus
+from tensorspan._engine.ops.nn.activations import softsign as softsign
+from tensorspan._engine.ops.nn.normalization import l2_normalize as l2_normalize
+from tensorspan._engine.ops.nn.normalization import zero_fraction as zero_fraction
+from tensorspan._engine.ops.nn.ranking import in_top_k as in_top_k
+from tensorspan._engine.ops.nn.softmax import log_softmax as log_softmax
+from tensorspan._engine.ops.nn.softmax import softmax as softmax
+from tensorspan._engine.ops.reduce import argmax as argmax
+from tensorspan._engine.ops.reduce import argmin as argmin
+from tensorspan._engine.ops.reduce import bincount as bincount
+from tensorspan._engine.ops.reduce import confusion_matrix as confusion_matrix
+from tensorspan._engine.ops.reduce import count_nonzero as count_nonzero
+from tensorspan._engine.ops.reduce import cumprod as cumprod
+from tensorspan._engine.ops.reduce import cumsum as cumsum
+from tensorspan._engine.ops.reduce import reduce_all as reduce_all
+from tensorspan._engine.ops.reduce import reduce_any as reduce_any
+from tensorspan._engine.ops.reduce import reduce_euclidean_norm as reduce_euclidean_norm
+from tensorspan._engine.ops.reduce import reduce_logsumexp as reduce_logsumexp
+from tensorspan._engine.ops.reduce import reduce_max as reduce_max
+from tensorspan._engine.ops.reduce import reduce_mean as reduce_mean
+from tensorspan._engine.ops.reduce import reduce_min as reduce_min
+from tensorspan._engine.ops.reduce import reduce_prod as reduce_prod
+from tensorspan._engine.ops.reduce import reduce_std as reduce_std
+from tensorspan._engine.ops.reduce import reduce_sum as reduce_sum
+from tensorspan._engine.ops.reduce import reduce_variance as reduce_variance
+from tensorspan._engine.ops.reduce import segment_max as segment_max
+from tensorspan._engine.ops.reduce import segment_mean as segment_mean
+from tensorspan._engine.ops.reduce import segment_min as segment_min
+from tensorspan._engine.ops.reduce import segment_sum as segment_sum
+from tensorspan._engine.ops.reduce import top_k as top_k
+from tensorspan._engine.ops.reduce import unsorted_segment_max as unsorted_segment_max
+from tensorspan._engine.ops.reduce import unsorted_segment_mean as unsorted_segment_mean
+from tensorspan._engine.ops.reduce import unsorted_segment_min as unsorted_segment_min
+from tensorspan._engine.ops.reduce import unsorted_segment_sqrt_n as unsorted_segment_sqrt_n
+from tensorspan._engine.ops.reduce import unsorted_segment_sum as unsorted_segment_sum
 
-__all__ = [
-    "abs",
-    "accumulate_n",
-    "acos",
-    "acosh",
-    "add",
-    "add_n",
-    "argmax",
-    "argmin",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "bincount",
-    "ceil",
-    "confusion_matrix",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumprod",
-    "cumsum",
-    "divide",
-    "divide_no_nan",
-    "equal",
-    "erf",
-    "erfc",
-    "exp",
-    "expm1",
-    "floor",
-    "floordiv",
-    "floormod",
-    "greater",
-    "greater_equal",
-    "in_top_k",
-    "invert_permutation",
-    "is_finite",
-    "is_inf",
-    "is_nan",
-    "l2_normalize",
-    "less",
-    "less_equal",
-    "log",
-    "log1p",
-    "log_sigmoid",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "maximum",
-    "minimum",
-    "mod",
-    "multiply",
-    "multiply_no_nan",
-    "negative",
-    "not_equal",
-    "pow",
-    "reciprocal",
-    "reduce_all",
-    "reduce_any",
-    "reduce_euclidean_norm",
-    "reduce_logsumexp",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_min",
-    "reduce_prod",
-    "reduce_std",
-    "reduce_sum",
-    "reduce_variance",
-    "rint",
-    "round",
-    "rsqrt",
-    "scalar_mul",
-    "segment_max",
-    "segment_mean",
-    "segment_min",
-    "segment_sum",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "softplus",
-    "softsign",
-    "sqrt",
-    "square",
-    "squared_difference",
-    "subtract",
-    "tan",
-    "tanh",
-    "top_k",
-    "truediv",
-    "unsorted_segment_max",
-    "unsorted_segment_mean",
-    "unsorted_segment_min",
-    "unsorted_segment_sqrt_n",
-    "unsorted_segment_sum",
-    "xdivy",
-    "xlogy",
-    "zero_fraction",
-]
+divide_no_nan = _math.div_no_nan

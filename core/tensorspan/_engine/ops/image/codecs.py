@@ -20,6 +20,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import DType, NDArray, as_dtype
 from tensorspan.errors import Error, InvalidArgumentError, UnimplementedError, require
 
+__all__ = ["decode_jpeg", "decode_png", "encode_png"]
+
 if TYPE_CHECKING:
     from PIL.ImageFile import ImageFile
 

@@ -24,6 +24,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType
 from tensorspan.errors import require
 
+__all__ = ["crop_and_resize"]
+
 
 class _Grid:
     """Where the crops sample the images. Every array broadcasts to [boxes, height, width, 1]."""

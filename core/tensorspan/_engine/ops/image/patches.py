@@ -19,6 +19,8 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 
+__all__ = ["extract_patches"]
+
 
 class _Windowed(Op):
     strides: tuple[int, ...]

@@ -14,6 +14,8 @@ from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.dtypes import DType, as_dtype
 from tensorspan.errors import InvalidTypeError, require
 
+__all__ = ["reduce"]
+
 
 def reduce(image: Any, dim: int, op: str, dtype: Any = None, name: str | None = None) -> Tensor:
     """The "sum", "avg", "max" or "min" of an [H, W, C] image: a row for `dim` 0, a column for 1.

@@ -25,6 +25,15 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
+__all__ = [
+    "ResizeMethod",
+    "resize_area",
+    "resize_bicubic",
+    "resize_bilinear",
+    "resize_images",
+    "resize_nearest_neighbor",
+]
+
 _CUBIC_STEPS = 1024  # TensorFlow reads the cubic's weights from a table of this length.
 
 

@@ -28,6 +28,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray, is_float
 from tensorspan.errors import require
 
+__all__ = ["scale"]
+
 _CHOICES = {
     "interpolation": ("bilinear", "nearest"),
     "sampling": ("center", "top_left"),

@@ -17,6 +17,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
+__all__ = ["combined_non_max_suppression", "non_max_suppression", "non_max_suppression_with_scores"]
+
 _BOXES = "boxes: T=float, scores: T, max_output_size: int32"
 
 

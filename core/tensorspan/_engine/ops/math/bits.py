@@ -9,6 +9,8 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.math.base import Binary, Unary
 from tensorspan.backend.tracing import Array
 
+__all__ = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"]
+
 
 class _Bitwise(Binary):
     signature = "x: T=integer, y: T -> z: T"

@@ -19,6 +19,8 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 
+__all__ = ["crelu", "elu", "leaky_relu", "relu", "relu6", "selu", "softplus", "softsign", "swish"]
+
 _SELU_SCALE = 1.0507009873554804934193349852946
 _SELU_FLOOR = 1.7580993408473768599402175208123  # Selu tends to minus this.
 

@@ -21,6 +21,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 
+__all__ = ["fused_batch_norm"]
+
 _SMALLEST_EPSILON = 1.001e-5  # TensorFlow's function raises a smaller one to this, for cuDNN.
 
 

@@ -21,6 +21,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 
+__all__ = ["bias_add", "relu_layer", "xw_plus_b"]
+
 
 @register
 class BiasAddV1(Op):

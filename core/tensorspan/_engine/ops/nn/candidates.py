@@ -20,6 +20,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
+__all__ = ["log_uniform_candidate_sampler", "uniform_candidate_sampler"]
+
 _NEGLIGIBLE = 1e-15
 
 

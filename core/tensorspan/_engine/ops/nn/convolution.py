@@ -16,6 +16,23 @@ from tensorspan._engine.ops.nn.as_2d import OneRow
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.errors import require
 
+__all__ = [
+    "atrous_conv2d",
+    "atrous_conv2d_transpose",
+    "conv1d",
+    "conv1d_transpose",
+    "conv2d",
+    "conv2d_backprop_filter",
+    "conv2d_backprop_input",
+    "conv2d_transpose",
+    "conv3d",
+    "conv3d_transpose",
+    "convolution",
+    "depthwise_conv2d",
+    "depthwise_conv2d_native",
+    "separable_conv2d",
+]
+
 
 def _attrs(strides: Any, padding: Any, data_format: str | None, dilations: Any) -> dict[str, Any]:
     layout = text(data_format or "NHWC")

@@ -23,6 +23,14 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array, broadcast_shape
 from tensorspan.errors import require
 
+__all__ = [
+    "sigmoid_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "sparse_softmax_cross_entropy_with_logits",
+    "weighted_cross_entropy_with_logits",
+]
+
 
 class _CrossEntropy(Op):
     """Its outputs are the loss of each row, and that loss's gradient for the logits."""

@@ -11,6 +11,8 @@ from tensorspan._engine.ops.aliases import either
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.errors import require
 
+__all__ = ["dropout"]
+
 
 def dropout(
     x: Any,

@@ -13,6 +13,8 @@ from tensorspan._engine.ops.identity import identity
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.errors import require
 
+__all__ = ["embedding_lookup"]
+
 
 def embedding_lookup(
     params: Any,

@@ -16,6 +16,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 
+__all__ = ["local_response_normalization"]
+
 
 class _LocalResponse(Op):
     depth_radius: int = 5

@@ -20,6 +20,8 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 
+__all__ = ["batch_normalization", "l2_loss", "l2_normalize", "moments", "zero_fraction"]
+
 
 @register
 class L2Loss(Op):

@@ -15,6 +15,17 @@ from tensorspan._engine.ops.nn.as_2d import OneRow
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import require
 
+__all__ = [
+    "avg_pool",
+    "avg_pool1d",
+    "avg_pool3d",
+    "max_pool",
+    "max_pool1d",
+    "max_pool3d",
+    "max_pool_with_argmax",
+    "pool",
+]
+
 
 def _attrs(ksize: Any, strides: Any, padding: Any, data_format: str | None) -> dict[str, Any]:
     layout = text(data_format or "NHWC")

@@ -16,6 +16,8 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 
+__all__ = ["in_top_k"]
+
 
 def _at_labels(rows: Array, labels: Array) -> Array:
     """rows[i, labels[i]] for each i, as a column."""

@@ -14,6 +14,8 @@ from tensorspan._engine.ops.nn.candidates import log_uniform_candidate_sampler
 from tensorspan._engine.ops.nn.embedding import embedding_lookup
 from tensorspan._engine.ops.sources import convert_to_tensor
 
+__all__ = ["nce_loss", "sampled_softmax_loss"]
+
 
 def _targets_and_logits(
     tables: tuple[Any, Any],

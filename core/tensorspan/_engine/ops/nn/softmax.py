@@ -20,6 +20,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 
+__all__ = ["log_softmax", "softmax"]
+
 
 def exponentials(logits: Array) -> tuple[Array, Array, Array]:
     """The logits less their largest, the exponentials of those, and the sum of each row."""

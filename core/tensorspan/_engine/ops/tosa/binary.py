@@ -19,6 +19,27 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import int32
 
+__all__ = [
+    "add",
+    "arithmetic_right_shift",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "greater",
+    "greater_equal",
+    "intdiv",
+    "logical_and",
+    "logical_left_shift",
+    "logical_or",
+    "logical_right_shift",
+    "logical_xor",
+    "mul",
+    "pow",
+    "select",
+    "sub",
+]
+
 Compute = Callable[[Array, Array], Array]
 
 

@@ -12,6 +12,8 @@ from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import shapes
 from tensorspan.errors import InvalidValueError, require
 
+__all__ = ["cond_if", "while_loop"]
+
 
 def cond_if(
     condition: Any,

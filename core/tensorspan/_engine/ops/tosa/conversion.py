@@ -20,6 +20,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype, int16, int32, is_float
 from tensorspan.errors import require
 
+__all__ = ["cast", "rescale"]
+
 
 @register
 class TOSA_CAST(base.Converting):

@@ -19,6 +19,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, is_float
 from tensorspan.errors import require
 
+__all__ = ["clamp", "maximum", "minimum"]
+
 
 class MeetsNaN(base.Operator):
     """With PROPAGATE a NaN wins. With IGNORE it loses, unless nothing else is there."""

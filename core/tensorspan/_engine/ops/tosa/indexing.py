@@ -18,6 +18,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import int8, int16, int32
 
+__all__ = ["gather", "scatter", "table"]
+
 
 def _as_rows(values: Array, indices: Array) -> tuple[Array, Array]:
     """[N, K, C] as N * K rows, and the row that each of the [N, W] indices means."""

@@ -20,6 +20,8 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import require
 
+__all__ = ["concat", "pad", "reshape", "reverse", "slice", "tile", "transpose"]
+
 
 class Layout(base.Operator):
     signature = "input1: T -> T"

@@ -23,6 +23,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype, is_float
 from tensorspan.errors import require
 
+__all__ = ["avg_pool2d", "max_pool2d"]
+
 
 class Pool(base.Operator):
     types = base.NARROW_OR_FLOAT

@@ -23,6 +23,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype, float16, float32, int8, int32
 from tensorspan.errors import require
 
+__all__ = ["conv2d", "conv3d", "depthwise_conv2d", "matmul", "transpose_conv2d"]
+
 # Of two int8 values, each less its zero point.
 _LARGEST_PRODUCT = 255 * 255
 

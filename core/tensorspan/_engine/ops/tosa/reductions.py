@@ -17,6 +17,16 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 
+__all__ = [
+    "argmax",
+    "reduce_all",
+    "reduce_any",
+    "reduce_max",
+    "reduce_min",
+    "reduce_product",
+    "reduce_sum",
+]
+
 
 class Reduction(base.Operator):
     signature = "input: T -> T"

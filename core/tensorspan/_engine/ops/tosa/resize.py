@@ -19,6 +19,8 @@ from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, float16, float32, int8, int16, int32
 from tensorspan.errors import require
 
+__all__ = ["resize"]
+
 _SIZE_LIMIT = 16384
 
 

@@ -19,6 +19,26 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import int32
 
+__all__ = [
+    "abs",
+    "bitwise_not",
+    "ceil",
+    "clz",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "identity",
+    "log",
+    "logical_not",
+    "negate",
+    "reciprocal",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "tanh",
+]
+
 
 class UnaryFunction(Protocol):
     def __call__(self, input1: Any, name: str | None = None) -> Tensor: ...
