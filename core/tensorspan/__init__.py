@@ -63,11 +63,11 @@ from tensorspan._engine.ops.reduce.scans import *
 from tensorspan._engine.ops.reduce.segments import *
 from tensorspan._engine.ops.sources import *
 from tensorspan._engine.ops.state.assignments import *
-from tensorspan._engine.ops.state.collected import *
 from tensorspan._engine.ops.state.initializers import *
 from tensorspan._engine.ops.state.scatters import *
-from tensorspan._engine.ops.state.sharing import *
 from tensorspan._engine.ops.state.variable import *
+from tensorspan._engine.ops.state.variable_collections import *
+from tensorspan._engine.ops.state.variable_lookup import *
 from tensorspan._engine.ops.state.variable_scopes import *
 from tensorspan.backend.discovery import list_devices as list_devices
 from tensorspan.backend.discovery import list_local_devices as list_local_devices

@@ -1,7 +1,7 @@
 """`ts.initializers`: the initialisers, under their short names."""
 
-from tensorspan._engine.ops.state import collected as _collected
 from tensorspan._engine.ops.state import initializers as _initializers
+from tensorspan._engine.ops.state import variable_collections as _collected
 from tensorspan._engine.ops.state.initializers import he_normal as he_normal
 from tensorspan._engine.ops.state.initializers import he_uniform as he_uniform
 from tensorspan._engine.ops.state.initializers import lecun_normal as lecun_normal

@@ -9,7 +9,7 @@ from tensorspan import dtypes
 from tensorspan._engine.graph.scopes import GraphKeys, add_to_collection, get_collection, name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.identity import stop_gradient
 from tensorspan._engine.ops.nn import cross_entropy, weighting
 from tensorspan._engine.ops.nn.activations import relu

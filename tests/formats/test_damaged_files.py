@@ -10,7 +10,7 @@ from google.protobuf import text_format
 
 import tensorspan as ts
 from tensorspan._engine.formats import open_model, schema
-from tensorspan._engine.formats.checkpoints import bundle, table
+from tensorspan._engine.formats.checkpoints import bundle, sorted_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*lacks")
 # Each file, and the model that it is part of.
@@ -67,7 +67,7 @@ def outcomes(files, part, versions):
 def test_cut_and_mutated_bytes(files, monkeypatch, part, count):
     ts.train.write_graph(ts.load_graph(files / "frozen.pb"), files, "frozen.pbtxt")
     # An index's checksum would stop every mutation before the code that follows it.
-    monkeypatch.setattr(table, "masked_checksum", lambda _: AnyNumber())
+    monkeypatch.setattr(sorted_table, "masked_checksum", lambda _: AnyNumber())
     data, rng = (files / part).read_bytes(), random.Random(count)
     assert not all(
         list(outcomes(files, part, (with_damaged_bytes(data, rng) for _ in range(count))))

@@ -10,7 +10,7 @@ from typer import Option
 
 from tensorspan import tools
 from tensorspan.cli import options, terminal
-from tensorspan.cli.request import request
+from tensorspan.cli.fetches_and_feeds import request
 from tensorspan.errors import require
 from tensorspan.tools.comparing.reproducer import require_room, write_reproducer
 from tensorspan.tools.timing import duration

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from tensorspan.cli import options, terminal
-from tensorspan.cli.request import request
+from tensorspan.cli.fetches_and_feeds import request
 from tensorspan.errors import require
 
 

@@ -10,13 +10,13 @@ import typer
 from tensorspan import graph_util
 from tensorspan._engine import formats
 from tensorspan._engine.formats import disk
-from tensorspan._engine.formats.checkpoints.finding import checkpoint_exists, prefix_of
+from tensorspan._engine.formats.checkpoints.lookup import checkpoint_exists, prefix_of
 from tensorspan._engine.formats.filesystems import Location, locate
 from tensorspan._engine.formats.saved_model import FILE_NAMES
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.runtime.session import Session
 from tensorspan.cli import options, terminal
-from tensorspan.cli.request import require_trained
+from tensorspan.cli.fetches_and_feeds import require_trained
 from tensorspan.errors import require
 
 

@@ -15,8 +15,8 @@ from tensorspan._engine.formats import (
     open_model,
     unknown_operations,
 )
-from tensorspan._engine.formats.checkpoints.finding import prefix_of
-from tensorspan._engine.formats.checkpoints.listing import meant_by
+from tensorspan._engine.formats.checkpoints.lookup import prefix_of
+from tensorspan._engine.formats.checkpoints.state_file import meant_by
 from tensorspan._engine.formats.model import NoGraphError
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.planner.passes.prune import prune

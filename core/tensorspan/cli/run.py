@@ -13,7 +13,7 @@ from typer import Option
 from tensorspan._engine.formats import arrays
 from tensorspan.backend import shapes
 from tensorspan.cli import options, terminal
-from tensorspan.cli.request import request, require_trained
+from tensorspan.cli.fetches_and_feeds import request, require_trained
 from tensorspan.errors import require
 from tensorspan.tools.timing import duration
 

@@ -11,7 +11,7 @@ from tensorspan._engine.ops import linalg, math
 from tensorspan._engine.ops.nn.bias import bias_add
 from tensorspan._engine.ops.state import Variable
 from tensorspan.errors import require
-from tensorspan.layers import named
+from tensorspan.layers import by_name
 from tensorspan.layers.base import Declared
 
 
@@ -33,7 +33,7 @@ class Affine(Declared):
 
     def _finished(self, x: Tensor, layout: str | None = None) -> Tensor:
         biased = x if self.bias is None else bias_add(x, self.bias, layout)
-        return named.activation(self.activation)(biased)
+        return by_name.activation(self.activation)(biased)
 
 
 @dataclass(eq=False, repr=False)

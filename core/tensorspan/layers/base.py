@@ -26,7 +26,7 @@ from tensorspan._engine.ops.state import Variable, VariableScope
 from tensorspan._engine.ops.state.variable import kept_with, outside_control_flow
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import InvalidTypeError, require
-from tensorspan.layers import named
+from tensorspan.layers import by_name
 
 
 class _LayerCounts(Counter[str]):
@@ -81,7 +81,7 @@ class Layer:
             outputs = self.call(inputs if is_nested else tensors[0], *args, **kwargs)
             if self.activity_regularizer is not None:
                 with name_scope("ActivityRegularizer"):
-                    penalty = named.regularizer(self.activity_regularizer)(outputs)
+                    penalty = by_name.regularizer(self.activity_regularizer)(outputs)
                     self.add_loss(penalty / math.cast(array.shape(outputs)[0], penalty.dtype))
             return outputs
 
@@ -123,14 +123,14 @@ class Layer:
                 name,
                 shape,
                 dtype or self.dtype or dtypes.float32,
-                named.initializer(initializer),
+                by_name.initializer(initializer),
                 trainable=self.trainable and trainable is not False,
                 constraint=constraint,
                 use_resource=use_resource,
             )
             if regularizer and variable not in existing:
                 with outside_control_flow(get_default_graph()), name_scope(f"{name}/Regularizer"):
-                    self.add_loss(named.regularizer(regularizer)(variable))
+                    self.add_loss(by_name.regularizer(regularizer)(variable))
         # A custom getter may give a tensor, such as a float16 copy.
         self._variables[variable] = getattr(variable, "trainable", False) and trainable is not False
         return variable

@@ -14,7 +14,7 @@ from tensorspan._engine.ops.nn.bias import bias_add
 from tensorspan._engine.ops.state import Variable
 from tensorspan.dtypes import as_dtype
 from tensorspan.errors import UnimplementedError, require
-from tensorspan.layers import named
+from tensorspan.layers import by_name
 from tensorspan.layers.base import Declared, Layer
 
 
@@ -74,7 +74,7 @@ class _Cell(Declared, RNNCell):
 
     def __post_init__(self) -> None:
         self._reuse = self.reuse or self._reuse
-        self.activation = named.activation(self.activation or "tanh")
+        self.activation = by_name.activation(self.activation or "tanh")
         super().__post_init__()
 
     @property

@@ -4,7 +4,7 @@ import tensorspan as ts
 from tensorspan._engine.graph.function import Function, close_over
 from tensorspan._engine.ops.control.dataflow import Merge, Switch
 from tensorspan._engine.ops.control.functional import StatefulPartitionedCall
-from tensorspan._engine.ops.lists import optionals, single, whole
+from tensorspan._engine.ops.lists import element_ops, optionals, tensor_ops
 
 rng = np.random.default_rng(4)
 X, W, TABLE = rng.normal(0, 0.7, (3, 2)), rng.normal(0, 0.7, (2, 2)), rng.normal(0, 1, (5, 2))
@@ -64,8 +64,10 @@ def array_methods(x):
 
 
 def list_ops(x):
-    scattered = whole.TensorListScatter()(x, [2, 0, 1], -1)
-    return whole.TensorListStack(element_dtype=x.dtype)(single.TensorListResize()(scattered, 2), -1)
+    scattered = tensor_ops.TensorListScatter()(x, [2, 0, 1], -1)
+    return tensor_ops.TensorListStack(element_dtype=x.dtype)(
+        element_ops.TensorListResize()(scattered, 2), -1
+    )
 
 
 def optional(x, w):

@@ -3,9 +3,9 @@
 import numpy as np
 
 import tensorspan as ts
-from tensorspan._engine.ops.array.edges import PadAxes, SliceAxes
-from tensorspan._engine.ops.array.reranking import FlattenToMatrix, InsertAxes
-from tensorspan._engine.ops.lists import element_shapes, positional, single
+from tensorspan._engine.ops.array.along_axes import PadAxes, SliceAxes
+from tensorspan._engine.ops.array.rank_dependent import FlattenToMatrix, InsertAxes
+from tensorspan._engine.ops.lists import element_ops, element_shapes, positional
 from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax
 from tests.ops.gradient_cases.math import normal
 
@@ -15,7 +15,7 @@ def padded(mode):
 
 
 def stacked(x):
-    items = single.TensorListPushBack()(single.empty_list(x.dtype), x)
+    items = element_ops.TensorListPushBack()(element_ops.empty_list(x.dtype), x)
     stack = positional.ListStackOrEmpty(element_dtype=x.dtype)
     return ts.sin(stack(items, element_shapes.encoded(None)))
 

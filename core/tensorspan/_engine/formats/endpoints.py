@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from tensorspan import dtypes
-from tensorspan._engine.formats.checkpoints.nodes import FileOp
-from tensorspan._engine.formats.graphdef.walking import ancestors, descendants, sources_of
+from tensorspan._engine.formats.checkpoints.saver_nodes import FileOp
+from tensorspan._engine.formats.graphdef.traversal import ancestors, descendants, sources_of
 from tensorspan._engine.formats.summaries import SummaryOp
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.operation import Operation

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 
 from tensorspan._engine.formats import disk
-from tensorspan._engine.formats.graphdef.walking import ancestors
+from tensorspan._engine.formats.graphdef.traversal import ancestors
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.tensor import TensorLike

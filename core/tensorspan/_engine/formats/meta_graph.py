@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorspan._engine.formats import disk, messages, schema
-from tensorspan._engine.formats.checkpoints.nodes import saver_nodes
+from tensorspan._engine.formats.checkpoints.saver_nodes import saver_nodes
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan._engine.formats.graphdef.attributes import PIN
 from tensorspan._engine.formats.graphdef.exporting import export_graph, write_graph
 from tensorspan._engine.formats.graphdef.importing import add_nodes, warn_of_missing
-from tensorspan._engine.formats.graphdef.nodes import NodeReader
+from tensorspan._engine.formats.graphdef.node_reader import NodeReader
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.operation import Operation

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorspan._engine.formats import disk, endpoints, meta_graph, saved_model
-from tensorspan._engine.formats.checkpoints import finding, listing
+from tensorspan._engine.formats.checkpoints import lookup, state_file
 from tensorspan._engine.formats.checkpoints.saver import Saver, saver_of
 from tensorspan._engine.formats.graphdef.importing import load_graph
-from tensorspan._engine.formats.graphdef.nodes import NodeReader
+from tensorspan._engine.formats.graphdef.node_reader import NodeReader
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.tensor import Tensor
@@ -48,22 +48,22 @@ def open_model(
     A checkpoint is named by its prefix, by any of its files, or by its folder for the latest.
     """
     path = os.fspath(path)
-    values = None if checkpoint is None else disk.absolute(listing.meant_by(checkpoint))
+    values = None if checkpoint is None else disk.absolute(state_file.meant_by(checkpoint))
     parent, name = disk.split(path)
     folder = parent if name in saved_model.FILE_NAMES and disk.is_file(path) else path
     if saved_model.contains_saved_model(folder):
         return _open_saved_model(folder, signature, values, keep_devices)
     require(signature is None, f"{path} is no SavedModel, so it has no signatures")
-    meant = listing.meant_by(path)
-    prefix = finding.prefix_of(meant)
-    is_graph = disk.is_file(path) and prefix == path and not finding.checkpoint_exists(path)
+    meant = state_file.meant_by(path)
+    prefix = lookup.prefix_of(meant)
+    is_graph = disk.is_file(path) and prefix == path and not lookup.checkpoint_exists(path)
     if path.endswith(".meta") or (disk.is_file(f"{prefix}.meta") and not is_graph):
         return _open_meta_graph(f"{prefix}.meta", values or disk.absolute(meant), keep_devices)
     require(
         not disk.is_folder(path) or meant != path,
         f"{path} holds neither a SavedModel nor a checkpoint's graph",
     )
-    if not is_graph and finding.checkpoint_exists(prefix):
+    if not is_graph and lookup.checkpoint_exists(prefix):
         raise NoGraphError(
             f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing"
         )

@@ -8,8 +8,8 @@ from typing import Any
 from tensorspan._engine.formats import disk, messages, meta_graph, schema
 from tensorspan._engine.formats.checkpoints.saver import saver_of
 from tensorspan._engine.formats.disk import PathLike
-from tensorspan._engine.formats.graphdef.unknown import missing_ops
-from tensorspan._engine.formats.graphdef.walking import ancestors
+from tensorspan._engine.formats.graphdef.traversal import ancestors
+from tensorspan._engine.formats.graphdef.unknown_ops import missing_ops
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.ops.identity import NoOp

@@ -17,7 +17,7 @@ from tensorspan.tools.comparing.runner import Cutter, Runner, Values, numbers
 from tensorspan.tools.differences import largest_error, tolerance_for
 
 # Each may cost a build. When they run out, the smallest failing part so far is reported.
-_MOST_TRIALS = 200
+_MAX_ATTEMPTS = 200
 
 
 @dataclass(frozen=True)
@@ -78,13 +78,13 @@ class Search:
         self, steps: list[Step], fault: _Fault, device: Device
     ) -> tuple[list[Step], _Fault]:
         """Drop ever shorter runs of steps, for as long as what is left still fails."""
-        length, trials = len(steps), 0
+        length, attempts = len(steps), 0
         while length > 1 and len(steps) > 1:
             length = (min(length, len(steps)) + 1) // 2
             for start in reversed(range(0, len(steps), length)):
                 rest = steps[:start] + steps[start + length :]
-                trials += 1
-                if rest and trials <= _MOST_TRIALS and (found := self._fault_in(rest, device)):
+                attempts += 1
+                if rest and attempts <= _MAX_ATTEMPTS and (found := self._fault_in(rest, device)):
                     steps, fault = rest, found
         return steps, fault
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorspan import dtypes
 from tensorspan._engine.formats import disk, messages, schema, tensors
-from tensorspan._engine.formats.checkpoints import parts
+from tensorspan._engine.formats.checkpoints import partitioned
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader, Stored, reading
-from tensorspan._engine.formats.checkpoints.table import Cursor, masked_checksum, read_table
+from tensorspan._engine.formats.checkpoints.sorted_table import Cursor, masked_checksum, read_table
 from tensorspan._engine.formats.filesystems import located
 from tensorspan._engine.formats.schema import Proto
 from tensorspan.dtypes import NDArray
@@ -49,9 +49,9 @@ class BundleReader(CheckpointReader):
             key = _key_of_part(name, part)
             require(key in self._entries, "a part is missing")
             found.append(
-                (parts.region_of(part, stored.shape), self._read_entry(self._entries[key]))
+                (partitioned.region_of(part, stored.shape), self._read_entry(self._entries[key]))
             )
-        return parts.joined(found, stored)
+        return partitioned.joined(found, stored)
 
     def _read_entry(self, entry: Proto) -> NDArray:
         dtype, shape = Stored.of(entry.dtype, entry.shape)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tensorspan._engine.formats import disk, limits, messages, schema, tensors
-from tensorspan._engine.formats.checkpoints import parts
+from tensorspan._engine.formats.checkpoints import partitioned
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader, Stored, reading
-from tensorspan._engine.formats.checkpoints.table import MAGIC, read_table
+from tensorspan._engine.formats.checkpoints.sorted_table import MAGIC, read_table
 from tensorspan._engine.formats.filesystems import located
 from tensorspan._engine.formats.schema import Proto
 from tensorspan.dtypes import NDArray
@@ -38,7 +38,7 @@ class LegacyReader(CheckpointReader):
         dtype, shape = stored = self.describe(name)
         found, allowance = [], limits.Allowance()
         for part in self._parts[name]:
-            region = parts.region_of(part.slice, shape)
+            region = partitioned.region_of(part.slice, shape)
             # The message holds only the values.
             part.data.dtype = dtype.as_datatype_enum
             part.data.ClearField("tensor_shape")
@@ -46,4 +46,4 @@ class LegacyReader(CheckpointReader):
             require(tensors.is_readable(part.data), f"{dtype.name} is an unsupported dtype")
             found.append((region, tensors.read_tensor(part.data, allowance)))
         allowance.spend(sum(x.nbytes for _, x in found if not any(x.strides)))
-        return parts.joined(found, stored)
+        return partitioned.joined(found, stored)

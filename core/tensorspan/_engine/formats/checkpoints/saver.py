@@ -12,9 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorspan._engine.formats import disk, meta_graph, schema
-from tensorspan._engine.formats.checkpoints import finding, listing, own
-from tensorspan._engine.formats.checkpoints.nodes import Saved, add_saver_nodes, saved_variables
+from tensorspan._engine.formats.checkpoints import lookup, safetensors_file, state_file
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader
+from tensorspan._engine.formats.checkpoints.saver_nodes import (
+    Saved,
+    add_saver_nodes,
+    saved_variables,
+)
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan._engine.formats.filesystems import Location, locate
 from tensorspan._engine.formats.schema import Proto
@@ -45,12 +49,16 @@ class _Kept(NamedTuple):
     @property
     def file(self) -> Location:
         """The same for every spelling, so that a new checkpoint is never dropped as an old one."""
-        return locate(self.absolute + own.SUFFIX)
+        return locate(self.absolute + safetensors_file.SUFFIX)
 
     def delete(self) -> None:
         """Delete our files. A checkpoint of TensorFlow's stays whole, with its graph."""
-        is_shared = finding.tensorflows_file(self.absolute) is not None
-        for suffix in [own.SUFFIX] if is_shared else [own.SUFFIX, f".{self.meta_suffix}"]:
+        is_shared = lookup.tensorflows_file(self.absolute) is not None
+        for suffix in (
+            [safetensors_file.SUFFIX]
+            if is_shared
+            else [safetensors_file.SUFFIX, f".{self.meta_suffix}"]
+        ):
             if disk.is_file(self.absolute + suffix):
                 disk.remove(self.absolute + suffix)
 
@@ -125,7 +133,7 @@ class Saver:
 
     def recover_last_checkpoints(self, checkpoint_paths: Iterable[PathLike]) -> None:
         """Count an earlier process's checkpoints towards `max_to_keep`."""
-        found = [_Kept.now(os.fspath(x)) for x in checkpoint_paths if finding.checkpoint_exists(x)]
+        found = [_Kept.now(os.fspath(x)) for x in checkpoint_paths if lookup.checkpoint_exists(x)]
         self._kept = list({kept.file: kept for kept in found}.values())
 
     def save(
@@ -143,7 +151,7 @@ class Saver:
         """Write a checkpoint, and return its prefix: `save_path`, with the step if there is one."""
         _require_session(sess)
         self._require_built()
-        prefix, list_name = os.fspath(save_path), latest_filename or listing.LIST_NAME
+        prefix, list_name = os.fspath(save_path), latest_filename or state_file.LIST_NAME
         require(Path(list_name).name == list_name, "latest_filename must not hold a folder")
         if global_step is not None:
             step = sess.run(global_step) if isinstance(global_step, TensorLike) else global_step
@@ -152,19 +160,23 @@ class Saver:
         new = _Kept.now(prefix, meta_graph_suffix)
         folder, name = disk.split(new.absolute)
         require(
-            len({name + own.SUFFIX, f"{name}.{meta_graph_suffix}", list_name}) == 3,
+            len({name + safetensors_file.SUFFIX, f"{name}.{meta_graph_suffix}", list_name}) == 3,
             "latest_filename or meta_graph_suffix would overwrite another file of the checkpoint",
         )
 
         # In this order, the list never names a checkpoint that a kill has left incomplete.
-        own.write(prefix + own.SUFFIX, self._values(sess), like=finding.tensorflows_file(prefix))
-        finding.set_tensorflows_aside(prefix)
+        safetensors_file.write(
+            prefix + safetensors_file.SUFFIX,
+            self._values(sess),
+            like=lookup.tensorflows_file(prefix),
+        )
+        lookup.set_tensorflows_aside(prefix)
         if write_meta_graph:
             self.export_meta_graph(f"{prefix}.{meta_graph_suffix}")
         if write_state:
             dropped = self._record(new)
-            listed = [x.absolute for x in self._kept if listing.is_below(folder, x.absolute)]
-            listing.update_checkpoint_state(folder, new.absolute, listed, list_name)
+            listed = [x.absolute for x in self._kept if state_file.is_below(folder, x.absolute)]
+            state_file.update_checkpoint_state(folder, new.absolute, listed, list_name)
             for old in dropped:
                 old.delete()
         return prefix
@@ -198,8 +210,8 @@ class Saver:
         _require_session(sess)
         self._require_built()
         if save_path is None:
-            raise finding.NoCheckpointError("cannot restore from None: no checkpoint was found")
-        reader = finding.open_checkpoint(save_path)
+            raise lookup.NoCheckpointError("cannot restore from None: no checkpoint was found")
+        reader = lookup.open_checkpoint(save_path)
         keys = dict.fromkeys(saved.key for saved in self._saved)
         for saved in self._saved:
             self._check(saved, reader)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan._engine.formats.checkpoints.listing import load_checkpoint
-from tensorspan._engine.formats.checkpoints.nodes import RestoreV2
+from tensorspan._engine.formats.checkpoints.saver_nodes import RestoreV2
+from tensorspan._engine.formats.checkpoints.state_file import load_checkpoint
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan._engine.graph.op import HostOp
 from tensorspan._engine.ops.state import Variable, global_variables

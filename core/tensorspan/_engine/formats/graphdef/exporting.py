@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf import message, text_format
 
 from tensorspan._engine.formats import disk, limits
-from tensorspan._engine.formats.graphdef.resources import ResourceWriter, captured_variables
+from tensorspan._engine.formats.graphdef.refs_as_resources import ResourceWriter, captured_variables
 from tensorspan._engine.formats.graphdef.writer import Output
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph

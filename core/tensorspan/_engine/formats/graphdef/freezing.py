@@ -10,9 +10,9 @@ from tensorspan import dtypes
 from tensorspan._engine.formats import schema
 from tensorspan._engine.formats.graphdef.attributes import WAS_REF
 from tensorspan._engine.formats.graphdef.importing import add_nodes
-from tensorspan._engine.formats.graphdef.refs import former_refs
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
-from tensorspan._engine.formats.graphdef.walking import ancestors
+from tensorspan._engine.formats.graphdef.refs_from_resources import former_refs
+from tensorspan._engine.formats.graphdef.traversal import ancestors
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.graphdef.writer import Output, Writer, Written
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph import registry

@@ -11,10 +11,10 @@ from tensorspan._engine.formats import disk, messages, schema
 from tensorspan._engine.formats.filesystems import located
 from tensorspan._engine.formats.graphdef import versions
 from tensorspan._engine.formats.graphdef.library import Library
-from tensorspan._engine.formats.graphdef.nodes import NodeReader
-from tensorspan._engine.formats.graphdef.references import Names, split_reference
-from tensorspan._engine.formats.graphdef.refs import with_refs_restored
-from tensorspan._engine.formats.graphdef.unknown import missing_ops
+from tensorspan._engine.formats.graphdef.node_reader import NodeReader
+from tensorspan._engine.formats.graphdef.output_names import Names, split_reference
+from tensorspan._engine.formats.graphdef.refs_from_resources import with_refs_restored
+from tensorspan._engine.formats.graphdef.unknown_ops import missing_ops
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.operation import Operation, users_line

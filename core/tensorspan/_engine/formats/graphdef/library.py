@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator
 
 from tensorspan._engine.formats import limits, schema, tensors
 from tensorspan._engine.formats.graphdef.attributes import AttributeReader
-from tensorspan._engine.formats.graphdef.identities import SharedNames
-from tensorspan._engine.formats.graphdef.nodes import NodeReader, take_recorded_shapes
-from tensorspan._engine.formats.graphdef.references import split_reference
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
+from tensorspan._engine.formats.graphdef.node_reader import NodeReader, take_recorded_shapes
+from tensorspan._engine.formats.graphdef.output_names import split_reference
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
+from tensorspan._engine.formats.graphdef.variable_identity import SharedNames
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.graph import Graph

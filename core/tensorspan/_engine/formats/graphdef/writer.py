@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Self
 
 from tensorspan._engine.formats import schema, tensors
 from tensorspan._engine.formats.graphdef import attributes
-from tensorspan._engine.formats.graphdef.references import Names, output_names
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
+from tensorspan._engine.formats.graphdef.output_names import Names, output_names
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.graphdef.versions import PRODUCER
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function

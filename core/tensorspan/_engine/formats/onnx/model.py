@@ -12,7 +12,7 @@ from onnx import ModelProto, TypeProto, ValueInfoProto
 from tensorspan._engine.formats import disk, limits
 from tensorspan._engine.formats.filesystems import located
 from tensorspan._engine.formats.graphdef.importing import warn_of_missing
-from tensorspan._engine.formats.graphdef.walking import with_bodies
+from tensorspan._engine.formats.graphdef.traversal import with_bodies
 from tensorspan._engine.formats.onnx import ops, types  # noqa: F401 (importing `ops` fills the table)
 from tensorspan._engine.formats.onnx.building import ModelState, Scope, opsets_of
 from tensorspan._engine.formats.onnx.files import parse_model

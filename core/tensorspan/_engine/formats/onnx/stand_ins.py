@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.schema import NodeDef
 from tensorspan._engine.graph.op import Op
 from tensorspan.dtypes import DType

@@ -9,7 +9,7 @@ from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.array.operands import concrete, pairs, vector
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes

@@ -12,7 +12,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.array.operands import integers, rank_if_known, vector, with_size
 from tensorspan._engine.ops.checks import check, check_indices
 from tensorspan._engine.ops.sources import convert_to_tensor

@@ -13,7 +13,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.graph.tensor_shape import as_shape
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.array.operands import (
     axis_of,
     concrete,

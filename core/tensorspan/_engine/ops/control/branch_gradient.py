@@ -13,7 +13,7 @@ from tensorspan._engine.ops.autodiff import sums
 from tensorspan._engine.ops.autodiff.backprop import backpropagate
 from tensorspan._engine.ops.control.backward import Backward, no_slices, slice_parts
 from tensorspan._engine.ops.control.branches import add_result
-from tensorspan._engine.ops.control.carried import parts
+from tensorspan._engine.ops.control.carried_values import parts
 from tensorspan._engine.ops.control.functional import RunsOnce
 from tensorspan.errors import NoGradientError
 

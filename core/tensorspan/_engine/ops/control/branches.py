@@ -15,7 +15,7 @@ from tensorspan._engine.graph.scopes import control_dependencies, get_default_gr
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.ops import array, debug, math, reduce
 from tensorspan._engine.ops.control import nests
-from tensorspan._engine.ops.control.carried import (
+from tensorspan._engine.ops.control.carried_values import (
     carried,
     parts,
     predicate,
@@ -24,7 +24,7 @@ from tensorspan._engine.ops.control.carried import (
 )
 from tensorspan._engine.ops.control.functional import Case, If, RunsOnce
 from tensorspan._engine.ops.identity import identity
-from tensorspan._engine.ops.lists.single import empty_list
+from tensorspan._engine.ops.lists.element_ops import empty_list
 from tensorspan._engine.ops.sources import constant, convert_to_tensor
 from tensorspan.errors import InvalidTypeError, require
 

@@ -18,9 +18,13 @@ from tensorspan._engine.ops.control.backward import Backward, is_invariant, no_s
 from tensorspan._engine.ops.control.functional import While
 from tensorspan._engine.ops.control.loops import add_loop
 from tensorspan._engine.ops.identity import identity
+from tensorspan._engine.ops.lists.element_ops import (
+    TensorListPopBack,
+    TensorListPushBack,
+    empty_list,
+)
 from tensorspan._engine.ops.lists.element_shapes import encoded
-from tensorspan._engine.ops.lists.single import TensorListPopBack, TensorListPushBack, empty_list
-from tensorspan._engine.ops.lists.whole import TensorListConcatV2
+from tensorspan._engine.ops.lists.tensor_ops import TensorListConcatV2
 from tensorspan._engine.ops.sources import constant
 from tensorspan.backend.shapes import Shape
 from tensorspan.errors import NoGradientError

@@ -13,7 +13,7 @@ from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.graph.tensor_shape import as_shape
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.control import nests
-from tensorspan._engine.ops.control.carried import (
+from tensorspan._engine.ops.control.carried_values import (
     Carried,
     carried,
     parts,

@@ -12,7 +12,7 @@ from tensorspan._engine.ops.control import nests
 from tensorspan._engine.ops.control.loops import while_loop
 from tensorspan._engine.ops.lists import TensorArray
 from tensorspan._engine.ops.lists.element_shapes import encoded
-from tensorspan._engine.ops.lists.whole import TensorListFromTensor
+from tensorspan._engine.ops.lists.tensor_ops import TensorListFromTensor
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import shapes
 from tensorspan.errors import InvalidTypeError, require

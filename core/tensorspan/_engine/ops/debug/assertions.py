@@ -70,7 +70,7 @@ class _Assert(Op):
             )
             return f"assertion failed: {' '.join(shown)}"
 
-        # A failed assertion about shapes must speak before the op that it guards is planned.
+        # A failed assertion about shapes must speak before the op that it protects is planned.
         if condition.is_known and not computed:
             raise InvalidArgumentError(describe())
         check(condition, describe, *map(self._witness, computed))

@@ -11,7 +11,7 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.array.operands import counts
 from tensorspan._engine.ops.checks import check_indices
 from tensorspan._engine.ops.image import sampling

@@ -10,7 +10,7 @@ import numpy as np
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.linalg.solvers import Svd
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.errors import require

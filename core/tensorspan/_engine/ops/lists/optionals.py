@@ -14,8 +14,8 @@ from tensorspan._engine.graph.op import Held, Host, HostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.lists.element_ops import GivesScalar
 from tensorspan._engine.ops.lists.elements import boxed
-from tensorspan._engine.ops.lists.single import GivesScalar
 from tensorspan._engine.ops.lists.values import TensorList, list_in
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec

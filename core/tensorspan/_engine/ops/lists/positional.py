@@ -9,10 +9,10 @@ from tensorspan._engine.graph.op import Held, Host, HostOp, Op
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.ops.array.operands import along
 from tensorspan._engine.ops.lists import element_shapes
+from tensorspan._engine.ops.lists.element_ops import GivesScalar, check_dtype, number
 from tensorspan._engine.ops.lists.elements import boxed, zeros
-from tensorspan._engine.ops.lists.single import GivesScalar, check_dtype, number
+from tensorspan._engine.ops.lists.tensor_ops import TensorListStack, numbers
 from tensorspan._engine.ops.lists.values import TensorList, list_in
-from tensorspan._engine.ops.lists.whole import TensorListStack, numbers
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.tracing import Array

@@ -13,10 +13,10 @@ import numpy as np
 
 from tensorspan._engine.graph.op import Held, Host, HostOp
 from tensorspan._engine.graph.registry import register
+from tensorspan._engine.ops.lists.element_ops import GivesScalar, check_dtype, number
 from tensorspan._engine.ops.lists.elements import boxed, unboxed
-from tensorspan._engine.ops.lists.single import GivesScalar, check_dtype, number
+from tensorspan._engine.ops.lists.tensor_ops import numbers
 from tensorspan._engine.ops.lists.values import Element, TensorList, pieces_of, rows_at
-from tensorspan._engine.ops.lists.whole import numbers
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import DType

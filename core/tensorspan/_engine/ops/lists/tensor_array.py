@@ -13,7 +13,7 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.graph.tensor_shape import TensorShape, as_shape
 from tensorspan._engine.ops import array, debug, math
 from tensorspan._engine.ops.identity import identity, no_op
-from tensorspan._engine.ops.lists import single, whole
+from tensorspan._engine.ops.lists import element_ops, tensor_ops
 from tensorspan._engine.ops.lists.element_shapes import encoded
 from tensorspan._engine.ops.sources import convert_to_tensor, static_value
 from tensorspan.backend import shapes
@@ -51,7 +51,7 @@ class TensorArray:
         if flow is None:
             with name_scope(name, "TensorArray", [size]) as scope:
                 size = _int32(size)
-                reserve = single.TensorListReserve(element_dtype=self.dtype)
+                reserve = element_ops.TensorListReserve(element_dtype=self.dtype)
                 flow = reserve(encoded(self._shape[0]), size, name=scope)
             if not dynamic_size and (known := static_value(size)) is not None:
                 self._length = int(known)
@@ -78,36 +78,36 @@ class TensorArray:
         return self._with_flow(identity(self.flow))
 
     def size(self, name: str | None = None) -> Tensor:
-        return single.TensorListLength()(self.flow, name=name or "TensorArraySize")
+        return element_ops.TensorListLength()(self.flow, name=name or "TensorArraySize")
 
     def read(self, index: Any, name: str | None = None) -> Tensor:
         with name_scope(name, "TensorArrayRead", [self.flow]) as scope:
-            get = single.TensorListGetItem(element_dtype=self.dtype)
+            get = element_ops.TensorListGetItem(element_dtype=self.dtype)
             return get(self.flow, _int32(index), encoded(self._shape[0]), name=scope)
 
     def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
         with name_scope(name, "TensorArrayWrite", [self.flow]) as scope:
             value = self._converted(value)
             self._learn(value.spec.shape)
-            put = single.TensorListSetItem(resize_if_index_out_of_bounds=self.dynamic_size)
+            put = element_ops.TensorListSetItem(resize_if_index_out_of_bounds=self.dynamic_size)
             return self._with_flow(put(self.flow, _int32(index), value, name=scope))
 
     def stack(self, name: str | None = None) -> Tensor:
         """All elements, along a new first axis."""
         with name_scope(name, "TensorArrayStack", [self.flow]) as scope:
             count = -1 if self._length is None else self._length
-            stack = whole.TensorListStack(element_dtype=self.dtype, num_elements=count)
+            stack = tensor_ops.TensorListStack(element_dtype=self.dtype, num_elements=count)
             return stack(self.flow, encoded(self._shape[0]), name=scope)
 
     def gather(self, indices: Any, name: str | None = None) -> Tensor:
         with name_scope(name, "TensorArrayGather", [self.flow]) as scope:
-            gather = whole.TensorListGather(element_dtype=self.dtype)
+            gather = tensor_ops.TensorListGather(element_dtype=self.dtype)
             return gather(self.flow, _int32(indices), encoded(self._shape[0]), name=scope)
 
     def concat(self, name: str | None = None) -> Tensor:
         """All elements, end to end along their first axis."""
         with name_scope(name, "TensorArrayConcat", [self.flow]) as scope:
-            concat = whole.TensorListConcatV2(element_dtype=self.dtype)
+            concat = tensor_ops.TensorListConcatV2(element_dtype=self.dtype)
             shape = self._shape[0]
             joined = concat(self.flow, encoded(shape), np.zeros(0, np.int64), name=scope)
             if shape:
@@ -125,7 +125,7 @@ class TensorArray:
             value, indices = self._converted(value), _int32(indices)
             require(value.spec.shape != (), "a scalar has no rows to write")
             self._learn(value.spec.shape and value.spec.shape[1:])
-            scatter = whole.TensorListScatterIntoExistingList()
+            scatter = tensor_ops.TensorListScatterIntoExistingList()
             return self._as_long(scatter(self.flow, value, indices, name=scope))
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> TensorArray:
@@ -136,7 +136,9 @@ class TensorArray:
                 distinct = set() if known is None else set(known.ravel().tolist())
                 self._learn((distinct.pop() if len(distinct) == 1 else None, *value.spec.shape[1:]))
             lengths = math.cast(lengths, "int64")
-            return self._as_long(whole.TensorListSplit()(value, encoded(None), lengths, name=scope))
+            return self._as_long(
+                tensor_ops.TensorListSplit()(value, encoded(None), lengths, name=scope)
+            )
 
     def close(self, name: str | None = None) -> Operation:
         """Does nothing: an array's memory is freed when its last reader has run."""

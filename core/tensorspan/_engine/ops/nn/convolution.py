@@ -9,7 +9,7 @@ from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.nn import convolution_ops as ops
 from tensorspan._engine.ops.nn.arguments import padding_attrs, per_axis, repeated, text
 from tensorspan._engine.ops.nn.as_2d import OneRow

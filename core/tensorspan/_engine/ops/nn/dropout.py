@@ -7,7 +7,7 @@ from typing import Any
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, random
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.errors import require
 

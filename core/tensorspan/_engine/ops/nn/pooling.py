@@ -1,4 +1,4 @@
-"""The Python forms of pooling, all built from the ops in `pooling`."""
+"""The Python forms of pooling, all built from the ops in `pooling_ops`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.nn import pooling_ops as ops
 from tensorspan._engine.ops.nn.arguments import integers, padding_attrs, per_axis, text
 from tensorspan._engine.ops.nn.as_2d import OneRow

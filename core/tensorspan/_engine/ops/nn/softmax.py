@@ -10,7 +10,7 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import composites, shapes
 from tensorspan.backend import primitives as p

@@ -10,7 +10,7 @@ from tensorspan import dtypes
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math
-from tensorspan._engine.ops.aliases import either
+from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.identity import stop_gradient
 from tensorspan._engine.ops.reduce import reductions
 from tensorspan._engine.ops.sources import convert_to_tensor

@@ -15,7 +15,7 @@ from tensorspan._engine.formats.onnx.ops.common import (
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.array.reranking import FlattenToMatrix
+from tensorspan._engine.ops.array.rank_dependent import FlattenToMatrix
 from tensorspan._engine.ops.math import powers, sigmoids
 from tensorspan._engine.ops.nn import activations
 from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax

@@ -13,7 +13,7 @@ from tensorspan._engine.formats.onnx.ops.common import integers
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
-from tensorspan._engine.ops.lists import optionals, positional, single
+from tensorspan._engine.ops.lists import element_ops, optionals, positional
 from tensorspan._engine.ops.sources import constant
 from tensorspan.dtypes import DType
 from tensorspan.errors import require
@@ -32,20 +32,22 @@ def _element_dtype(node: Node, sequence: Tensor) -> DType:
 @builds("SequenceEmpty")
 def _sequence_empty(node: Node) -> Tensor:
     dtype = types.dtype_for(node.get("dtype", TensorProto.FLOAT))
-    return _sequence_of(node, dtype, single.empty_list(dtype))
+    return _sequence_of(node, dtype, element_ops.empty_list(dtype))
 
 
 @builds("SequenceConstruct")
 def _sequence_construct(node: Node, *elements: Tensor) -> Tensor:
     dtype = elements[0].dtype
-    filled = functools.reduce(single.TensorListPushBack(), elements, single.empty_list(dtype))
+    filled = functools.reduce(
+        element_ops.TensorListPushBack(), elements, element_ops.empty_list(dtype)
+    )
     return _sequence_of(node, dtype, filled)
 
 
 @builds("SequenceInsert")
 def _sequence_insert(node: Node, sequence: Tensor, x: Tensor, at: Tensor | None = None) -> Tensor:
     if at is None:
-        return _sequence_of(node, x.dtype, single.TensorListPushBack()(sequence, x))
+        return _sequence_of(node, x.dtype, element_ops.TensorListPushBack()(sequence, x))
     return _sequence_of(node, x.dtype, positional.ListInsert()(sequence, x, at))
 
 
@@ -62,7 +64,7 @@ def _sequence_at(node: Node, sequence: Tensor, at: Tensor) -> Tensor:
 
 @builds("SequenceLength")
 def _sequence_length(node: Node, sequence: Tensor) -> Tensor:
-    return math.cast(single.TensorListLength()(sequence), dtypes.int64)
+    return math.cast(element_ops.TensorListLength()(sequence), dtypes.int64)
 
 
 @builds("ConcatFromSequence")

@@ -18,8 +18,8 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, control, math
 from tensorspan._engine.ops.control.loops import add_loop
 from tensorspan._engine.ops.lists import element_shapes
+from tensorspan._engine.ops.lists.element_ops import TensorListPushBack, empty_list
 from tensorspan._engine.ops.lists.positional import ListStackOrEmpty
-from tensorspan._engine.ops.lists.single import TensorListPushBack, empty_list
 from tensorspan._engine.ops.sources import constant
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape

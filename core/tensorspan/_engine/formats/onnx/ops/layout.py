@@ -15,10 +15,10 @@ from tensorspan._engine.formats.onnx.ops.common import (
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.array.edges import PadAxes, SliceAxes
+from tensorspan._engine.ops.array.along_axes import PadAxes, SliceAxes
 from tensorspan._engine.ops.array.joining import Split, SplitV
 from tensorspan._engine.ops.array.measures import Size
-from tensorspan._engine.ops.array.reranking import (
+from tensorspan._engine.ops.array.rank_dependent import (
     FlattenToMatrix,
     InsertAxes,
     RemoveAxes,

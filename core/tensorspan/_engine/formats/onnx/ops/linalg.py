@@ -7,7 +7,7 @@ from tensorspan._engine.formats.onnx.ops.common import range_if, rank_of, widene
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math
-from tensorspan._engine.ops.array.reranking import InsertAxes, RemoveAxes
+from tensorspan._engine.ops.array.rank_dependent import InsertAxes, RemoveAxes
 from tensorspan._engine.ops.linalg.contraction import einsum
 from tensorspan._engine.ops.linalg.products import BatchMatMulV2, MatMul
 from tensorspan._engine.ops.linalg.solvers import matrix_determinant

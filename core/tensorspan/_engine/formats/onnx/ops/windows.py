@@ -11,7 +11,7 @@ from tensorspan._engine.formats.onnx.ops.common import integers
 from tensorspan._engine.formats.onnx.ops.sizes import Size, as_shape, at_least, sizes_of
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.array.edges import PadAxes
+from tensorspan._engine.ops.array.along_axes import PadAxes
 from tensorspan._engine.ops.sources import constant
 from tensorspan.errors import UnimplementedError, require
 

@@ -12,20 +12,20 @@ from typing import TYPE_CHECKING
 import tensorspan._engine.ops.tosa  # noqa: F401 (a GraphDef may hold these ops, which load lazily)
 from tensorspan import dtypes, errors
 from tensorspan._engine.formats import limits, tensors
-from tensorspan._engine.formats.graphdef import unknown
+from tensorspan._engine.formats.graphdef import unknown_ops
 from tensorspan._engine.formats.graphdef.attributes import (
     COLOCATION,
     CUSTOM_GRADIENT,
     PIN,
     dtypes_in,
 )
-from tensorspan._engine.formats.graphdef.references import (
+from tensorspan._engine.formats.graphdef.output_names import (
     output_index,
     output_keys,
     split_inputs,
     split_reference,
 )
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph import registry
 from tensorspan._engine.graph.graph import Graph
@@ -184,7 +184,7 @@ class NodeReader:
 
     def _definition(self, node: Proto, inputs: list[Tensor]) -> Op:
         node, op = self._resolved(node)
-        if op is None or unknown.what_is_missing(node, op):
+        if op is None or unknown_ops.what_is_missing(node, op):
             return self._stand_in(node, op)
         attrs = {
             name: self._library.attributes.read(name, node.attr[name], annotation)
@@ -212,8 +212,8 @@ class NodeReader:
         return node, self._ops[node.op]
 
     def _stand_in(self, node: Proto, op: type[Op] | None) -> UnknownOp:
-        missing = unknown.what_is_missing(node, op) or node.op
-        wanted, guessed = self._wanted[node.name], unknown.guess_dtypes(node)
+        missing = unknown_ops.what_is_missing(node, op) or node.op
+        wanted, guessed = self._wanted[node.name], unknown_ops.guess_dtypes(node)
         recorded = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
         keys = output_keys(wanted, len(recorded) or len(guessed))
         self._library.attributes.allowance.spend(len(keys) * _BYTES_PER_OUTPUT)
@@ -231,7 +231,7 @@ class NodeReader:
             wanted[name][key] = dtype
         for consumer, (data, _) in self._inputs.items():
             with self._blaming(self._nodes[consumer]):
-                expected = unknown.expected_dtypes(
+                expected = unknown_ops.expected_dtypes(
                     *self._resolved(self._nodes[consumer]), len(data)
                 )
             for (name, key), promised in zip(data, expected, strict=True):

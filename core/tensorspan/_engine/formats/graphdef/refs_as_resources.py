@@ -1,8 +1,8 @@
 """Writing ref variables as resource variables, since TensorFlow's functions cannot take a ref.
 
-A ref variable is read by each of its consumers. So each consumer that a write may come before
-gets a `ReadVariableOp` of its own, which waits for what the consumer waits for. `refs.py` reads
-these variables back.
+A ref variable is read by each of its consumers. So each consumer that a write may come before gets
+a `ReadVariableOp` of its own, which waits for what the consumer waits for. `refs_from_resources.py`
+reads these variables back.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Self
 
 from tensorspan import dtypes
 from tensorspan._engine.formats.graphdef.attributes import WAS_REF
-from tensorspan._engine.formats.graphdef.walking import descendants, with_bodies
+from tensorspan._engine.formats.graphdef.traversal import descendants, with_bodies
 from tensorspan._engine.formats.graphdef.writer import Output, Writer, Written
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorspan import dtypes
 from tensorspan._engine.formats import schema
-from tensorspan._engine.formats.graphdef.walking import ancestors
+from tensorspan._engine.formats.graphdef.traversal import ancestors
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.op import Op

@@ -12,7 +12,7 @@ from pathlib import PurePath
 from google.protobuf import text_format
 
 from tensorspan._engine.formats import disk, messages, schema
-from tensorspan._engine.formats.checkpoints.finding import checkpoint_exists, open_checkpoint
+from tensorspan._engine.formats.checkpoints.lookup import checkpoint_exists, open_checkpoint
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan._engine.formats.filesystems import is_address, locate

@@ -10,8 +10,8 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
 from tensorspan._engine.ops.lists import element_shapes
+from tensorspan._engine.ops.lists.element_ops import GivesScalar, as_long_as, check_dtype, number
 from tensorspan._engine.ops.lists.elements import Rows, boxed
-from tensorspan._engine.ops.lists.single import GivesScalar, as_long_as, check_dtype, number
 from tensorspan._engine.ops.lists.values import TensorList, list_in, pieces_of, rows_at, rows_of
 from tensorspan._engine.ops.reduce import unsorted_segment_sum
 from tensorspan.backend import shapes

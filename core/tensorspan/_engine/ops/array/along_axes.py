@@ -13,7 +13,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, reduce
 from tensorspan._engine.ops.array.operands import along, vector
-from tensorspan._engine.ops.array.reranking import distinct_axes
+from tensorspan._engine.ops.array.rank_dependent import distinct_axes
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dims, Shape

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from tensorspan import dtypes
 from tensorspan._engine.formats import tensors
 from tensorspan._engine.formats.graphdef.attributes import can_store, dtypes_in
-from tensorspan._engine.formats.graphdef.walking import with_bodies
+from tensorspan._engine.formats.graphdef.traversal import with_bodies
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.graph import Graph

@@ -1,4 +1,4 @@
-"""Reading back the ref variables that `resources.py` had to write as resource variables.
+"""Reading back the ref variables that `refs_as_resources.py` had to write as resource variables.
 
 Such a variable becomes a ref variable again, together with its snapshot and its initializer, so
 `w:0` is once more a tensor of the value's dtype. The file's functions and other nodes still take
@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from tensorspan._engine.formats import schema
 from tensorspan._engine.formats.graphdef.attributes import PIN, WAS_REF
-from tensorspan._engine.formats.graphdef.identities import written_by_0_1
-from tensorspan._engine.formats.graphdef.references import Names
+from tensorspan._engine.formats.graphdef.output_names import Names
+from tensorspan._engine.formats.graphdef.variable_identity import written_by_0_1
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.ops.state.handles import AsResource
 

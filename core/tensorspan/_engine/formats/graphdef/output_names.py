@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensorspan._engine.formats import limits
-from tensorspan._engine.formats.graphdef.unknown import UnknownOp
+from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.operation import Operation

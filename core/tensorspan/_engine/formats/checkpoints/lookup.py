@@ -8,7 +8,7 @@ import re
 import warnings
 
 from tensorspan._engine.formats import disk, messages, schema
-from tensorspan._engine.formats.checkpoints import bundle, legacy, own
+from tensorspan._engine.formats.checkpoints import bundle, legacy, safetensors_file
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan.errors import FailedPreconditionError, InvalidValueError, NotFoundError
@@ -24,7 +24,7 @@ class NoCheckpointError(NotFoundError, InvalidValueError):
 def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
     """Whether there is a checkpoint with this prefix, ours or TensorFlow's."""
     prefix = os.fspath(checkpoint_prefix)
-    return disk.is_file(prefix + own.SUFFIX) or tensorflows_file(prefix) is not None
+    return disk.is_file(prefix + safetensors_file.SUFFIX) or tensorflows_file(prefix) is not None
 
 
 def tensorflows_file(prefix: str) -> str | None:
@@ -43,12 +43,12 @@ def prefix_of(path: PathLike) -> str:
 def open_checkpoint(given: PathLike) -> CheckpointReader:
     """A reader for the checkpoint with this prefix, or for the one that this file is part of."""
     prefix = prefix_of(given)
-    has_ours, theirs = disk.is_file(prefix + own.SUFFIX), tensorflows_file(prefix)
+    has_ours, theirs = disk.is_file(prefix + safetensors_file.SUFFIX), tensorflows_file(prefix)
     if has_ours and (theirs is None or _means_ours(os.fspath(given), prefix, theirs)):
-        return own.SafetensorsReader(prefix)
+        return safetensors_file.SafetensorsReader(prefix)
     if theirs is None:
         raise NoCheckpointError(
-            f"there is no checkpoint {given}: found neither {prefix}{own.SUFFIX} nor "
+            f"there is no checkpoint {given}: found neither {prefix}{safetensors_file.SUFFIX} nor "
             f"{prefix}{bundle.SUFFIX}. For a folder, use ts.train.latest_checkpoint"
         )
     return legacy.LegacyReader(prefix) if theirs == prefix else bundle.BundleReader(prefix)
@@ -60,7 +60,7 @@ def _means_ours(given: str, prefix: str, theirs: str) -> bool:
     Copying a folder changes its files' times, so they count only if the `.meta` file, which both
     sides overwrite, has the same last writer. Only TensorFlow puts its version in that file.
     """
-    ours, meta_file = prefix + own.SUFFIX, f"{prefix}.meta"
+    ours, meta_file = prefix + safetensors_file.SUFFIX, f"{prefix}.meta"
     if given not in (prefix, meta_file):
         return given == ours
     if disk.is_file(meta_file):
