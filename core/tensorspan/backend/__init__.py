@@ -9,8 +9,8 @@ A backend is a plugin that gives tensorspan a new kind of device. It imports onl
   one function for each op.
 - `Program`, the data that a device compiles: a flat list of `Node`s, which compute `Value`s of
   known dtypes and shapes.
-- `PROGRAM_OPS`, the ops that a node can apply. The modules `primitives` and `composites` define
-  each op's operands, attributes and result.
+- `PROGRAM_OPS`, the ops that a node can apply. The modules `primitives`, `composites` and
+  `transformer_ops` define each op's operands, attributes and result.
 - `is_float`, `is_integer` and `is_bool`, which tell the kind of a value's numpy dtype.
 - `trace`, which builds a program from a Python function, for instance to test a device.
 
@@ -21,7 +21,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tensorspan.backend import composites, primitives
+from tensorspan.backend import composites, primitives, transformer_ops
 from tensorspan.backend.catalog import PROGRAM_OPS, ProgramOp
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import (
@@ -68,6 +68,7 @@ __all__ = [
     "is_integer",
     "primitives",
     "trace",
+    "transformer_ops",
 ]
 
 if not TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from tensorspan._engine.ops.math import sigmoid as sigmoid
 from tensorspan._engine.ops.math import tanh as tanh
 from tensorspan._engine.ops.nn.activations import *
+from tensorspan._engine.ops.nn.attention import *
 from tensorspan._engine.ops.nn.batch_norm import *
 from tensorspan._engine.ops.nn.bias import *
 from tensorspan._engine.ops.nn.candidates import *

@@ -5,7 +5,7 @@ from math import e, inf, nan, pi
 import numpy as np
 import pytest
 
-from tensorspan.backend import PROGRAM_OPS, trace
+from tensorspan.backend import PROGRAM_OPS, trace, transformer_ops
 from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
 from tensorspan.testing.programs import run_on_reference
@@ -135,6 +135,17 @@ EXACT = [
         image([[8, 12]]),
     ),
     (c.softmax, [f32([1000, 1000, -inf])], f32([0.5, 0.5, 0])),
+    (
+        # The queries see no key, then the first, then both equally.
+        lambda *x: transformer_ops.attention(*x, scale=1, causal=True),
+        [f32([[[[0]] * 3]]), f32([[[[1], [2]]]]), f32([[[[4], [8]]]]), np.int32([-1])],
+        f32([[[[0], [4], [6]]]]),
+    ),
+    (
+        lambda *x: transformer_ops.packed_matmul(*x, bits=4),
+        [f32([[1, 100]]), np.uint8([[[0xB9]]]), f32([[0.5]])],
+        f32([[150.5]]),
+    ),
     (c.sigmoid, [f32([0, -inf, 1000])], f32([0.5, 0, 1])),
 ]
 

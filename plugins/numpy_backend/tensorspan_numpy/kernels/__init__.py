@@ -7,6 +7,7 @@ from tensorspan_numpy.kernels import (  # noqa: F401
     matmul,
     movement,
     reductions,
+    transformer_ops,
     windows,
 )
 from tensorspan_numpy.kernels.table import BUILDERS, NDArray

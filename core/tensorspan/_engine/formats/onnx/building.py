@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,7 +20,7 @@ from tensorspan._engine.formats.onnx.functions import MAX_DEPTH, Functions
 from tensorspan._engine.formats.onnx.node import Node
 from tensorspan._engine.formats.onnx.ordering import in_order
 from tensorspan._engine.formats.onnx.stand_ins import InvalidNode, MissingOp
-from tensorspan._engine.formats.onnx.table import Results, builder_for
+from tensorspan._engine.formats.onnx.table import Builder, Results, builder_for
 from tensorspan._engine.formats.onnx.tensors import TensorReader
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.scopes import get_default_graph
@@ -180,7 +181,7 @@ class Scope:
         given = [x for x in inputs if x is not None]
         is_guessed = not self.model.guessed.isdisjoint(given)
         try:
-            built = self._build(node, name, inputs)
+            built = self.build(node, name, inputs)
         except UnimplementedError as lack:
             missing = f"{node.domain}.{node.op_type}".lstrip(".")
             missing += f" with {lack}" if str(lack) else ""
@@ -196,11 +197,12 @@ class Scope:
             self.model.guessed.update(x for x in results if x is not None)
         return results
 
-    def _build(self, node: Node, name: str, inputs: Sequence[Tensor | None]) -> Results:
+    def build(self, node: Node, name: str, inputs: Sequence[Tensor | None]) -> Results:
+        """Add the graph ops for a node, from its builder or else from its function."""
         builder = builder_for(node.domain, node.op_type, node.opset)
         try:
             if builder is not None:
-                return builder(node, *inputs)
+                return (builder if node.schema else partial(_strictly, builder))(node, *inputs)
             function = self.model.functions.body_for(node, inputs)
         except (Error, MemoryError):
             raise
@@ -264,6 +266,24 @@ class Scope:
         if tensor in self.model.guessed:
             self.model.guessed.add(copy)
         return copy
+
+
+def _strictly(builder: Builder, node: Node, *inputs: Tensor | None) -> Results:
+    """Call the builder of an op that has no schema, and refuse whatever the builder passes over.
+
+    onnxruntime adds inputs, attributes and outputs to its own ops without raising their opset.
+    """
+    code = builder.__code__
+    if len(inputs) >= code.co_argcount and not code.co_flags & inspect.CO_VARARGS:
+        raise UnimplementedError(f"{len(inputs)} inputs")
+    built = builder(node, *inputs)
+    if unread := sorted(name for name in node.unread if not name.startswith("_")):
+        raise UnimplementedError(f"the attribute '{unread[0]}'")
+    results = [built] if isinstance(built, Tensor) else built
+    for i in range(node.output_count):
+        if node.wants(i) and (i >= len(results) or results[i] is None):
+            raise UnimplementedError(f"the output {i}")
+    return results
 
 
 def _name_of(node: NodeProto) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import onnx
@@ -12,10 +12,12 @@ from onnx import AttributeProto, GraphProto, NodeProto, TypeProto
 
 from tensorspan._engine.formats.onnx import types
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan.errors import InvalidValueError, require
+from tensorspan.errors import InvalidValueError, UnimplementedError, require
 
 if TYPE_CHECKING:
     from tensorspan._engine.formats.onnx.building import Scope
+
+_OPSET_OF_PARTS = 21
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Node:
             if not reference or reference in scope.attributes:
                 given = scope.attributes[reference] if reference else attribute
                 self.attributes[attribute.name] = given
+        self.unread = set(self.attributes)
+        """The attributes that no builder has asked for yet."""
 
     def __getitem__(self, name: str) -> Any:
         value = self.get(name)
@@ -77,6 +81,7 @@ class Node:
 
     def get(self, name: str, default: Any = None) -> Any:
         """Return an attribute, or `default` if neither the node nor the schema gives a value."""
+        self.unread.discard(name)
         defaults = self.schema.defaults if self.schema else {}
         attribute = self.attributes.get(name, defaults.get(name))
         if attribute is None:
@@ -101,6 +106,28 @@ class Node:
     def wants(self, index: int) -> bool:
         """Tell whether the node asks for this one of the op's outputs."""
         return index < self.output_count and bool(self.proto.output[index])
+
+    def refuse_inputs(self, **inputs: Tensor | None) -> None:
+        """Name the first of these optional inputs that the node has, as not implemented."""
+        for name, given in inputs.items():
+            if given is not None:
+                raise UnimplementedError(f"the input '{name}'")
+
+    def refuse_attributes(self, **usual: Any) -> None:
+        """Name the first of these attributes that has another value, as not implemented."""
+        for name, value in usual.items():
+            if self.get(name, value) != value:
+                raise UnimplementedError(f"{name}={self[name]!r}")
+
+    def standard(
+        self, op_type: str, *inputs: Tensor | None, outputs: int = 1, **attributes: Any
+    ) -> list[Tensor]:
+        """Add one of ONNX's own ops, as a part of this node. An attribute of None is left out."""
+        names = [f"{op_type}{i}" for i in range(outputs)]
+        scope = replace(self.scope, opsets={"": _OPSET_OF_PARTS})
+        part = Node(onnx.helper.make_node(op_type, [], names, **attributes), scope)
+        built = scope.build(part, op_type, inputs)
+        return [built] if isinstance(built, Tensor) else [x for x in built if x is not None]
 
     def subgraph(self, graph: GraphProto, *arguments: Tensor) -> list[Tensor]:
         """Add a branch or a loop body to the default graph, and return its outputs."""

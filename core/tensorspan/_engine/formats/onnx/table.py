@@ -11,6 +11,9 @@ Results: TypeAlias = Tensor | Sequence[Tensor | None]
 Builder: TypeAlias = Callable[..., Results]
 _B = TypeVar("_B", bound=Builder)
 
+MICROSOFT = "com.microsoft"
+"""The domain of onnxruntime's own ops."""
+
 BUILDERS: dict[tuple[str, str], dict[int, Builder]] = {}
 """For each domain and op type, the builders by the first opset that they serve."""
 
@@ -28,6 +31,9 @@ def builds(*op_types: str, since: int = 1, domain: str = "") -> Callable[[_B], _
 
     For a case that it does not cover, a builder raises `UnimplementedError` with a noun, such as
     "the mode 'cubic'". The model then still loads, and only the runs that need the node fail.
+
+    ONNX has no schemas for onnxruntime's ops. Their builders give the defaults themselves, and an
+    attribute that such a builder does not read counts as a case that it does not cover.
     """
 
     def enter(builder: _B) -> _B:

@@ -2,13 +2,17 @@
 
 from tensorspan._engine.ops.nn import (  # noqa: F401
     activations,
+    attention,
     batch_norm,
     bias,
     candidates,
     convolution_ops,
     cross_entropy,
+    heads,
     local_response,
     normalization,
+    packed_weights,
+    padding_masks,
     pooling_ops,
     precise_softmax,
     quantization,

@@ -1,10 +1,11 @@
-"""Log-probabilities that stay accurate where a probability is nearly 1."""
+"""The softmaxes whose rounding ONNX defines differently from TensorFlow."""
 
 from __future__ import annotations
 
 from tensorspan._engine.graph.registry import register
-from tensorspan._engine.ops.nn.softmax import LogSoftmax, exponentials
+from tensorspan._engine.ops.nn.softmax import LogSoftmax, Softmax, exponentials
 from tensorspan.backend import primitives as p
+from tensorspan.backend.composites import widened
 from tensorspan.backend.tracing import Array
 
 
@@ -19,3 +20,16 @@ class PreciseLogSoftmax(LogSoftmax):
         ties = p.reduce_sum(is_largest.astype(powers.dtype), [-1], keepdims=True) - 1
         others = p.reduce_sum(p.select(is_largest, 0, powers), [-1], keepdims=True)
         return (shifted - p.log1p(others + ties)).astype(logits.dtype)
+
+
+@register
+class StepwiseSoftmax(Softmax):
+    """A `Softmax` that rounds after each step, as ONNX's does, but whose sum cannot overflow."""
+
+    def lower(self, logits: Array) -> Array:
+        powers = widened(p.exp(logits - p.reduce_max(logits, [-1], keepdims=True)))
+        # The sum is at least 1. Scaled so that 1 is float16's smallest normal number, it rounds to
+        # the same digits, and has room for a billion terms.
+        scaled = p.reduce_sum(powers, [-1], keepdims=True) * 2.0**-14
+        total = widened(scaled.astype(logits.dtype)) * 2.0**14
+        return (powers / total).astype(logits.dtype)

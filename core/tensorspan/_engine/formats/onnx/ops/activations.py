@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tensorspan import dtypes
 from tensorspan._engine.formats.onnx.node import Node
 from tensorspan._engine.formats.onnx.ops.common import (
     is_last,
@@ -12,13 +13,13 @@ from tensorspan._engine.formats.onnx.ops.common import (
     swap_with_last,
     widened,
 )
-from tensorspan._engine.formats.onnx.table import builds
+from tensorspan._engine.formats.onnx.table import MICROSOFT, builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
 from tensorspan._engine.ops.array.rank_dependent import FlattenToMatrix
 from tensorspan._engine.ops.math import powers, sigmoids
 from tensorspan._engine.ops.nn import activations
-from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax
+from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax, StepwiseSoftmax
 from tensorspan._engine.ops.nn.softmax import Softmax
 
 _SAME: dict[str, Callable[[Tensor], Tensor]] = {
@@ -56,8 +57,8 @@ def _elu(x: Tensor, alpha: float, stretch: float = 1) -> Tensor:
     return math.select_v2(x < 0, curve * alpha, x)
 
 
-def _gelu(node: Node, x: Tensor) -> Tensor:
-    if node.choose("approximate", {"none": False, "tanh": True}):
+def _gelu(x: Tensor, by_tanh: bool) -> Tensor:
+    if by_tanh:
         root_of_two_over_pi = 0.7978845608028654
         return 0.5 * x * (1 + math.tanh(root_of_two_over_pi * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + sigmoids.erf(x * 0.5**0.5))
@@ -72,7 +73,7 @@ def _shrink(node: Node, x: Tensor) -> Tensor:
 _FORMULAS: dict[str, Callable[[Node, Tensor], Tensor]] = {
     "Celu": lambda node, x: _elu(x, node["alpha"], node["alpha"]),
     "Elu": lambda node, x: _elu(x, node["alpha"]),
-    "Gelu": _gelu,
+    "Gelu": lambda node, x: _gelu(x, node.choose("approximate", {"none": False, "tanh": True})),
     "HardSigmoid": lambda node, x: _hard_sigmoid(x, node["alpha"], node["beta"]),
     "HardSwish": lambda node, x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Mish": lambda node, x: x * math.tanh(activations.softplus(x)),
@@ -88,6 +89,23 @@ def _formula(node: Node, x: Tensor) -> Tensor:
     return math.cast(_FORMULAS[node.op_type](node, widened(x)), x.dtype)
 
 
+@builds("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def _biased_gelu(node: Node, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    biased = widened(x) if bias is None else widened(x) + widened(bias)
+    return math.cast(_gelu(biased, by_tanh=node.op_type == "FastGelu"), x.dtype)
+
+
+@builds("QuickGelu", domain=MICROSOFT)
+def _quick_gelu(node: Node, x: Tensor) -> Tensor:
+    wide = widened(x)
+    return math.cast(wide * math.sigmoid(wide * node.get("alpha", 1.702)), x.dtype)
+
+
+def _softmax(x: Tensor) -> Tensor:
+    """ONNX defines Softmax as several ops, and in float16 their roundings show in the result."""
+    return (StepwiseSoftmax() if x.dtype is dtypes.float16 else Softmax())(x)
+
+
 def _hardmax(x: Tensor) -> Tensor:
     is_first_largest = math.equal(array.range(size_along(x, -1)), reduce.argmax(x, -1)[..., None])
     return math.cast(is_first_largest, x.dtype)
@@ -96,7 +114,7 @@ def _hardmax(x: Tensor) -> Tensor:
 _OVER_LAST_AXIS: dict[str, Callable[[Tensor], Tensor]] = {
     "Hardmax": _hardmax,
     "LogSoftmax": PreciseLogSoftmax(),
-    "Softmax": Softmax(),
+    "Softmax": _softmax,
 }
 
 

@@ -1,0 +1,125 @@
+"""Attention and products with packed weights, each a piece at a time so that memory stays small."""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+
+from tensorspan_numpy.kernels.matmul import product
+from tensorspan_numpy.kernels.table import NDArray, kernel
+
+# How many scores, and how many expanded weights, exist at one time. Both about fill a core's cache.
+_SCORES = 1 << 19
+_WEIGHTS = 1 << 18
+# With fewer rows than this, BLAS spends its time on reading the other matrix.
+_FEWEST_ROWS = 64
+
+
+def _wide(x: NDArray) -> NDArray:
+    return x.astype(np.float32) if x.itemsize < 4 else x
+
+
+def _part(x: NDArray, *spans: slice) -> NDArray:
+    """Slice the leading axes of `x`, except those that broadcast."""
+    return x[tuple(s if n > 1 else slice(None) for s, n in zip(spans, x.shape, strict=False))]
+
+
+def _spans(count: int, step: int) -> list[slice]:
+    step = max(step, 1)
+    return [slice(start, min(start + step, count)) for start in range(0, count, step)]
+
+
+@kernel("attention")
+def _attention(
+    query: NDArray,
+    key: NDArray,
+    value: NDArray,
+    offsets: NDArray,
+    mask: NDArray | None = None,
+    *,
+    scale: float,
+    softcap: float,
+    causal: bool,
+    window: int,
+    zero_masked_rows: bool,
+) -> NDArray:
+    (batch, heads, length, depth), (_, key_heads, keys, width) = query.shape, value.shape
+    group, key, value = heads // key_heads, _wide(key), _wide(value)
+    result = np.empty((batch, heads, length, width), query.dtype)
+    # A piece takes several heads only if it has all the queries, and likewise for the batch.
+    fitting = _SCORES // (group * keys)
+    pieces = itertools.product(
+        _spans(batch, fitting // (length * key_heads)),
+        _spans(key_heads, fitting // length),
+        _spans(length, max(fitting, _FEWEST_ROWS // group)),
+    )
+    for items, shared, rows in pieces:
+        piece = items, slice(shared.start * group, shared.stop * group), rows
+        queries, first, stop = _wide(query[piece]), 0, keys
+        if causal or window:
+            own = np.arange(rows.start, rows.stop)[:, None]
+            positions = _part(offsets, items)[:, None, None, None] + own
+            earliest, latest = int(positions.min()), int(positions.max())
+            # Keys that no query of the piece sees are skipped, but one always stays.
+            stop = min(max(latest + 1, 1), keys) if causal else keys
+            first = min(max(earliest - window + 1, 0), stop - 1) if window else 0
+        seen = items, shared, slice(first, stop)
+        grouped = (len(queries), shared.stop - shared.start, -1)
+        scores = product(queries.reshape(*grouped, depth), key[seen].swapaxes(2, 3))
+        scores = scores.reshape(*queries.shape[:3], -1)
+        scores *= scale
+        if softcap:
+            scores = np.tanh(scores / softcap) * softcap
+        if mask is not None and mask.dtype == bool:
+            np.copyto(scores, -np.inf, where=~_part(mask, *piece, seen[2]))
+        elif mask is not None:
+            scores += _wide(_part(mask, *piece, seen[2]))
+        if causal:
+            start = max(earliest + 1, first)  # No earlier key is in the future of any query.
+            is_future = np.arange(start, stop) > positions
+            np.copyto(scores[..., start - first :], -np.inf, where=is_future)
+        if window:
+            np.copyto(scores, -np.inf, where=np.arange(first, stop) <= positions - window)
+
+        largest = scores.max(-1, keepdims=True)
+        if zero_masked_rows:
+            largest[largest == -np.inf] = 0
+        scores -= largest
+        np.exp(scores, out=scores)
+        sums = product(scores.reshape(*grouped, stop - first), value[seen])
+        totals = np.maximum(scores.sum(-1, keepdims=True), 1)
+        result[piece] = sums.reshape(*queries.shape[:3], width) / totals
+    return result
+
+
+def _unpacked_rows(packed: NDArray, bits: int) -> NDArray:
+    """Split each row of bytes into consecutive rows, one for each field of `bits` bits."""
+    packed = np.ascontiguousarray(packed)
+    fields = np.empty((len(packed), 8 // bits, packed.shape[1]), np.uint8)
+    for i in range(8 // bits):
+        np.bitwise_and(packed >> i * bits if i else packed, 2**bits - 1, out=fields[:, i])
+    return fields.reshape(-1, packed.shape[1])
+
+
+@kernel("packed_matmul")
+def _packed_matmul(
+    x: NDArray, packed: NDArray, scales: NDArray, zero_points: NDArray | None = None, *, bits: int
+) -> NDArray:
+    wide, (outputs, blocks) = _wide(x), scales.shape
+    result = np.empty((len(x), outputs), x.dtype)
+    for columns in _spans(outputs, max(_WEIGHTS // x.shape[1], _FEWEST_ROWS)):
+        # The weights are transposed while they are still bytes. That gives numpy long inner loops,
+        # where a short block would otherwise share each scale.
+        count = columns.stop - columns.start
+        integers = _unpacked_rows(packed[columns].reshape(count, -1).T, bits)
+        weights = integers.reshape(blocks, -1, count).astype(wide.dtype)
+        if zero_points is None:
+            weights -= 2 ** (bits - 1)
+        else:
+            zeros = zero_points[columns].T
+            zeros = _unpacked_rows(zeros, bits)[:blocks] if zeros.dtype == np.uint8 else zeros
+            weights -= np.ascontiguousarray(zeros, wide.dtype)[:, None]
+        weights *= np.ascontiguousarray(scales[columns].T, wide.dtype)[:, None]
+        result[:, columns] = product(wide, weights.reshape(-1, count))
+    return result
