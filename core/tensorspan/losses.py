@@ -37,7 +37,7 @@ __all__ = [
 
 
 class Reduction:
-    """What the sum of the weighted losses is divided by, if they are summed at all."""
+    """The choices for a loss's `reduction`: whether to sum the losses, and what to divide by."""
 
     NONE = "none"
     SUM = "weighted_sum"
@@ -69,7 +69,10 @@ def compute_weighted_loss(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """`losses` times `weights`, which is a scalar or has their rank, and then reduced."""
+    """Multiply `losses` by `weights`, reduce them, and add the result to `loss_collection`.
+
+    `weights` is a scalar, or has the rank of `losses` and broadcasts to them.
+    """
     with name_scope(scope, "weighted_loss", [losses, weights]):
         losses = convert_to_tensor(losses)
         weights = weighting.one_for_each(weights, losses)
@@ -88,7 +91,9 @@ def _operands(labels: Any, predictions: Any, dtype: Any = dtypes.float32) -> tup
     return labels, predictions
 
 
-def _elementwise(name: str, loss: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+def _elementwise(
+    name: str, loss: Callable[[Tensor, Tensor], Tensor], formula: str
+) -> Callable[..., Tensor]:
     def weighted(
         labels: Any,
         predictions: Any,
@@ -97,17 +102,21 @@ def _elementwise(name: str, loss: Callable[[Tensor, Tensor], Tensor]) -> Callabl
         loss_collection: str | None = GraphKeys.LOSSES,
         reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
     ) -> Tensor:
-        """The loss of each prediction against its label, weighted and reduced."""
         with name_scope(scope, name, [predictions, labels, weights]) as scope:
             losses = loss(*_operands(labels, predictions))
             return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
     weighted.__name__ = name
+    weighted.__doc__ = f"Return the loss `{formula}`, weighted and reduced."
     return weighted
 
 
-absolute_difference = _elementwise("absolute_difference", lambda x, y: abs(x - y))
-mean_squared_error = _elementwise("mean_squared_error", math.squared_difference)
+absolute_difference = _elementwise(
+    "absolute_difference", lambda x, y: abs(x - y), "abs(labels - predictions)"
+)
+mean_squared_error = _elementwise(
+    "mean_squared_error", math.squared_difference, "(labels - predictions) ** 2"
+)
 
 
 def huber_loss(
@@ -119,7 +128,7 @@ def huber_loss(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """Half the squared error up to an error of `delta`, and a straight line from there on."""
+    """Return a loss that is half the squared error up to `delta`, and grows linearly beyond it."""
     with name_scope(scope, "huber_loss", [predictions, labels, weights]) as scope:
         error = abs(math.subtract(*_operands(labels, predictions)))
         curved = math.minimum(error, delta)
@@ -137,7 +146,7 @@ def cosine_distance(
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
     dim: int | None = None,
 ) -> Tensor:
-    """1 - the dot product along `axis`, of vectors that already have the length 1."""
+    """Return the loss `1 - dot(labels, predictions)` along `axis`, for vectors of length 1."""
     axis = either(axis=axis, dim=dim)
     require(axis is not None, "cosine_distance needs an axis")
     with name_scope(scope, "cosine_distance_loss", [predictions, labels, weights]) as scope:
@@ -154,7 +163,7 @@ def hinge_loss(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """How far each logit falls short of 1 for the label 1, or of -1 for the label 0."""
+    """Return the loss `max(0, 1 - logit)` where the label is 1, and `max(0, 1 + logit)` where 0."""
     with name_scope(scope, "hinge_loss", [logits, labels, weights]) as scope:
         labels, logits = _operands(labels, logits)
         losses = relu(1 - (2 * labels - 1) * logits)
@@ -170,7 +179,10 @@ def log_loss(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """The cross entropy of predicted probabilities, each of which is raised by `epsilon`."""
+    """Return the cross entropy of predicted probabilities.
+
+    `epsilon` keeps the logarithms finite.
+    """
     with name_scope(scope, "log_loss", [predictions, labels, weights]) as scope:
         labels, chances = _operands(labels, predictions)
         of_yes, of_no = math.log(chances + epsilon), math.log(1 - chances + epsilon)
@@ -187,7 +199,10 @@ def sigmoid_cross_entropy(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """The cross entropy of each logit. `label_smoothing` moves the labels toward a half."""
+    """Return the cross entropy loss for logits that each decide between two classes.
+
+    `label_smoothing` moves the labels toward a half.
+    """
     values = [logits, multi_class_labels, weights]
     with name_scope(scope, "sigmoid_cross_entropy_loss", values) as scope:
         labels, logits = _operands(multi_class_labels, logits, dtype=None)
@@ -206,7 +221,10 @@ def softmax_cross_entropy(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """The cross entropy of each row. `label_smoothing` is spread evenly over the classes."""
+    """Return the cross entropy loss between one-hot labels and `softmax(logits)`.
+
+    `label_smoothing` is the share of each label that is spread evenly over all the classes.
+    """
     with name_scope(scope, "softmax_cross_entropy_loss", [logits, onehot_labels, weights]) as scope:
         labels, logits = _operands(onehot_labels, logits, dtype=None)
         dtype = logits.dtype
@@ -229,7 +247,7 @@ def sparse_softmax_cross_entropy(
     loss_collection: str | None = GraphKeys.LOSSES,
     reduction: str = Reduction.SUM_BY_NONZERO_WEIGHTS,
 ) -> Tensor:
-    """The cross entropy of each row, whose label is the number of a class."""
+    """Return the cross entropy loss of `softmax(logits)`, for labels that are class numbers."""
     with name_scope(scope, "sparse_softmax_cross_entropy_loss", [logits, labels, weights]) as scope:
         labels, logits = weighting.matched(labels, logits, class_axes=1)
         weights = weighting.squeezed_like(convert_to_tensor(weights), labels)
@@ -238,21 +256,25 @@ def sparse_softmax_cross_entropy(
 
 
 def add_loss(loss: Any, loss_collection: str | None = GraphKeys.LOSSES) -> None:
+    """Add `loss` to the collection that `get_losses` and `get_total_loss` read."""
     if loss_collection:
         add_to_collection(loss_collection, loss)
 
 
 def get_losses(scope: str | None = None, loss_collection: str = GraphKeys.LOSSES) -> list[Tensor]:
+    """Return the list of the losses in `loss_collection`, or of those under `scope`."""
     return get_collection(loss_collection, scope)
 
 
 def get_regularization_losses(scope: str | None = None) -> list[Tensor]:
+    """Return the list of the regularization losses, or of those under `scope`."""
     return get_collection(GraphKeys.REGULARIZATION_LOSSES, scope)
 
 
 def get_regularization_loss(
     scope: str | None = None, name: str = "total_regularization_loss"
 ) -> Tensor:
+    """Return the sum of the regularization losses, or of those under `scope`."""
     losses = get_regularization_losses(scope)
     return math.add_n(losses, name=name) if losses else constant(0.0)
 
@@ -260,6 +282,6 @@ def get_regularization_loss(
 def get_total_loss(
     add_regularization_losses: bool = True, name: str = "total_loss", scope: str | None = None
 ) -> Tensor:
-    """The sum of the collected losses."""
+    """Return the sum of the collected losses, by default with the regularization losses."""
     penalties = get_regularization_losses(scope) if add_regularization_losses else []
     return math.add_n(get_losses(scope) + penalties, name=name)

@@ -104,7 +104,11 @@ def mean(
     updates_collections: Any = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The weighted mean of all the values so far."""
+    """Track the weighted mean of `values` over many runs.
+
+    Return two tensors: the metric's value so far, and an update that adds a batch when it is run.
+    The totals are local variables, which `local_variables_initializer` resets.
+    """
     with state.variable_scope(name, "mean", [values, weights]):
         return _mean(values, weights).published(metrics_collections, updates_collections)
 
@@ -124,7 +128,8 @@ def _metric(
             running = measure(*_paired(labels, predictions), weights)
             return running.published(metrics_collections, updates_collections)
 
-    metric.__name__, metric.__doc__ = default_name, meaning
+    metric.__name__ = default_name
+    metric.__doc__ = f"Track {meaning}.\n\nReturn the value and its update, as `mean` does."
     return metric
 
 
@@ -154,7 +159,7 @@ def _count(outcome: str, labels: Tensor, predictions: Tensor, weights: Any) -> _
 
 
 def _counter(outcome: str) -> Callable[..., tuple[Tensor, Tensor]]:
-    meaning = f"The total weight of the {outcome.replace('_', ' ')}."
+    meaning = f"the total weight of the {outcome.replace('_', ' ')}"
     return _metric(outcome, meaning, lambda *batch: _count(outcome, *batch))
 
 
@@ -166,23 +171,23 @@ def _hit_rate(mistake: str, *batch: Any) -> _Running:
     return _derived(lambda hits, misses: math.div_no_nan(hits, hits + misses), *counts)
 
 
-accuracy = _metric("accuracy", "How often a prediction equals its label.", _accuracy)
-mean_absolute_error = _metric("mean_absolute_error", "The mean of |error|.", _absolute_error)
-mean_squared_error = _metric("mean_squared_error", "The mean of error ** 2.", _squared_error)
+accuracy = _metric("accuracy", "how often a prediction equals its label", _accuracy)
+mean_absolute_error = _metric("mean_absolute_error", "the mean absolute error", _absolute_error)
+mean_squared_error = _metric("mean_squared_error", "the mean squared error", _squared_error)
 root_mean_squared_error = _metric(
     "root_mean_squared_error",
-    "The square root of `mean_squared_error`.",
+    "the square root of the mean squared error",
     lambda *batch: _derived(math.sqrt, _squared_error(*batch)),
 )
 true_positives, false_negatives, true_negatives, false_positives = map(_counter, _OUTCOMES)
 precision = _metric(
     "precision",
-    "The share of the positive predictions that are right.",
+    "the share of the positive predictions that are right",
     lambda *batch: _hit_rate("false_positives", *batch),
 )
 recall = _metric(
     "recall",
-    "The share of the positive labels that are found.",
+    "the share of the positive labels that are found",
     lambda *batch: _hit_rate("false_negatives", *batch),
 )
 
@@ -199,7 +204,11 @@ def auc(
     summation_method: str = "trapezoidal",
     thresholds: Sequence[float] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The area under the "ROC" or "PR" curve of probabilities, sampled at the thresholds."""
+    """Track the area under the "ROC" or "PR" curve, for predictions that are probabilities.
+
+    The curve is sampled at the thresholds. Return the metric's value and its update, as `mean`
+    does.
+    """
     require(curve in ("ROC", "PR"), f"the curve is 'ROC' or 'PR', not {curve!r}")
     require(
         summation_method in _SUMMATIONS,
@@ -242,7 +251,10 @@ def mean_iou(
     updates_collections: Any = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Intersection over union, averaged over the classes seen. The update is a confusion matrix."""
+    """Track the intersection over union, averaged over the classes that have been seen.
+
+    Return the metric's value and its update, as `mean` does. The update gives the confusion matrix.
+    """
     with state.variable_scope(name, "mean_iou", [labels, predictions, weights]):
         pair = _paired(labels, predictions)
         labels, predictions = (array.reshape(math.cast(x, dtypes.int64), [-1]) for x in pair)

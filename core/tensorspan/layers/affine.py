@@ -38,7 +38,10 @@ class Affine(Declared):
 
 @dataclass(eq=False, repr=False)
 class Dense(Affine):
-    """activation(inputs @ kernel + bias), along the last axis"""
+    """A fully connected layer: `activation(inputs @ kernel + bias)`.
+
+    It acts on the last axis, whose size becomes `units`.
+    """
 
     units: int
     activation: Any = None

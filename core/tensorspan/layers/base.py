@@ -34,7 +34,11 @@ class _LayerCounts(Counter[str]):
 
 
 class Layer:
-    """A subclass makes its variables in `build`, with `add_weight`, and uses them in `call`."""
+    """The base class of layers, which are functions of tensors that own their variables.
+
+    A subclass makes its variables in `build`, with `add_weight`, and uses them in `call`. The first
+    call of the layer builds it, and later calls share the same variables.
+    """
 
     trainable = True
     name: Any = None
@@ -65,9 +69,11 @@ class Layer:
             self._own_scope(_scope)
 
     def build(self, input_shape: Any) -> None:
+        """Create the layer's variables for inputs of `input_shape`. The first call does this."""
         self.built = True
 
     def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Compute the layer's outputs from `inputs`. Call the layer itself, not this method."""
         return inputs
 
     def __call__(self, inputs: Any, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
@@ -86,6 +92,7 @@ class Layer:
             return outputs
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the layer, just as `layer(...)` does."""
         return self(*args, **kwargs)
 
     def _own_scope(self, wanted: Any = None) -> VariableScope:
@@ -116,7 +123,10 @@ class Layer:
         constraint: Any = None,
         use_resource: bool | None = None,
     ) -> Variable:
-        """A variable of the layer's scope. Only a new one adds its regularizer's loss."""
+        """Create a variable in the layer's scope, or find it if the layer reuses, and return it.
+
+        The loss from `regularizer` is added only if the variable is new.
+        """
         existing = state.global_variables() if regularizer else []
         with self._entered():
             variable = state.get_variable(
@@ -138,11 +148,13 @@ class Layer:
     add_variable = add_weight
 
     def add_loss(self, loss: Tensor | None) -> None:
+        """Add a loss to the layer's `losses` and to the collection `REGULARIZATION_LOSSES`."""
         if loss is not None:
             self.losses.append(loss)
             add_to_collection(GraphKeys.REGULARIZATION_LOSSES, loss)
 
     def add_update(self, update: Any) -> None:
+        """Add an operation to the layer's `updates` and to the collection `UPDATE_OPS`."""
         self.updates.append(update)
         add_to_collection(GraphKeys.UPDATE_OPS, update)
 
@@ -164,15 +176,31 @@ class Layer:
 
     @property
     def scope_name(self) -> str:
+        """The name of the layer's variable scope, which is settled by the first call."""
         require(self._scope is not None, f"'{self.name}' has no scope until it is called")
         return self._own_scope().name
 
     def _weights(self, trained: bool) -> list[Variable]:
         return [x for x, flag in self._variables.items() if (flag and self.trainable) == trained]
 
-    trainable_weights = trainable_variables = property(lambda self: self._weights(True))
-    non_trainable_weights = non_trainable_variables = property(lambda self: self._weights(False))
-    weights = variables = property(lambda self: self._weights(True) + self._weights(False))
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The layer's variables that optimizers train."""
+        return self._weights(True)
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The layer's variables that optimizers leave alone, such as moving averages."""
+        return self._weights(False)
+
+    @property
+    def weights(self) -> list[Variable]:
+        """All the layer's variables, with the trainable ones first."""
+        return self._weights(True) + self._weights(False)
+
+    trainable_variables = trainable_weights
+    non_trainable_variables = non_trainable_weights
+    variables = weights
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -26,13 +26,15 @@ class LSTMStateTuple(NamedTuple):
 
     @property
     def dtype(self) -> Any:
+        """The dtype of the state's tensors."""
         return self.c.dtype
 
 
 class RNNCell(Layer):
-    """`cell(inputs, state)` gives the output and the next state.
+    """The base class of cells, which take a recurrent network one step forward.
 
-    A subclass has `state_size` and `output_size`, and a `call` that may use `get_variable`.
+    `cell(inputs, state)` returns the output and the next state. A subclass defines `state_size`,
+    `output_size`, and a `call` that may use `get_variable`.
     """
 
     @property
@@ -42,9 +44,11 @@ class RNNCell(Layer):
 
     @property
     def output_size(self) -> Any:
+        """The size of one example's output."""
         raise NotImplementedError
 
     def zero_state(self, batch_size: Any, dtype: Any) -> Any:
+        """Return a state of zeros for `batch_size` examples, in the structure of `state_size`."""
         with name_scope(f"{type(self).__name__}ZeroState"):
             return nests.map_leaves(
                 lambda size: array.zeros([batch_size, *TensorShape(size).as_list()], dtype),
@@ -54,6 +58,7 @@ class RNNCell(Layer):
     def get_initial_state(
         self, inputs: Any = None, batch_size: Any = None, dtype: Any = None
     ) -> Any:
+        """Return a state of zeros for the batch `inputs`, or for `batch_size` and `dtype`."""
         if inputs is not None:
             batch_size, dtype = array.shape(inputs)[0], inputs.dtype
         require(
@@ -105,7 +110,7 @@ def _affine(inputs: Tensor, recurrent: Tensor, weights: tuple[Variable, Variable
 
 @dataclass(eq=False, repr=False)
 class BasicRNNCell(_Cell):
-    """The output, which is also the state, is activation([inputs, state] @ kernel + bias)."""
+    """The simplest cell. Its output and state are `activation([inputs, state] @ kernel + bias)`."""
 
     num_units: int
     activation: Any = None
@@ -194,7 +199,7 @@ def _clipped(x: Tensor, limit: float | None) -> Tensor:
 
 @dataclass(eq=False, repr=False)
 class BasicLSTMCell(_LSTM):
-    """Long short-term memory."""
+    """A long short-term memory cell, without the options of `LSTMCell`."""
 
     num_units: int
     forget_bias: float = 1.0

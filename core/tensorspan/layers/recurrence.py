@@ -58,7 +58,10 @@ def static_rnn(
     sequence_length: Any = None,
     scope: Any = None,
 ) -> tuple[list[Any], Any]:
-    """A list of outputs and the last state, from a list with a batch of inputs for each step."""
+    """Apply `cell` to each batch in the list `inputs`, adding operations for every step.
+
+    Return the list of outputs and the last state.
+    """
     if not isinstance(inputs, list | tuple):
         raise InvalidTypeError(f"inputs must be a list with an item for each step, not {inputs!r}")
     require(inputs, "inputs must not be empty")
@@ -88,7 +91,11 @@ def dynamic_rnn(
     time_major: bool = False,
     scope: Any = None,
 ) -> tuple[Any, Any]:
-    """The outputs and the last state, for [batch, time, ...] inputs of any length."""
+    """Run `cell` over `inputs` [batch, time, ...] in a loop; return the outputs and the last state.
+
+    With `time_major`, time is the first axis. After an example's `sequence_length`, its outputs are
+    zero and its state stays as it is.
+    """
     with variable_scope(scope or "rnn"):
         series = [convert_to_tensor(x) for x in nests.flatten(inputs)]
         for x in series:
@@ -149,7 +156,10 @@ def bidirectional_dynamic_rnn(
     time_major: bool = False,
     scope: Any = None,
 ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
-    """`dynamic_rnn` forward and backward: the two outputs, and the two last states."""
+    """Run `dynamic_rnn` forward with `cell_fw` and backward with `cell_bw`.
+
+    Return the pair of outputs and the pair of last states.
+    """
 
     def run(name: str, cell: RNNCell, inputs: Any, state: Any) -> tuple[Any, Any]:
         return dynamic_rnn(
@@ -175,7 +185,11 @@ def static_bidirectional_rnn(
     sequence_length: Any = None,
     scope: Any = None,
 ) -> tuple[list[Any], Any, Any]:
-    """`static_rnn` forward and backward: each step's outputs joined, then the two last states."""
+    """Run `static_rnn` forward with `cell_fw` and backward with `cell_bw`.
+
+    Return a list with each step's two outputs joined, the last forward state, and the last backward
+    state.
+    """
 
     def flipped(steps: Sequence[Any]) -> list[Any]:
         if sequence_length is None:

@@ -46,7 +46,7 @@ class Dropout(Declared):
 
 @dataclass(eq=False, repr=False)
 class Flatten(Declared):
-    """Each example as one row, with its channels varying fastest."""
+    """A layer that turns each example into one row, with its channels varying fastest."""
 
     data_format: str | None = "channels_last"
     name: Any = None
@@ -61,5 +61,5 @@ class Flatten(Declared):
 
 
 def flatten(inputs: Any, name: Any = None, data_format: str = "channels_last") -> Any:
-    """Each example as one row, with its channels varying fastest."""
+    """Turn each example in `inputs` into one row, with its channels varying fastest."""
     return Flatten(data_format, name)(inputs)

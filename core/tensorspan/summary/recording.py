@@ -15,12 +15,14 @@ from tensorspan._engine.graph.tensor import Tensor
 def scalar(
     name: str, tensor: Any, collections: Iterable[str] | None = None, family: str | None = None
 ) -> Tensor:
+    """Return a summary of the single number `tensor`, which TensorBoard plots as `name`."""
     return _record(ScalarSummary(), name, tensor, collections, family)
 
 
 def histogram(
     name: str, values: Any, collections: Iterable[str] | None = None, family: str | None = None
 ) -> Tensor:
+    """Return a summary of the distribution of `values`, which TensorBoard shows as `name`."""
     return _record(HistogramSummary(), name, values, collections, family)
 
 
@@ -43,6 +45,7 @@ def _clean(name: str) -> str:
 def merge(
     inputs: Sequence[Any], collections: Iterable[str] | None = None, name: str | None = None
 ) -> Tensor:
+    """Combine the summaries in `inputs` into one, for `FileWriter.add_summary`."""
     with name_scope(name, "Merge", inputs):
         merged = MergeSummary()(*inputs, name=name)
     merged.graph.add_to_collections(collections or (), merged)
@@ -52,6 +55,6 @@ def merge(
 def merge_all(
     key: str = GraphKeys.SUMMARIES, scope: str | None = None, name: str | None = None
 ) -> Tensor | None:
-    """All the summaries of the default graph in one, or None if it has none."""
+    """Combine all the summaries of the default graph into one, or return None if it has none."""
     summaries = get_collection(key, scope)
     return merge(summaries, name=name) if summaries else None

@@ -93,6 +93,7 @@ class FileWriter:
             self.add_graph(graph_def if graph is None else graph)
 
     def get_logdir(self) -> str:
+        """Return the folder that the event file is in."""
         return self._logdir
 
     def add_summary(self, summary: Any, global_step: Any = None) -> None:
@@ -103,6 +104,7 @@ class FileWriter:
         self._add(global_step, summary=parse_summary(data))
 
     def add_graph(self, graph: Any, global_step: Any = None) -> None:
+        """Write `graph`, so that TensorBoard can draw it."""
         graph_def = graph.as_graph_def(add_shapes=True) if isinstance(graph, Graph) else graph
         self._add(global_step, graph_def=graph_def.SerializeToString())
 
@@ -122,7 +124,7 @@ class FileWriter:
         self._events = None
 
     def reopen(self) -> None:
-        """Go on in a new file, after `close`."""
+        """Start a new event file in the same folder, after `close`."""
         if self._events is None:
             self._events = _EventLog(*self._settings)
             # Scripts often end without closing their writer.

@@ -36,7 +36,10 @@ class ExponentialMovingAverage:
         self._averages: dict[Variable | Tensor, Variable] = {}
 
     def apply(self, var_list: Iterable[Variable | Tensor] | None = None) -> Operation:
-        """An operation that updates the averages; by default, those of the trainable variables."""
+        """Return an operation that updates the averages of `var_list`, creating them if need be.
+
+        By default it averages the trainable variables.
+        """
         followed = list(state.trainable_variables() if var_list is None else var_list)
         for var in followed:
             if not var.dtype.is_floating:
@@ -73,6 +76,7 @@ class ExponentialMovingAverage:
             return state.assign(average, moved / seen, name=scope)
 
     def average(self, var: Variable | Tensor) -> Variable | None:
+        """Return the variable that holds the average of `var`, or None if `apply` has made none."""
         return self._averages.get(var)
 
     def average_name(self, var: Variable | Tensor) -> str:
@@ -84,7 +88,10 @@ class ExponentialMovingAverage:
     def variables_to_restore(
         self, moving_avg_variables: Iterable[Variable] | None = None
     ) -> dict[str, Variable]:
-        """For a `Saver`: loads these variables from their averages, and the rest as they are."""
+        """Return a dict with which a `Saver` loads these variables from their saved averages.
+
+        All the other variables are loaded from their own saved values.
+        """
         if moving_avg_variables is None:
             moving_avg_variables = state.trainable_variables() + state.moving_average_variables()
         averaged = dict.fromkeys(moving_avg_variables)

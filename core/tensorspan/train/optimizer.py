@@ -21,7 +21,11 @@ Done: TypeAlias = Tensor | Operation
 
 
 class Optimizer:
-    """A subclass defines `_apply_dense`, and the other underscored methods as TensorFlow's do."""
+    """The base class of optimizers, which turn a loss into an operation that trains variables.
+
+    A subclass defines `_apply_dense`, and may define the other underscored methods that
+    TensorFlow's optimizers have.
+    """
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)
 
@@ -32,6 +36,7 @@ class Optimizer:
         self._slots: dict[str, dict[Variable, Variable]] = {}
 
     def get_name(self) -> str:
+        """Return the optimizer's name, which its operations and slots are named after."""
         return self._name
 
     def minimize(
@@ -45,7 +50,20 @@ class Optimizer:
         name: str | None = None,
         grad_loss: Tensor | None = None,
     ) -> Operation:
-        """`compute_gradients`, then `apply_gradients`."""
+        """Return an operation that takes one training step to lower `loss`.
+
+        It is `compute_gradients` followed by `apply_gradients`. `var_list` defaults to all the
+        trainable variables.
+
+        Example:
+            >>> x = ts.Variable(4.0)
+            >>> step = ts.train.GradientDescentOptimizer(0.25).minimize(x * x)
+            >>> session = ts.Session()
+            >>> session.run(ts.global_variables_initializer())
+            >>> session.run(step)
+            >>> float(session.run(x))
+            2.0
+        """
         pairs = self.compute_gradients(
             loss,
             var_list=var_list,
@@ -65,7 +83,7 @@ class Optimizer:
         colocate_gradients_with_ops: bool = False,
         grad_loss: Tensor | None = None,
     ) -> list[tuple[Gradient, Any]]:
-        """Pairs of a gradient and its variable; by default, for all the trainable variables."""
+        """Return a (gradient, variable) pair for each of `var_list`, or each trainable variable."""
         require(gate_gradients in range(3), f"{gate_gradients!r} is none of the GATE_ constants")
         loss = convert_to_tensor(loss() if callable(loss) else loss)
         require(loss.dtype.is_floating, f"the loss must be a float, but is {loss.dtype.name}")
@@ -88,7 +106,10 @@ class Optimizer:
         global_step: Variable | None = None,
         name: str | None = None,
     ) -> Operation:
-        """One step for each variable whose gradient is not None. It adds 1 to `global_step`."""
+        """Return an operation that updates each variable by its gradient, unless that is None.
+
+        The operation also adds 1 to `global_step`, if that is given.
+        """
         given = [(grad, as_variable(variable, "trained")) for grad, variable in grads_and_vars]
         require(given, "No variables provided")
         pairs = [(grad, variable) for grad, variable in given if grad is not None]
@@ -109,13 +130,15 @@ class Optimizer:
         return step
 
     def get_slot(self, var: Variable, name: str) -> Variable | None:
+        """Return the slot `name` of `var`, such as its momentum, or None if there is none."""
         return self._slots.get(name, {}).get(var)
 
     def get_slot_names(self) -> list[str]:
+        """Return the names of the slots: the extra variables kept for each trained variable."""
         return sorted(self._slots)
 
     def variables(self) -> list[Variable]:
-        """The optimizer's own state in the default graph, sorted by name."""
+        """Return the optimizer's own variables in the default graph, sorted by name."""
         root = graph_for([])._root
         return sorted((x for x in self._state() if x.graph is root), key=lambda x: x.name)
 

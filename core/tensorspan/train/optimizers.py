@@ -80,6 +80,8 @@ def _with_totals(grad: IndexedSlices) -> tuple[Tensor, Tensor]:
 
 
 class GradientDescentOptimizer(_StepOptimizer):
+    """Subtracts `learning_rate` times the gradient from each variable."""
+
     def __init__(
         self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
     ) -> None:
@@ -91,6 +93,11 @@ class GradientDescentOptimizer(_StepOptimizer):
 
 
 class MomentumOptimizer(_StepOptimizer):
+    """Keeps `velocity = momentum * velocity + gradient`, and steps by `learning_rate` times that.
+
+    With `use_nesterov`, the step looks ahead by one more update of the velocity.
+    """
+
     def __init__(
         self,
         learning_rate: Any,
@@ -104,6 +111,8 @@ class MomentumOptimizer(_StepOptimizer):
 
 
 class AdagradOptimizer(_StepOptimizer):
+    """Divides each gradient by the root of the sum of all its squares so far."""
+
     def __init__(
         self,
         learning_rate: Any,
@@ -118,6 +127,11 @@ class AdagradOptimizer(_StepOptimizer):
 
 
 class AdadeltaOptimizer(_StepOptimizer):
+    """Scales each gradient by the ratio of the recent steps' size to the recent gradients' size.
+
+    Both sizes are roots of moving averages of squares, which decay by `rho`.
+    """
+
     def __init__(
         self,
         learning_rate: Any = 0.001,
@@ -131,6 +145,12 @@ class AdadeltaOptimizer(_StepOptimizer):
 
 
 class RMSPropOptimizer(_StepOptimizer):
+    """Divides each gradient by the root of a moving average of its square.
+
+    The average decays by `decay`. With `centered`, the gradient's estimated variance is used
+    instead.
+    """
+
     def __init__(
         self,
         learning_rate: Any,
@@ -151,6 +171,12 @@ class RMSPropOptimizer(_StepOptimizer):
 
 
 class AdamOptimizer(_StepOptimizer):
+    """Steps by the gradient's moving average, divided by the root of that of its square.
+
+    The two averages decay by `beta1` and `beta2`, and are corrected for starting at zero. `epsilon`
+    keeps the divisor above zero.
+    """
+
     def __init__(
         self,
         learning_rate: Any = 0.001,

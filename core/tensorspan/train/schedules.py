@@ -33,7 +33,10 @@ def exponential_decay(
     staircase: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`learning_rate * decay_rate ** (global_step / decay_steps)`."""
+    """Return `learning_rate * decay_rate ** (global_step / decay_steps)`.
+
+    With `staircase`, the quotient is rounded down, so that the rate falls in steps.
+    """
     with name_scope(name, "ExponentialDecay", [global_step]) as scope:
         rate, step, steps, factor = _like_rate(learning_rate, global_step, decay_steps, decay_rate)
         return math.multiply(rate, factor ** _periods(step, steps, staircase), name=scope)
@@ -47,7 +50,7 @@ def natural_exp_decay(
     staircase: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`learning_rate * exp(-decay_rate * global_step / decay_steps)`."""
+    """Return `learning_rate * exp(-decay_rate * global_step / decay_steps)`."""
     factor = math.exp(math.negative(decay_rate))
     return exponential_decay(learning_rate, global_step, decay_steps, factor, staircase, name)
 
@@ -60,7 +63,7 @@ def inverse_time_decay(
     staircase: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`learning_rate / (1 + decay_rate * global_step / decay_steps)`."""
+    """Return `learning_rate / (1 + decay_rate * global_step / decay_steps)`."""
     with name_scope(name, "InverseTimeDecay", [global_step]) as scope:
         rate, step, steps, factor = _like_rate(learning_rate, global_step, decay_steps, decay_rate)
         return math.divide(rate, 1 + factor * _periods(step, steps, staircase), name=scope)
@@ -75,7 +78,11 @@ def polynomial_decay(
     cycle: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """A fall to `end_learning_rate` over `decay_steps`; with `cycle`, over its next multiple."""
+    """Return a rate that falls to `end_learning_rate` over `decay_steps`, along a polynomial.
+
+    With `cycle`, the fall is stretched to the next multiple of `decay_steps` each time that it
+    ends.
+    """
     with name_scope(name, "PolynomialDecay", [global_step]) as scope:
         rate, step, steps, end, exponent = _like_rate(
             learning_rate, global_step, decay_steps, end_learning_rate, power
@@ -93,7 +100,7 @@ def cosine_decay(
     alpha: Any = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    """Half a cosine wave over `decay_steps`, down to `alpha * learning_rate`."""
+    """Return a rate that falls to `alpha * learning_rate` over `decay_steps`, along a cosine."""
     with name_scope(name, "CosineDecay", [global_step]) as scope:
         rate, step, steps, floor = _like_rate(learning_rate, global_step, decay_steps, alpha)
         wave = 0.5 * (1 + math.cos(pi * (math.minimum(step, steps) / steps)))
@@ -103,7 +110,7 @@ def cosine_decay(
 def piecewise_constant(
     x: Any, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
 ) -> Tensor:
-    """`values[i]` for the first i with `x <= boundaries[i]`, or else the last value."""
+    """Return `values[i]` for the first i with `x <= boundaries[i]`, or else the last value."""
     require(len(values) == len(boundaries) + 1, "there must be one more value than boundaries")
     with name_scope(name, "PiecewiseConstant", [x]) as scope:
         x = convert_to_tensor(x)

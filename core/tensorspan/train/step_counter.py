@@ -15,7 +15,10 @@ from tensorspan.errors import InvalidTypeError, UnknownNameError, require
 
 
 def get_global_step(graph: Graph | None = None) -> Variable | Tensor | None:
-    """The member of the collection GLOBAL_STEP, or else the tensor named `global_step:0`."""
+    """Return the graph's step counter, or None if it has none.
+
+    It is the member of the collection `GLOBAL_STEP`, or else the tensor named "global_step:0".
+    """
     graph = (graph or get_default_graph())._root
     found: list[Variable | Tensor] = graph.get_collection(GraphKeys.GLOBAL_STEP)
     if not found:
@@ -29,6 +32,7 @@ def get_global_step(graph: Graph | None = None) -> Variable | Tensor | None:
 
 
 def create_global_step(graph: Graph | None = None) -> Variable:
+    """Create the variable that counts the graph's training steps. It must not exist yet."""
     graph = graph or get_default_graph()
     require(get_global_step(graph) is None, "the graph already has a global step")
     with graph.as_default():
@@ -44,10 +48,11 @@ def create_global_step(graph: Graph | None = None) -> Variable:
 
 
 def get_or_create_global_step(graph: Graph | None = None) -> Variable | Tensor:
+    """Return the variable that counts the graph's training steps, creating it if need be."""
     step = get_global_step(graph)
     return create_global_step(graph) if step is None else step
 
 
 def global_step(sess: Any, global_step_tensor: Variable | Tensor) -> int:
-    """The global step's value in a session."""
+    """Return the value of `global_step_tensor` in the session `sess`, as an integer."""
     return int(sess.run(global_step_tensor))

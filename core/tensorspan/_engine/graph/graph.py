@@ -53,7 +53,18 @@ defaults = _PerThread()
 
 
 class Graph:
-    """Operations, and the tensors that flow between them."""
+    """A computation, as operations and the tensors that flow between them.
+
+    Building a graph computes nothing; a `Session` runs it. New operations go into the default
+    graph, and `as_default` makes another graph the default for a while.
+
+    Example:
+        >>> graph = ts.Graph()
+        >>> with graph.as_default():
+        ...     x = ts.constant(2, name="x")
+        >>> [op.name for op in graph.get_operations()]
+        ['x']
+    """
 
     def __init__(self) -> None:
         self.seed: int | None = None
@@ -135,7 +146,7 @@ class Graph:
                 operation.device = str(queries.parse(str(choice(operation) or "")))
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
-        """`name` in the current name scope, with a number added if it is taken."""
+        """Return `name` with the current name scope's prefix, and with a number if it is taken."""
         if not isinstance(name, str):
             raise InvalidTypeError(f"a name must be a string, not {name!r}")
         if ":" in name or name.startswith("^"):
@@ -162,15 +173,18 @@ class Graph:
         operation.name = name
 
     def get_operations(self) -> list[Operation]:
+        """Return a new list of all the operations in the graph."""
         return list(self._operations.values())
 
     def get_operation_by_name(self, name: str) -> Operation:
+        """Return the operation called `name`, or raise `UnknownNameError`."""
         if name not in self._operations:
             require(not re.search(r":\d+$", name), f"'{name}' names a tensor, not an operation")
             raise UnknownNameError(f"the graph has no operation named '{name}'")
         return self._operations[name]
 
     def get_tensor_by_name(self, name: str) -> Tensor:
+        """Return the tensor with a name such as "logits:0", which is output 0 of "logits"."""
         if name in self.named_tensors:
             return self.named_tensors[name]
         operation, _, index = name.rpartition(":")
@@ -187,7 +201,10 @@ class Graph:
     def as_graph_element(
         self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
     ) -> Tensor | Operation:
-        """The tensor or operation of this graph that an object or a name means."""
+        """Return the tensor or operation of this graph that `obj` stands for.
+
+        `obj` may be a name, a tensor, an operation or a variable.
+        """
         element = self._element(obj)
         if not (allow_tensor if isinstance(element, Tensor) else allow_operation):
             raise InvalidTypeError(f"{element!r} is not allowed here")
@@ -213,37 +230,47 @@ class Graph:
 
     @property
     def collections(self) -> list[Any]:
+        """The keys of all the graph's collections."""
         return list(self._root._collections)
 
     def get_all_collection_keys(self) -> list[str]:
+        """Return the names of the collections whose keys are strings."""
         return [key for key in self.collections if isinstance(key, str)]
 
     def get_collection_ref(self, name: Any) -> list[Any]:
+        """Return the collection `name` itself, so that changing the list changes the collection."""
         return self._root._collections.setdefault(name, [])
 
     def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
-        """A copy of a collection; with `scope`, only the items whose name matches that pattern."""
+        """Return a copy of the collection `name`, or an empty list if there is none.
+
+        With `scope`, a regular expression, only the items whose name starts with a match are kept.
+        """
         items = self._root._collections.get(name, [])
         if scope is None:
             return list(items)
         return [item for item in items if hasattr(item, "name") and re.match(scope, item.name)]
 
     def add_to_collection(self, name: Any, value: Any) -> None:
+        """Append `value` to the collection `name`, creating the collection if need be."""
         self.get_collection_ref(name).append(value)
 
     def add_to_collections(self, names: Any, value: Any) -> None:
+        """Append `value` once to each of the collections in `names`."""
         for name in [names] if isinstance(names, str) else dict.fromkeys(names):
             self.add_to_collection(name, value)
 
     def clear_collection(self, name: Any) -> None:
+        """Remove the collection `name`, if there is one."""
         self._root._collections.pop(name, None)
 
     def finalize(self) -> None:
-        """Refuse any further operation."""
+        """Make the graph read-only, so that adding an operation raises an error."""
         self.finalized = True
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator[Graph]:
+        """Return a context in which this graph is the current thread's default graph."""
         defaults.graphs.append(self)
         try:
             yield self
@@ -261,7 +288,11 @@ class Graph:
 
     @contextlib.contextmanager
     def name_scope(self, name: str | None) -> Iterator[str]:
-        """Prefix new names. A name that ends in "/" is entered as it is; an empty one resets."""
+        """Return a context in which the names of new operations start with `name` and a slash.
+
+        A number is added if the scope has been used before. A name that ends in "/" re-enters
+        exactly that scope, and None or "" returns to the top level.
+        """
         prefix = name or ""
         if prefix and not prefix.endswith("/"):
             prefix = self.unique_name(prefix) + "/"
@@ -269,10 +300,15 @@ class Graph:
             yield prefix
 
     def get_name_scope(self) -> str:
+        """Return the current name scope, such as "model/layer_1", or "" at the top level."""
         return self._scope.prefix.removesuffix("/")
 
     def device(self, device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
-        """Pin new operations to a query, a `Device`, or what a function gives. None unpins."""
+        """Return a context in which new operations are pinned to a device.
+
+        The argument is a query such as "opencl:0", a `Device`, or a function from an operation to a
+        query. None lifts the pins of the enclosing contexts.
+        """
         choice = device_name_or_function
         if choice is None:
             return self._scoped(devices=())
@@ -284,14 +320,17 @@ class Graph:
     def colocate_with(
         self, op: Any, ignore_existing: bool = False
     ) -> contextlib.AbstractContextManager[None]:
-        """Run new operations wherever `op` runs."""
+        """Return a context in which new operations run on the same device as `op`."""
         require(op is not None or ignore_existing, "colocate_with(None) needs ignore_existing=True")
         return self._scoped(colocated_with=None if op is None else _operation_of(op))
 
     def control_dependencies(
         self, control_inputs: Iterable[Any] | None
     ) -> contextlib.AbstractContextManager[None]:
-        """Run new operations after these. None lifts the enclosing dependencies."""
+        """Return a context in which new operations run only after `control_inputs` have run.
+
+        Passing None lifts the dependencies of the enclosing contexts.
+        """
         if control_inputs is None:
             return self._scoped(control_inputs=())
         added = [self._control_input(_operation_of(item)) for item in control_inputs]
@@ -305,11 +344,16 @@ class Graph:
         return operation
 
     def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+        """Return the graph as a `GraphDef` message, which TensorFlow can read.
+
+        With `add_shapes`, each node records the shapes of its outputs. `from_version` has no
+        effect.
+        """
         return upward.as_graph_def(self, add_shapes)
 
     @staticmethod
     def parse_from_string(text: str) -> Graph:
-        """A new graph from the text form of a GraphDef."""
+        """Build a new graph from the text form of a GraphDef."""
         return upward.parse_from_string(text)
 
 

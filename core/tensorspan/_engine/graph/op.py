@@ -111,10 +111,12 @@ class Op:
 
     @property
     def type_name(self) -> str:
+        """The op's type in graph files, such as "MatMul". It is the name of the class."""
         return type(self).__name__
 
     @property
     def attrs(self) -> dict[str, Any]:
+        """The op's attributes, by name."""
         return {name: getattr(self, name) for name in self._attribute_types}
 
     @property
@@ -131,6 +133,7 @@ class Op:
         return None
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
+        """Return the dtype of each output, given those of the inputs, by applying `signature`."""
         signature = self._parsed_signature
         return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]
 
@@ -151,7 +154,10 @@ class Op:
         return None
 
     def fold_specs(self, *operands: Any, **_: Any) -> Any:
-        """`fold` from a `Spec` for each input. An op that needs only shapes overrides this."""
+        """Like `fold`, but take a `Spec` for each input.
+
+        Override this in an op whose value follows from the shapes of its inputs alone.
+        """
         if all(x.known is None for x in operands):
             return None
         if not all(x.is_short or (x.is_known and x.known.size <= SHORT) for x in operands):
@@ -161,17 +167,19 @@ class Op:
         )
 
     def lower(self, *operands: Any, **_: Any) -> Array | Sequence[Array]:
-        """The op in program ops: from an `Array` for each input, one for each output."""
+        """Compute the op with program ops: take an `Array` per input, and return one per output."""
         raise UnimplementedError(f"{self.type_name} loads, but cannot run")
 
     def gradient(self, *args: Any, **_: Any) -> Gradient | Sequence[Gradient]:
-        """Called as `gradient(operation, *gradients of its outputs)`.
+        """Return the gradient of each input, given the gradient of each output.
 
-        Returns the gradient of each input. Those of trailing inputs that have none may be left out.
+        It is called as `gradient(operation, *output_gradients)`. Trailing inputs that have no
+        gradient may be left out of the result.
         """
         raise NoGradientError(f"{self.type_name} has no gradient")
 
     def initial_state(self) -> NDArray:
+        """Return the first value of the hidden variable of an op that sets `has_state`."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -32,7 +32,12 @@ class NodeFields(NamedTuple):
 
 
 class Operation:
-    """One use of an op in a graph. `Graph._add_operation` makes these."""
+    """One node of a graph: an op applied to input tensors.
+
+    Functions such as `ts.add` create operations, and a tensor's `op` is the operation that computes
+    it. `inputs` and `outputs` are its tensors, and `control_inputs` are the operations that must
+    run before it.
+    """
 
     def __init__(self, graph: Graph, name: str, definition: Op, inputs: Sequence[Tensor]) -> None:
         self.graph = graph
@@ -78,6 +83,7 @@ class Operation:
 
     @property
     def type(self) -> str:
+        """The type of the operation's op, such as "MatMul"."""
         return self.definition.type_name
 
     @property
@@ -87,19 +93,22 @@ class Operation:
 
     @property
     def label(self) -> str:
-        """How a message names it."""
+        """The operation as error messages name it: `'loss/exp' (Exp, train.py:41)`."""
         return describe_node(self.name, self.type, self.source)
 
     @property
     def node_def(self) -> NodeFields:
+        """The operation's name, type, device and input names, as a `NodeDef` would hold them."""
         inputs = [x.name.removesuffix(":0") for x in self.inputs]
         waits = [f"^{x.name}" for x in self.control_inputs]
         return NodeFields(self.name, self.type, self.device, inputs + waits)
 
     def values(self) -> tuple[Tensor, ...]:
+        """Return the operation's output tensors."""
         return tuple(self.outputs)
 
     def get_attr(self, name: str) -> Any:
+        """Return the value of the attribute `name`. As in TensorFlow, text comes back as bytes."""
         attrs = self.definition.attrs
         if name not in attrs:
             attrs = self.definition._parsed_signature.bind(attrs, [x.dtype for x in self.inputs])
@@ -110,6 +119,7 @@ class Operation:
         return list(value) if isinstance(value, tuple) else value
 
     def run(self, feed_dict: Any = None, session: Any = None) -> None:
+        """Run this operation in `session`, or else in the default session."""
         upward.evaluate(self, feed_dict, session)
 
     def _add_output(self, dtype: DType, shape: Shape) -> Tensor:

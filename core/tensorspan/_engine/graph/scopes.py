@@ -49,10 +49,15 @@ class GraphKeys:
 
 
 def get_default_graph() -> Graph:
+    """Return the graph that new operations go into.
+
+    It is that of this thread's innermost `Graph.as_default` block, or else the global graph.
+    """
     return defaults.graphs[-1] if defaults.graphs else _global_graph
 
 
 def reset_default_graph() -> None:
+    """Replace the global default graph with an empty one."""
     global _global_graph
     if defaults.graphs:
         raise InvalidStateError("cannot reset the default graph inside `with graph.as_default()`")
@@ -77,9 +82,11 @@ def graph_for(values: Iterable[Any]) -> Graph:
 def name_scope(
     name: str | None, default_name: str | None = None, values: Iterable[Any] | None = None
 ) -> Iterator[str]:
-    """Prefix the names of new operations, which go into the graph of `values`.
+    """Return a context in which the names of new operations start with `name` and a slash.
 
-    It yields the prefix. An op given that as its name takes the scope's own name.
+    `default_name` is used if `name` is None. If `values` holds tensors, the operations go into
+    their graph. The context yields the prefix, and an op given that prefix as its name is named
+    after the scope itself.
     """
     graph = graph_for(values or ())
     with graph.as_default(), graph.name_scope(default_name if name is None else name) as prefix:
@@ -87,32 +94,55 @@ def name_scope(
 
 
 def device(device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which new operations are pinned to a device.
+
+    The argument is a query such as "opencl:0", a `Device`, or a function from an operation to a
+    query. None lifts the pins of the enclosing contexts.
+
+    Example:
+        >>> with ts.device("numpy:0"):
+        ...     x = ts.constant(1.0)
+        >>> x.device
+        'numpy:0'
+    """
     return get_default_graph().device(device_name_or_function)
 
 
 def colocate_with(
     op: Any, ignore_existing: bool = False
 ) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which new operations run on the same device as `op`."""
     return graph_for([op]).colocate_with(op, ignore_existing)
 
 
 def control_dependencies(
     control_inputs: Iterable[Any] | None,
 ) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which new operations run only after `control_inputs` have run.
+
+    Passing None lifts the dependencies of the enclosing contexts.
+    """
     return get_default_graph().control_dependencies(control_inputs)
 
 
 def add_to_collection(name: Any, value: Any) -> None:
+    """Append `value` to the default graph's collection `name`."""
     get_default_graph().add_to_collection(name, value)
 
 
 def add_to_collections(names: Any, value: Any) -> None:
+    """Append `value` once to each of the default graph's collections in `names`."""
     get_default_graph().add_to_collections(names, value)
 
 
 def get_collection(key: Any, scope: str | None = None) -> list[Any]:
+    """Return a copy of the default graph's collection `key`, or an empty list.
+
+    With `scope`, a regular expression, only the items whose name starts with a match are kept.
+    """
     return get_default_graph().get_collection(key, scope)
 
 
 def get_collection_ref(key: Any) -> list[Any]:
+    """Return the default graph's collection `key` itself, so that it can be changed in place."""
     return get_default_graph().get_collection_ref(key)

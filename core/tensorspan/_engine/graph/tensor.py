@@ -44,7 +44,7 @@ class TensorLike:
         return self._as_tensor()
 
     def numpy(self) -> Any:
-        """The value, in eager mode."""
+        """Return the value as numpy data. This works only in eager mode."""
         if self.graph.eager is None:
             raise InvalidStateError(f"{self} has no value outside eager mode; run it in a session")
         return self.graph.eager.value(self._as_graph_element())
@@ -76,7 +76,14 @@ class TensorLike:
 
 
 class Tensor(TensorLike):
-    """One output of an operation."""
+    """One output of an operation: a value that a session can compute.
+
+    A tensor holds no data. It has a `dtype` and a `shape`, which may be only partly known, and `op`
+    is the operation that computes it. Python's arithmetic operators and square brackets add
+    operations to the graph, but `==` compares identity.
+
+    `spec` holds the dtype, the shape and any known value in the form that an op's rules take.
+    """
 
     __slots__ = ("_consumers", "dtype", "op", "spec", "value_index")
 
@@ -89,25 +96,30 @@ class Tensor(TensorLike):
 
     @property
     def name(self) -> str:
+        """The operation's name and the number of the output, such as "logits:0"."""
         return f"{self.op.name}:{self.value_index}"
 
     @property
     def graph(self) -> Graph:
+        """The graph that this tensor belongs to."""
         return self.op.graph
 
     @property
     def device(self) -> str:
+        """The device query that the operation is pinned to, or "" if there is none."""
         return self.op.device
 
     @property
     def shape(self) -> TensorShape:
+        """What is known of the shape before a run, as a `TensorShape`."""
         return TensorShape(self.spec.shape)
 
     def get_shape(self) -> TensorShape:
+        """Return `shape`."""
         return self.shape
 
     def set_shape(self, shape: Any) -> None:
-        """Add to what is known of the shape."""
+        """Add `shape` to what is known of the tensor's shape. It must agree with the rest."""
         known, given = self.spec.shape, as_shape(shape)
         require(
             shapes.compatible(known, given),
@@ -116,18 +128,23 @@ class Tensor(TensorLike):
         self.spec.shape = shapes.merge(known, given)
 
     def consumers(self) -> list[Operation]:
+        """Return the operations that take this tensor as an input."""
         return list(self._consumers)
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Compute this tensor in `session`, or in the default session, and return its value."""
         return upward.evaluate(self, feed_dict, session)
 
     def breakpoint(self, callback: Callable[[Tensor, list[Any], Any], object]) -> Tensor:
-        """Have each run that computes this call `callback(tensor, its op's inputs, its value)`."""
+        """Call `callback(tensor, inputs, value)` in each run that computes this tensor.
+
+        `inputs` are the values of its operation's inputs. The tensor itself is returned.
+        """
         self.graph._root.breakpoints.append((self, callback))
         return self
 
     def to_math(self) -> str:
-        """The tensor's formula, as text."""
+        """Return the formula that computes this tensor, such as `tanh(mat_mul(x, w) + b)`."""
         return upward.to_math(self)
 
     def _as_tensor(self) -> Tensor:
@@ -156,7 +173,11 @@ class IndexedSlicesValue(NamedTuple):
 
 
 class IndexedSlices(TensorLike):
-    """A tensor that is zero but for `values[i]` added to each row `indices[i]`."""
+    """A sparse tensor that is zero except that `values[i]` is added to each row `indices[i]`.
+
+    The gradient of `gather` has this form, which lets an optimizer update only the rows that were
+    read. `dense_shape` is the shape of the whole tensor.
+    """
 
     def __init__(self, values: Tensor, indices: Tensor, dense_shape: Tensor | None = None) -> None:
         self.values = values
@@ -165,22 +186,27 @@ class IndexedSlices(TensorLike):
 
     @property
     def graph(self) -> Graph:
+        """The graph that `values` belongs to."""
         return self.values.graph
 
     @property
     def op(self) -> Operation:
+        """The operation that computes `values`."""
         return self.values.op
 
     @property
     def name(self) -> str:
+        """The name of `values`."""
         return self.values.name
 
     @property
     def dtype(self) -> DType:
+        """The dtype of `values`."""
         return self.values.dtype
 
     @property
     def device(self) -> str:
+        """The device query that `values` is pinned to, or "" if there is none."""
         return self.values.device
 
     def _as_tensor(self) -> Tensor:

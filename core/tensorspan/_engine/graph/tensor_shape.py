@@ -52,9 +52,11 @@ class Dimension:
         require(size >= 0, f"a size must not be negative, but is {size}")
 
     def is_compatible_with(self, other: Any) -> bool:
+        """Return whether the two sizes could be equal: they are, or one is unknown."""
         return shapes.compatible([self.value], [Dimension(other).value])
 
     def merge_with(self, other: Any) -> Dimension:
+        """Return whichever of the two sizes is known. They must be compatible."""
         return Dimension(shapes.merge_dims(self.value, Dimension(other).value, "the sizes"))
 
     def __index__(self) -> int:
@@ -97,7 +99,11 @@ def as_shape(dims: Any) -> Shape:
 
 
 class TensorShape:
-    """What is known of a tensor's shape while the graph is built."""
+    """What is known of a tensor's shape before a run.
+
+    `TensorShape([None, 3])` has two axes, the first of unknown size. `TensorShape(None)` has an
+    unknown number of axes.
+    """
 
     __slots__ = ("_sizes",)
 
@@ -106,49 +112,62 @@ class TensorShape:
 
     @property
     def ndims(self) -> int | None:
+        """The number of axes, or None if it is unknown."""
         return None if self._sizes is None else len(self._sizes)
 
     rank = ndims
 
     @property
     def dims(self) -> list[Dimension] | None:
+        """A `Dimension` for each axis, or None if the rank is unknown."""
         return None if self._sizes is None else [Dimension(size) for size in self._sizes]
 
     def as_list(self) -> list[Dim]:
+        """Return the sizes as a list, with None for each unknown one. The rank must be known."""
         if self._sizes is None:
             raise InvalidValueError("the rank of this shape is not known")
         return list(self._sizes)
 
     def is_fully_defined(self) -> bool:
+        """Return whether the rank and every size are known."""
         return self._sizes is not None and None not in self._sizes
 
     def num_elements(self) -> int | None:
+        """Return the product of the sizes, or None if any of them is unknown."""
         return shapes.product(self.as_list()) if self.is_fully_defined() else None
 
     def merge_with(self, other: Any) -> TensorShape:
+        """Return the shape that combines what this one and `other` know. They must agree."""
         return TensorShape(shapes.merge(self._sizes, as_shape(other)))
 
     def concatenate(self, other: Any) -> TensorShape:
+        """Return the shape with this one's axes followed by those of `other`."""
         rest = as_shape(other)
         return TensorShape(None if self._sizes is None or rest is None else self._sizes + rest)
 
     def with_rank(self, rank: int) -> TensorShape:
+        """Return this shape as one with `rank` axes, or raise an error if it has another rank."""
         return self.merge_with([None] * rank)
 
     def with_rank_at_least(self, rank: int) -> TensorShape:
+        """Return this shape, or raise an error if it is known to have fewer than `rank` axes."""
         require(self._sizes is None or len(self) >= rank, f"{self} must have rank {rank} or more")
         return self
 
     def is_compatible_with(self, other: Any) -> bool:
+        """Return whether one tensor could have both this shape and `other`."""
         return shapes.compatible(self._sizes, as_shape(other))
 
     def assert_is_compatible_with(self, other: Any) -> None:
+        """Raise an error unless one tensor could have both this shape and `other`."""
         self.merge_with(other)
 
     def assert_has_rank(self, rank: int) -> None:
+        """Raise an error if the rank is known and is not `rank`."""
         self.with_rank(rank)
 
     def assert_is_fully_defined(self) -> None:
+        """Raise an error unless the rank and every size are known."""
         require(self.is_fully_defined(), f"the shape {self} is not fully defined")
 
     @overload

@@ -25,7 +25,10 @@ def _along(axis: int, rank: int, size: Any) -> list[Any]:
 
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
+    """Return `num` evenly spaced values from `start` to `stop`, both included.
+
+    If the bounds are not scalars, the values run along a new axis at `axis`.
+    """
     with name_scope(name, "linspace", [start, stop, num]) as scope:
         start = convert_to_tensor(start, name="start")
         stop = convert_to_tensor(stop, start.dtype, name="stop")
@@ -49,7 +52,10 @@ lin_space = linspace
 
 
 def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") -> list[Tensor]:
-    """For each vector, its values at every point of the grid that the vectors span."""
+    """Return, for each of the vectors, its value at every point of the grid that they span.
+
+    With `indexing="ij"` vector i varies along axis i. With "xy" the first two axes are swapped.
+    """
     require(indexing in ("xy", "ij"), f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(args)))
     if indexing == "xy" and len(args) > 1:
@@ -66,7 +72,10 @@ def meshgrid(*args: Any, indexing: str = "xy", name: str | None = "meshgrid") ->
 def sequence_mask(
     lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None
 ) -> Tensor:
-    """A new last axis of size `maxlen`, on which the first `lengths[...]` places are true."""
+    """Turn each length into a row of `maxlen` elements, of which that many at the start are true.
+
+    `maxlen` defaults to the largest length.
+    """
     with name_scope(name, "SequenceMask", [lengths, maxlen]):
         lengths = convert_to_tensor(lengths)
         if maxlen is None:
@@ -76,7 +85,10 @@ def sequence_mask(
 
 
 def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Tensor:
-    """Each slice along `axis` (or each element) `repeats` times, as in numpy."""
+    """Repeat each slice along `axis` the number of times that `repeats` gives, as numpy does.
+
+    `repeats` is one count, or a count for each slice. Without `axis`, the input is flattened.
+    """
     with name_scope(name, "Repeat", [input, repeats]) as scope:
         if axis is None:
             input, axis = array.reshape(input, [-1]), 0
@@ -94,7 +106,11 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
 def boolean_mask(
     tensor: Any, mask: Any, name: str | None = "boolean_mask", axis: int | None = None
 ) -> Tensor:
-    """The slices of `tensor` where `mask`, which covers its axes from `axis` on, is true."""
+    """Keep the slices of `tensor` where `mask` is true.
+
+    The shape of `mask` must match the axes of `tensor` that start at `axis`, or at 0. In the result
+    those axes become one, with an entry for each true element.
+    """
     with name_scope(name, "boolean_mask", [tensor, mask]):
         tensor, mask = (
             convert_to_tensor(tensor, name="tensor"),

@@ -72,24 +72,27 @@ class NoOp(Op):
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
+    """Return a new tensor with the value of `input`, to give it a name or dependencies."""
     return Identity()(input, name=name)
 
 
 def identity_n(input: Sequence[Any], name: str | None = None) -> list[Tensor]:
+    """Return a list with a new tensor for the value of each of the tensors in `input`."""
     return list(IdentityN().apply(*input, name=name).outputs)
 
 
 def stop_gradient(input: Any, name: str | None = None) -> Tensor:
-    """`input`, as a constant to `gradients`."""
+    """Pass `input` on, but make `gradients` treat the result as a constant."""
     return StopGradient()(input, name=name)
 
 
 def no_op(name: str | None = None) -> Operation:
+    """Return an operation that does nothing except wait for its control dependencies."""
     return NoOp().apply(name=name)
 
 
 def group(*inputs: Any, name: str | None = None) -> Operation:
-    """An operation that runs all of `inputs`, which may be nested in lists and dicts."""
+    """Return an operation that runs all of `inputs`, which may be nested in lists and dicts."""
     members = list(_leaves(inputs))
     graph = graph_for(members)
     with graph.as_default(), graph.control_dependencies(members):

@@ -84,12 +84,20 @@ class PlaceholderWithDefault(Op):
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    """A tensor that must be fed."""
+    """Return an input of the graph, whose value each run supplies in `feed_dict`.
+
+    A size of None in `shape` accepts any size, and no `shape` at all accepts any shape.
+
+    Example:
+        >>> x = ts.placeholder(ts.float32, [None])
+        >>> ts.Session().run(x * 2, {x: [1, 2]}).tolist()
+        [2.0, 4.0]
+    """
     return Placeholder(dtype=as_dtype(dtype), shape=as_shape(shape))(name=name)
 
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
-    """A tensor that is `input` unless it is fed."""
+    """Return a placeholder that has the value of `input` in any run that does not feed it."""
     return PlaceholderWithDefault(shape=as_shape(shape))(input, name=name)
 
 
@@ -100,7 +108,15 @@ def constant(
     name: str | None = "Const",
     verify_shape: bool = False,
 ) -> Tensor:
-    """A constant. With too few values for `shape`, the last one is repeated."""
+    """Return a tensor with a fixed `value`: a number, a string, an array or nested lists.
+
+    Python floats become float32 and Python integers int32, unless `dtype` is given. If `shape` has
+    more elements than `value`, the last value is repeated.
+
+    Example:
+        >>> ts.constant([[1.0, 2.0]])
+        <ts.Tensor 'Const:0' shape=(1, 2) dtype=float32>
+    """
     array = as_array(value, None if dtype is None else as_dtype(dtype))
     if shape is not None:
         sizes = as_shape(shape)
@@ -207,7 +223,11 @@ def convert_to_tensor(
     preferred_dtype: Any = None,
     dtype_hint: Any = None,
 ) -> Tensor:
-    """A tensor for a tensor, a variable, an array, a number, or nested lists of those."""
+    """Return `value` as a tensor.
+
+    It may be a tensor, a variable, an array, a number, or nested lists of those. `dtype` is
+    required of the result, while `preferred_dtype` is used only if the value allows it.
+    """
     preferred_dtype = dtype_hint if preferred_dtype is None else preferred_dtype
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(value, TensorLike):

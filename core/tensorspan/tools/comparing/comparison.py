@@ -32,6 +32,12 @@ _REFERENCE = "reference"
 
 @dataclass(frozen=True)
 class DeviceResult:
+    """How one device did in a comparison.
+
+    `status` is the verdict, and `note` explains it. `error` is the distance from the baseline's
+    results. If those differ, `culprit` names the ops at fault.
+    """
+
     device: str
     status: Literal["ok", "mismatch", "failed", "skipped", "unused", "inconclusive"]
     """A device is "unused" if every op fell back to another. It is "inconclusive" if it agrees with
@@ -51,6 +57,8 @@ class DeviceResult:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`: the name of the `baseline`, and a `DeviceResult` for each device."""
+
     baseline: str
     results: list[DeviceResult]
 

@@ -124,12 +124,15 @@ class BatchToSpace(BatchToSpaceND):
 def space_to_batch_nd(
     input: Any, block_shape: Any, paddings: Any, name: str | None = None
 ) -> Tensor:
-    """Pad the axes after the first, and make each position in a block a batch of its own."""
+    """Pad the axes after the first, cut them into blocks, and move the blocks into the batch.
+
+    Each position within a block of `block_shape` becomes a batch entry of its own.
+    """
     return SpaceToBatchND()(input, block_shape, paddings, name=name)
 
 
 def batch_to_space_nd(input: Any, block_shape: Any, crops: Any, name: str | None = None) -> Tensor:
-    """The inverse of `space_to_batch_nd`."""
+    """Undo `space_to_batch_nd`: interleave batch entries into blocks, then cut off `crops`."""
     return BatchToSpaceND()(input, block_shape, crops, name=name)
 
 
@@ -140,6 +143,7 @@ def space_to_batch(
     name: str | None = None,
     block_shape: int | None = None,
 ) -> Tensor:
+    """Apply `space_to_batch_nd` to NHWC images, with square blocks of side `block_size`."""
     size = either(block_shape=block_shape, block_size=block_size)
     return space_to_batch_nd(input, [size, size], paddings, name)
 
@@ -151,6 +155,7 @@ def batch_to_space(
     name: str | None = None,
     block_shape: int | None = None,
 ) -> Tensor:
+    """Undo `space_to_batch`: move batch entries back into square blocks of pixels, then crop."""
     size = either(block_shape=block_shape, block_size=block_size)
     return batch_to_space_nd(input, [size, size], crops, name)
 
@@ -219,12 +224,15 @@ class DepthToSpace(_DepthBlocks):
 def space_to_depth(
     input: Any, block_size: int, name: str | None = None, data_format: str = "NHWC"
 ) -> Tensor:
-    """An image in which each square block of pixels has become one pixel's channels."""
+    """Turn each square block of pixels into the channels of one pixel.
+
+    With `block_size` b, images of shape [N, H, W, C] become [N, H / b, W / b, C * b * b].
+    """
     return SpaceToDepth(block_size=block_size, data_format=data_format)(input, name=name)
 
 
 def depth_to_space(
     input: Any, block_size: int, name: str | None = None, data_format: str = "NHWC"
 ) -> Tensor:
-    """The inverse of `space_to_depth`."""
+    """Undo `space_to_depth`: spread each pixel's channels over a square block of pixels."""
     return DepthToSpace(block_size=block_size, data_format=data_format)(input, name=name)

@@ -49,7 +49,7 @@ class Fill(Op):
 
 
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
-    """A tensor of shape `dims` in which every element is the scalar `value`."""
+    """Return a tensor of shape `dims` in which every element is the scalar `value`."""
     return Fill()(dims, value, name=name)
 
 
@@ -74,11 +74,18 @@ def _filled(shape: Any, number: int, dtype: Any, scope: str) -> Tensor:
 
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    """Return a tensor of the given `shape` and `dtype` that is filled with zeros.
+
+    Example:
+        >>> ts.Session().run(ts.zeros([2, 3], ts.int32)).tolist()
+        [[0, 0, 0], [0, 0, 0]]
+    """
     with name_scope(name, "zeros", [shape]) as scope:
         return _filled(shape, 0, dtype, scope)
 
 
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    """Return a tensor of the given `shape` and `dtype` that is filled with ones."""
     with name_scope(name, "ones", [shape]) as scope:
         return _filled(shape, 1, dtype, scope)
 
@@ -118,6 +125,7 @@ def _filled_like(op: ZerosLike, tensor: Any, dtype: Any, scope: str, optimize: b
 def zeros_like(
     tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
 ) -> Tensor:
+    """Return zeros in the shape of `tensor`, and in its dtype unless `dtype` is given."""
     with name_scope(name, "zeros_like", [tensor]) as scope:
         return _filled_like(ZerosLike(), tensor, dtype, scope, optimize)
 
@@ -125,6 +133,7 @@ def zeros_like(
 def ones_like(
     tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
 ) -> Tensor:
+    """Return ones in the shape of `tensor`, and in its dtype unless `dtype` is given."""
     with name_scope(name, "ones_like", [tensor]) as scope:
         return _filled_like(OnesLike(), tensor, dtype, scope, optimize)
 
@@ -161,7 +170,15 @@ def one_hot(
     dtype: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """A new axis of size `depth` that is on at each index. An index out of range is all off."""
+    """Turn each index into a vector of `depth` elements that marks that position.
+
+    The marked element is `on_value` (1) and the others are `off_value` (0). An index out of range
+    marks nothing. The new axis goes at `axis`, which defaults to the end.
+
+    Example:
+        >>> ts.Session().run(ts.one_hot([0, 2], depth=3)).tolist()
+        [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]
+    """
     with name_scope(name, "one_hot", [indices, depth, on_value, off_value]) as scope:
         given = [
             None if value is None else convert_to_tensor(value, preferred_dtype=dtype)
@@ -184,7 +201,7 @@ def eye(
     dtype: Any = dtypes.float32,
     name: str | None = None,
 ) -> Tensor:
-    """An identity matrix, or a batch of them."""
+    """Return an identity matrix, or a batch of them if `batch_shape` is given."""
     with name_scope(name, "eye", [num_rows, num_columns, batch_shape]):
         columns = num_rows if num_columns is None else num_columns
         matrix = one_hot(array.range(num_rows), columns, dtype=dtype)
@@ -221,5 +238,9 @@ def _within(distance: Array, width: Array, limit: int, what: str) -> Array:
 
 
 def matrix_band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Tensor:
-    """Each matrix with zeros outside a band of diagonals. A negative count keeps that triangle."""
+    """Zero the elements of each matrix that lie outside a band around the main diagonal.
+
+    The band has `num_lower` diagonals below the main one and `num_upper` above it. A negative count
+    keeps that whole triangle.
+    """
     return MatrixBandPart()(input, num_lower, num_upper, name=name)

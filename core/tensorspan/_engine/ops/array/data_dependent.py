@@ -51,9 +51,17 @@ def _is_choice(x: Any, y: Any) -> bool:
 
 
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
-    """`x` where `condition` holds and `y` elsewhere; without them, the true elements' coordinates.
+    """Take elements from `x` where `condition` is true, and from `y` elsewhere.
 
-    A vector as the condition chooses whole rows.
+    `x` and `y` have one shape. `condition` has that shape too, or is a vector that chooses whole
+    rows; `where_v2` broadcasts instead.
+
+    Without `x` and `y`, return the coordinates of the true elements, one row for each.
+
+    Example:
+        >>> x = ts.constant([3, -1, 2])
+        >>> ts.Session().run(ts.where(x > 0, x, -x)).tolist()
+        [3, 1, 2]
     """
     if _is_choice(x, y):
         return math.select(condition, x, y, name)
@@ -61,7 +69,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 
 
 def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
-    """`where`, with all three arguments broadcast as in numpy."""
+    """Like `where`, but broadcast `condition`, `x` and `y` against each other, as numpy does."""
     if _is_choice(x, y):
         return math.select_v2(condition, x, y, name)
     return Where()(condition, name=name)
@@ -105,12 +113,15 @@ class Counted(NamedTuple):
 
 
 def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Distinct:
-    """A vector's distinct values in order of appearance, and each element's place among them."""
+    """Return the distinct values `y` of the vector `x`, and each element's index in `y`.
+
+    The values are in the order of their first appearance.
+    """
     return Distinct(*Unique(out_idx=as_dtype(out_idx)).apply(x, name=name).outputs)
 
 
 def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Counted:
-    """`unique`, and how often each value occurs."""
+    """Return the two results of `unique`, and how often each distinct value occurs."""
     return Counted(*UniqueWithCounts(out_idx=as_dtype(out_idx)).apply(x, name=name).outputs)
 
 
@@ -143,7 +154,7 @@ class Difference(NamedTuple):
 def setdiff1d(
     x: Any, y: Any, index_dtype: Any = dtypes.int32, name: str | None = None
 ) -> Difference:
-    """The elements of the vector `x` that are not in `y`, and their positions."""
+    """Return the elements of the vector `x` that are not in `y`, and their positions in `x`."""
     return Difference(*ListDiff(out_idx=as_dtype(index_dtype)).apply(x, y, name=name).outputs)
 
 
@@ -186,7 +197,7 @@ class DynamicPartition(HostOp):
 def dynamic_partition(
     data: Any, partitions: Any, num_partitions: int, name: str | None = None
 ) -> list[Tensor]:
-    """For each i, the slices of `data` where `partitions` is i."""
+    """Split `data` into a list whose tensor i has the slices where `partitions` is i."""
     op = DynamicPartition(num_partitions=num_partitions)
     return list(op.apply(data, partitions, name=name).outputs)
 
@@ -249,6 +260,6 @@ class ParallelDynamicStitch(DynamicStitch):
 
 
 def dynamic_stitch(indices: Sequence[Any], data: Sequence[Any], name: str | None = None) -> Tensor:
-    """The tensor whose row `indices[m][i]` is `data[m][i]`."""
+    """Merge several tensors into one, whose row `indices[m][i]` is `data[m][i]`."""
     require(len(indices) == len(data), "indices and data must be lists of the same length")
     return DynamicStitch()(*indices, *data, name=name)

@@ -128,7 +128,15 @@ def gather(
     axis: Any = None,
     batch_dims: int = 0,
 ) -> Tensor:
-    """The slices of `params` along `axis` at `indices`, which share its first `batch_dims` axes."""
+    """Take the slices of `params` at `indices` along `axis`.
+
+    In the result, the axes of `indices` replace that axis. The first `batch_dims` axes are shared
+    by both tensors, so that each batch entry has indices of its own.
+
+    Example:
+        >>> ts.Session().run(ts.gather([10, 20, 30], [2, 0])).tolist()
+        [30, 10]
+    """
     with name_scope(name, "GatherV2", [params, indices, axis]) as scope:
         hint = dtypes.int32 if isinstance(indices, list | tuple) else None
         indices = convert_to_tensor(indices, name="indices", preferred_dtype=hint)
@@ -139,7 +147,7 @@ def gather(
 
 
 def batch_gather(params: Any, indices: Any, name: str | None = None) -> Tensor:
-    """`gather` in which all axes of `indices` but the last are batch axes."""
+    """Like `gather`, with every axis of `indices` but the last as a batch axis."""
     return gather(params, indices, name=name or "BatchGather", batch_dims=-1)
 
 
@@ -222,7 +230,11 @@ def gather_nd(
     batch_dims: int = 0,
     bad_indices_policy: str | None = "",
 ) -> Tensor:
-    """The slices of `params` at the coordinates that the last axis of `indices` holds."""
+    """Take the elements or slices of `params` at the coordinates in the last axis of `indices`.
+
+    For example, the indices [[0, 1], [2, 0]] give `[params[0, 1], params[2, 0]]`. The first
+    `batch_dims` axes are shared by both tensors.
+    """
     with name_scope(name, "GatherNd", [params, indices]) as scope:
         if batch_dims:
             indices = _with_batch_coordinates(convert_to_tensor(indices), batch_dims)

@@ -90,7 +90,14 @@ class Concat(ConcatV2):
 
 
 def concat(values: Any, axis: Any, name: str | None = "concat") -> Tensor:
-    """The tensors joined along an axis that they have."""
+    """Join the tensors in `values` end to end along `axis`.
+
+    Their other sizes must match.
+
+    Example:
+        >>> ts.Session().run(ts.concat([[[1, 2]], [[3, 4]]], axis=1)).tolist()
+        [[1, 2, 3, 4]]
+    """
     parts = values if isinstance(values, list | tuple) else [values]
     if len(parts) == 1:
         return identity(parts[0], name or "concat")
@@ -143,7 +150,7 @@ class Pack(Op):
 
 
 def stack(values: Any, axis: int = 0, name: str | None = "stack") -> Tensor:
-    """The tensors joined along a new axis."""
+    """Join tensors of one shape along a new axis, which is inserted at `axis`."""
     if axis == 0:
         return convert_to_tensor(values, name=name or "stack")
     return Pack(axis=axis)(*values, name=name or "stack")
@@ -173,7 +180,10 @@ class Unpack(Op):
 def unstack(
     value: Any, num: int | None = None, axis: int = 0, name: str | None = "unstack"
 ) -> list[Tensor]:
-    """The slices of `value` along an axis, which they lose."""
+    """Return the list of the slices of `value` along `axis`, each without that axis.
+
+    Give their number as `num` if the size of the axis is not known before a run.
+    """
     with name_scope(name, "unstack", [value]) as scope:
         value = convert_to_tensor(value)
         dims = value.spec.shape
@@ -259,7 +269,10 @@ def split(
     num: int | None = None,
     name: str | None = "split",
 ) -> list[Tensor]:
-    """`value` cut along an axis into that many equal pieces, or into pieces of those sizes."""
+    """Cut `value` along `axis`, and return the list of pieces.
+
+    `num_or_size_splits` is a number of equal pieces, or a list of sizes of which one may be -1.
+    """
     with name_scope(name, "split", [value, num_or_size_splits, axis]) as scope:
         if isinstance(num_or_size_splits, numbers.Integral | Dimension):
             op = Split(num_split=int(num_or_size_splits))

@@ -92,21 +92,25 @@ def _measured(op: _Measure, input: Any, name: str | None) -> Tensor:
 
 
 def shape(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
-    """The sizes of `input`'s axes, as a vector."""
+    """Return the sizes of the axes of `input`, as a vector.
+
+    Unlike `input.shape`, this is a tensor, so it also has the sizes that only a run can tell.
+    """
     return _measured(Shape(out_type=as_dtype(out_type or dtypes.int32)), input, name)
 
 
 def shape_n(input: Sequence[Any], out_type: Any = "int32", name: str | None = None) -> list[Tensor]:
+    """Return a list with the `shape` of each of the tensors in `input`."""
     return list(ShapeN(out_type=as_dtype(out_type)).apply(*input, name=name).outputs)
 
 
 def size(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
-    """The number of elements."""
+    """Return the number of elements of `input`, as a scalar tensor."""
     return _measured(Size(out_type=as_dtype(out_type or dtypes.int32)), input, name)
 
 
 def rank(input: Any, name: str | None = None) -> Tensor:
-    """The number of axes."""
+    """Return the number of axes of `input`, as a scalar tensor."""
     return _measured(Rank(), input, name)
 
 
@@ -127,5 +131,5 @@ class BroadcastArgs(Op):
 
 
 def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:
-    """The shape that tensors of these shapes broadcast to."""
+    """Return the shape that tensors of the shapes `shape_x` and `shape_y` broadcast to."""
     return BroadcastArgs()(shape_x, shape_y)

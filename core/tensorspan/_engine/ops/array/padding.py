@@ -133,7 +133,11 @@ def pad(
     name: str | None = None,
     constant_values: Any = 0,
 ) -> Tensor:
-    """`tensor` with `paddings[i]` = (before, after) elements added along each axis i."""
+    """Add a border to `tensor`; `paddings[i]` counts the elements before and after along axis i.
+
+    In the mode "CONSTANT" the border holds `constant_values`. "REFLECT" mirrors the tensor without
+    repeating its edge, and "SYMMETRIC" mirrors it with the edge.
+    """
     mode, modes = mode.upper(), ("CONSTANT", "REFLECT", "SYMMETRIC")
     require(mode in modes, f"the mode must be one of {modes}, not {mode!r}")
     if mode != "CONSTANT":

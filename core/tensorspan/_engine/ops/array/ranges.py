@@ -64,7 +64,10 @@ class Range(Op):
 def range(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str | None = "range"
 ) -> Tensor:
-    """The numbers from `start` up to but not including `limit`, `delta` apart."""
+    """Return the numbers from `start` up to but not including `limit`, in steps of `delta`.
+
+    As in Python, a single argument is the limit, and counting starts at 0.
+    """
     given = [0, start, delta] if limit is None else [start, limit, delta]
     with name_scope(name, "Range", given) as scope:
         bounds = [

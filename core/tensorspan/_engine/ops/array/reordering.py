@@ -62,7 +62,14 @@ class ConjugateTranspose(Transpose):
 def transpose(
     a: Any, perm: Any = None, name: str | None = "transpose", conjugate: bool = False
 ) -> Tensor:
-    """`a` with axis `perm[i]` as its axis i. By default the axes are reversed."""
+    """Reorder the axes of `a`, so that axis i of the result is its axis `perm[i]`.
+
+    Without `perm`, the axes are reversed.
+
+    Example:
+        >>> ts.Session().run(ts.transpose([[1, 2, 3], [4, 5, 6]])).tolist()
+        [[1, 4], [2, 5], [3, 6]]
+    """
     with name_scope(name, "transpose", [a, perm]) as scope:
         a = convert_to_tensor(a, name="a")
         if perm is None and a.spec.shape is not None:
@@ -92,7 +99,7 @@ class InvertPermutation(Op):
 
 
 def invert_permutation(x: Any, name: str | None = None) -> Tensor:
-    """The vector y for which `y[x[i]]` is i."""
+    """Return the permutation `y` that undoes the permutation `x`, so that `y[x[i]]` is i."""
     return InvertPermutation()(x, name=name)
 
 
@@ -118,7 +125,7 @@ class ReverseV2(Op):
 
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
-    """`tensor` backwards along each axis in the vector `axis`."""
+    """Reverse the order of the elements along each of the axes in the list `axis`."""
     return ReverseV2()(tensor, axis, name=name)
 
 
@@ -163,7 +170,10 @@ def reverse_sequence(
     seq_dim: int | None = None,
     batch_dim: int | None = None,
 ) -> Tensor:
-    """`input` with the first `seq_lengths[i]` steps of each sequence i reversed."""
+    """Reverse the first `seq_lengths[i]` steps of each sequence i, and leave the rest in place.
+
+    Steps run along `seq_axis`, and sequences along `batch_axis`.
+    """
     seq_axis = either(seq_axis=seq_axis, seq_dim=seq_dim)
     require(seq_axis is not None, "reverse_sequence needs seq_axis")
     batch_axis = either(batch_axis=batch_axis, batch_dim=batch_dim) or 0
@@ -191,5 +201,8 @@ class Roll(Op):
 
 
 def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Tensor:
-    """`input` moved `shift` places along `axis`. What falls off the end comes back in front."""
+    """Move the elements `shift` places along `axis`.
+
+    Those that fall off one end enter at the other.
+    """
     return Roll()(input, shift, axis, name=name)

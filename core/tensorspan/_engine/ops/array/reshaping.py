@@ -77,7 +77,14 @@ def _completed(dims: Dims, source: tuple[int, ...]) -> Dims:
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
-    """`tensor` with another shape, in which one size may be -1."""
+    """Give the elements of `tensor` another shape, keeping their row-major order.
+
+    One size may be -1, which stands for whatever size makes the number of elements match.
+
+    Example:
+        >>> ts.Session().run(ts.reshape(ts.range(6), [2, -1])).tolist()
+        [[0, 1, 2], [3, 4, 5]]
+    """
     return Reshape()(tensor, shape, name=name)
 
 
@@ -91,7 +98,7 @@ class ExpandDims(_Reshaping):
 
 
 def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
-    """`input` with a new axis of size 1."""
+    """Insert an axis of size 1 at position `axis`. With -1 it becomes the last axis."""
     axis = either(axis=axis, dim=dim)
     require(axis is not None, "expand_dims needs an axis")
     return ExpandDims()(input, axis, name=name)
@@ -115,7 +122,7 @@ class Squeeze(_Reshaping):
 def squeeze(
     input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
 ) -> Tensor:
-    """`input` without the given axes of size 1, or without all of them."""
+    """Remove the axes in `axis`, which must have size 1, or by default all the axes of size 1."""
     axis = either(axis=axis, squeeze_dims=squeeze_dims)
     axes = () if axis is None else tuple(integers(np.asarray(axis)))
     return Squeeze(squeeze_dims=axes)(input, name=name)
@@ -131,7 +138,7 @@ class EnsureShape(_Reshaping):
 
 
 def ensure_shape(x: Any, shape: Any, name: str | None = None) -> Tensor:
-    """`x`, with a static shape that every run checks."""
+    """Return `x` with `shape` as its static shape, and make each run check that it fits."""
     return EnsureShape(shape=as_shape(shape))(x, name=name)
 
 
@@ -161,6 +168,7 @@ class BroadcastTo(Op):
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
+    """Repeat `input` along new leading axes, and along its axes of size 1, to fill `shape`."""
     return BroadcastTo()(input, shape, name=name)
 
 
@@ -193,5 +201,5 @@ class Tile(Op):
 
 
 def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
-    """`input` repeated `multiples[i]` times along each axis i."""
+    """Repeat the whole of `input` `multiples[i]` times along each axis i."""
     return Tile()(input, multiples, name=name)

@@ -86,7 +86,10 @@ def scatter_nd(
     *,
     bad_indices_policy: str | None = "",
 ) -> Tensor:
-    """Zeros of `shape`, to which `updates` are added at the coordinates `indices`."""
+    """Return zeros of `shape`, with `updates` added at the coordinates in `indices`.
+
+    The coordinates are read as in `gather_nd`. Updates to the same place add up.
+    """
     return ScatterNd(bad_indices_policy=bad_indices_policy or None)(
         indices, updates, shape, name=name
     )
@@ -149,7 +152,7 @@ def tensor_scatter_nd_update(
     *,
     bad_indices_policy: str | None = "",
 ) -> Tensor:
-    """A copy of `tensor` with `updates` at the coordinates `indices`."""
+    """Return a copy of `tensor` with `updates` written at the coordinates in `indices`."""
     return TensorScatterUpdate(bad_indices_policy=bad_indices_policy or None)(
         tensor, indices, updates, name=name
     )
@@ -163,7 +166,7 @@ def tensor_scatter_nd_add(
     *,
     bad_indices_policy: str | None = "",
 ) -> Tensor:
-    """A copy of `tensor` with `updates` added at the coordinates `indices`."""
+    """Return a copy of `tensor` with `updates` added at the coordinates in `indices`."""
     return TensorScatterAdd(bad_indices_policy=bad_indices_policy or None)(
         tensor, indices, updates, name=name
     )
@@ -177,7 +180,7 @@ def tensor_scatter_nd_sub(
     *,
     bad_indices_policy: str | None = "",
 ) -> Tensor:
-    """A copy of `tensor` with `updates` subtracted at the coordinates `indices`."""
+    """Return a copy of `tensor` with `updates` subtracted at the coordinates in `indices`."""
     return TensorScatterSub(bad_indices_policy=bad_indices_policy or None)(
         tensor, indices, updates, name=name
     )

@@ -91,7 +91,10 @@ def _outside(starts: Dims, lengths: Dims, shape: Shape) -> str:
 
 
 def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
-    """The part of `input_` that starts at `begin` and has shape `size`; -1 takes all the rest."""
+    """Return the block of `input_` that starts at `begin` and has the shape `size`.
+
+    A size of -1 takes the rest of its axis.
+    """
     return Slice()(input_, begin, size, name=name)
 
 
@@ -147,7 +150,12 @@ def strided_slice(
     var: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """The op behind `input_[...]`. Bit i of each mask says how to read entry i of the bounds."""
+    """Return `input_[begin[0]:end[0]:strides[0], ...]`.
+
+    Square brackets are the easier way. Bit i of each mask changes entry i. `begin_mask` and
+    `end_mask` leave that bound open, `ellipsis_mask` makes the entry `...`, `new_axis_mask` makes
+    it None, and `shrink_axis_mask` makes it the single index `begin[i]`.
+    """
     op = StridedSlice(
         begin_mask=begin_mask,
         end_mask=end_mask,

@@ -24,7 +24,7 @@ class UnconnectedGradients(enum.StrEnum):
 
 
 class AggregationMethod:
-    """TensorFlow's ways to sum gradients. They differ only in memory use, and are all one here."""
+    """The choices for the `aggregation_method` of `gradients`. All act the same in tensorspan."""
 
     ADD_N = DEFAULT = 0
     EXPERIMENTAL_TREE = 1
@@ -42,7 +42,18 @@ def gradients(
     stop_gradients: Any = None,
     unconnected_gradients: str = UnconnectedGradients.NONE,
 ) -> list[Any]:
-    """The gradient of the sum of `ys` for each of `xs`: a tensor, `IndexedSlices` or None."""
+    """Return a list with the gradient of the sum of `ys` with respect to each of `xs`.
+
+    Each gradient is a tensor or `IndexedSlices`. It is None for an `x` that `ys` do not depend on,
+    or zeros with `unconnected_gradients="zero"`. `grad_ys` weights the elements of `ys`, and the
+    tensors in `stop_gradients` count as constants.
+
+    Example:
+        >>> x = ts.constant(3.0)
+        >>> (slope,) = ts.gradients(x * x, [x])
+        >>> float(ts.Session().run(slope))
+        6.0
+    """
     require(
         unconnected_gradients in tuple(UnconnectedGradients),
         f"unconnected_gradients must be 'none' or 'zero', not {unconnected_gradients!r}",
@@ -76,7 +87,10 @@ def hessians(
     gate_gradients: bool = False,
     aggregation_method: Any = None,
 ) -> list[Tensor]:
-    """For each `x`, the second derivatives of the sum of `ys`, of shape `x.shape + x.shape`."""
+    """Return the second derivatives of the sum of `ys` with respect to each of `xs`.
+
+    The result for `x` has the shape `x.shape + x.shape`.
+    """
 
     def first(y: Any, x: Any) -> Tensor:
         colocate = colocate_gradients_with_ops

@@ -40,7 +40,17 @@ def cond(
     fn1: Branch | None = None,
     fn2: Branch | None = None,
 ) -> Any:
-    """What `true_fn` returns if `pred` holds, and else what `false_fn` does. Only that one runs."""
+    """Give the result of `true_fn()` if the scalar `pred` is true, and else that of `false_fn()`.
+
+    Both functions are called once, now, to build their operations, and must return the same
+    structure and dtypes. A run computes only the chosen branch.
+
+    Example:
+        >>> x = ts.placeholder(ts.int32, [])
+        >>> y = ts.cond(x > 0, lambda: x * 2, lambda: -x)
+        >>> int(ts.Session().run(y, {x: -3}))
+        3
+    """
     if isinstance(pred, bool) and not get_default_graph().eager:
         raise InvalidTypeError("pred must not be a Python bool; use Python's `if`")
     with name_scope(name, "cond", [pred]) as scope:
@@ -55,7 +65,10 @@ def case(
     strict: bool = False,
     name: str | None = "case",
 ) -> Any:
-    """What the function of the first true predicate returns, or else what `default` does."""
+    """Give the result of the function paired with the first true predicate, or of `default`.
+
+    With `exclusive`, a run fails if more than one predicate is true.
+    """
     pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs)
     if type(pred_fn_pairs) is dict and not exclusive:
         pairs.sort(key=lambda pair: getattr(pair[0], "name", ""))  # As TensorFlow orders them.
@@ -86,7 +99,10 @@ def switch_case(
     default: Branch | None = None,
     name: str | None = "switch_case",
 ) -> Any:
-    """What the function at `branch_index` returns. Out of range is `default`, or the last one."""
+    """Run the function at `branch_index` in `branch_fns`, and give its result.
+
+    An index out of range chooses `default`, or the last function if there is no default.
+    """
     entries = branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns
     pairs = [x if isinstance(x, tuple) else (i, x) for i, x in enumerate(entries)]
     pairs.sort(key=lambda pair: pair[0])

@@ -41,9 +41,16 @@ def while_loop(
     maximum_iterations: Any = None,
     return_same_structure: bool = False,
 ) -> Any:
-    """Repeat `loop_vars = body(*loop_vars)` for as long as `cond(*loop_vars)` holds.
+    """Repeat `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` is true.
 
-    Each variable keeps its first shape, unless `shape_invariants` gives it a vaguer one.
+    Return the last values. Both functions are called once, now, to build their operations. Each
+    variable must keep its first shape, unless `shape_invariants` gives it a less specific one. The
+    loop also stops after `maximum_iterations`.
+
+    Example:
+        >>> _, power = ts.while_loop(lambda i, x: i < 5, lambda i, x: (i + 1, x * 2), [0, 1])
+        >>> int(ts.Session().run(power))
+        32
     """
     if not callable(cond) or not callable(body):
         raise InvalidTypeError("a loop's cond and body must be callable")

@@ -69,7 +69,10 @@ def map_fn(
     name: str | None = None,
     fn_output_signature: Any = None,
 ) -> Any:
-    """`fn` of each row of `elems`, stacked. `dtype` is needed where the result's is another."""
+    """Apply `fn` to each row of `elems`, and stack the results.
+
+    Give `dtype` if the results differ from `elems` in dtype or in structure.
+    """
     _require_callable(fn)
     with name_scope(name, "map", nests.flatten(elems)):
         rows = _Rows(elems)
@@ -97,7 +100,10 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> Any:
-    """Every value of `total = fn(total, row)`, stacked. It starts as `initializer` or a row."""
+    """Compute `total = fn(total, row)` for each row of `elems`, and stack all the totals.
+
+    The total starts as `initializer`, or else as the first row. `reverse` goes from the last row.
+    """
     _require_callable(fn)
     with name_scope(name, "scan", nests.flatten(elems)):
         rows = _Rows(elems)
@@ -128,7 +134,6 @@ def _fold(default_name: str, reverse: bool) -> Callable[..., Any]:
         swap_memory: bool = False,
         name: str | None = None,
     ) -> Any:
-        """The last value of `total = fn(total, row)`, which starts as `initializer` or a row."""
         _require_callable(fn)
         with name_scope(name, default_name, nests.flatten(elems)):
             rows = _Rows(elems)
@@ -137,6 +142,11 @@ def _fold(default_name: str, reverse: bool) -> Callable[..., Any]:
                 lambda index, total: fn(total, rows.at(index)), first, back_prop, reverse, skipped
             )
 
+    start = "last" if reverse else "first"
+    fold.__doc__ = (
+        f"Compute `total = fn(total, row)` over `elems` from its {start} row; return the total.\n\n"
+        f"The total starts as `initializer`, or else as the {start} row."
+    )
     return fold
 
 

@@ -89,7 +89,10 @@ register(_Assert)
 def Assert(
     condition: Any, data: Sequence[Any], summarize: int | None = None, name: str | None = None
 ) -> Operation:
-    """An operation that fails the run, showing the start of `data`, unless `condition` holds."""
+    """Return an operation that fails the run unless `condition` is true.
+
+    The error shows the first `summarize` elements of each tensor in `data`.
+    """
     with name_scope(name, "Assert", [condition, data]):
         return _Assert(summarize=3 if summarize is None else summarize).apply(condition, *data)
 
@@ -125,7 +128,10 @@ def _comparison(
                 )
             return _all(holds, data or _labelled(message, f"x {symbol} y", x=x, y=y), summarize)
 
-    assertion.__doc__ = f"Fail the run unless `x {symbol} y` throughout; for constants, fail now."
+    assertion.__doc__ = (
+        f"Return an operation that fails the run unless `x {symbol} y` holds for every element.\n\n"
+        "If both are constants, they are checked at once."
+    )
     return assertion
 
 
@@ -139,7 +145,9 @@ assert_greater_equal = _comparison(
 )
 
 
-def _sign(default_name: str, compare: Callable[..., Operation]) -> Callable[..., Operation]:
+def _sign(
+    default_name: str, compare: Callable[..., Operation], sign: str
+) -> Callable[..., Operation]:
     def assertion(
         x: Any,
         data: Sequence[Any] | None = None,
@@ -147,16 +155,16 @@ def _sign(default_name: str, compare: Callable[..., Operation]) -> Callable[...,
         message: str | None = None,
         name: str | None = None,
     ) -> Operation:
-        """Fail the run unless every element of `x` has this sign."""
         return compare(x, 0, data, summarize, message, name or default_name)
 
+    assertion.__doc__ = f"Return an operation that fails the run unless all of `x` is {sign}."
     return assertion
 
 
-assert_positive = _sign("assert_positive", assert_greater)
-assert_negative = _sign("assert_negative", assert_less)
-assert_non_negative = _sign("assert_non_negative", assert_greater_equal)
-assert_non_positive = _sign("assert_non_positive", assert_less_equal)
+assert_positive = _sign("assert_positive", assert_greater, "above 0")
+assert_negative = _sign("assert_negative", assert_less, "below 0")
+assert_non_negative = _sign("assert_non_negative", assert_greater_equal, "0 or more")
+assert_non_positive = _sign("assert_non_positive", assert_less_equal, "0 or less")
 
 
 def assert_near(
@@ -169,7 +177,10 @@ def assert_near(
     message: str | None = None,
     name: str | None = None,
 ) -> Operation:
-    """Fail the run unless `|x - y| <= atol + rtol * |y|`. Both default to 10 epsilons."""
+    """Return an operation that fails the run unless `|x - y| <= atol + rtol * |y|` everywhere.
+
+    Both tolerances default to 10 times the machine epsilon of the dtype.
+    """
     with name_scope(name, "assert_near", [x, y]):
         x = convert_to_tensor(x, name="x")
         y = convert_to_tensor(y, x.dtype, "y")
@@ -191,7 +202,6 @@ def _rank(
         message: str | None = None,
         name: str | None = None,
     ) -> Operation:
-        """Fail the run unless `x` has such a rank; if its rank is known, fail now."""
         with name_scope(name, default_name, [x, rank]):
             x, known = convert_to_tensor(x, name="x"), static_value(rank)
             claim = f"{message or ''} Tensor {x.name} must have {phrase}".lstrip()
@@ -202,6 +212,10 @@ def _rank(
             data = data or [claim, rank, "Received shape: ", array.shape(x)]
             return Assert(reduce.reduce_any(holds(array.rank(x), rank)), data, summarize)
 
+    assertion.__doc__ = (
+        f"Return an operation that fails the run unless `x` has {phrase} `rank`.\n\n"
+        "If the rank is known already, it is checked at once."
+    )
     return assertion
 
 
@@ -215,12 +229,12 @@ _assert_rank_in = _rank("assert_rank_in", "a rank in", _equals)
 
 
 def assert_rank_in(x: Any, ranks: Sequence[Any], *args: Any, **kwargs: Any) -> Operation:
-    """`assert_rank` for any one of `ranks`."""
+    """Like `assert_rank`, but accept any one of `ranks`."""
     return _assert_rank_in(x, list(ranks), *args, **kwargs)
 
 
 def assert_scalar(tensor: Any, name: str | None = None, message: str | None = None) -> Tensor:
-    """`tensor`, which must be known to be a scalar."""
+    """Return `tensor`, or raise an error now unless it is known to be a scalar."""
     x = convert_to_tensor(tensor, name=name)
     shown = shapes.show(x.spec.shape)
     require(x.spec.shape == (), f"{message or ''} {x.name} has shape {shown}, not []".lstrip())
@@ -236,10 +250,12 @@ def _assert_dtype(x: Tensor, holds: bool, wanted: str, message: str | None) -> O
 def assert_type(
     tensor: Any, tf_type: Any, message: str | None = None, name: str | None = None
 ) -> Operation:
+    """Raise an error now unless `tensor` has the dtype `tf_type`."""
     x, wanted = convert_to_tensor(tensor), as_dtype(tf_type)
     return _assert_dtype(x, x.dtype is wanted, wanted.name, message)
 
 
 def assert_integer(x: Any, message: str | None = None, name: str | None = None) -> Operation:
+    """Raise an error now unless `x` has an integer dtype."""
     x = convert_to_tensor(x)
     return _assert_dtype(x, x.dtype.is_integer, "an integer", message)

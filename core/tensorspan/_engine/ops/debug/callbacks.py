@@ -71,7 +71,11 @@ def py_func(
     stateful: bool = True,
     name: str | None = None,
 ) -> Tensor | list[Tensor] | Operation:
-    """Call `func` with numpy values in each run. The results' shapes are unknown until then."""
+    """Add an operation that calls the Python function `func` with the numpy values of `inp`.
+
+    `Tout` is the dtype of the result, or a list of dtypes. The results' shapes are unknown until a
+    run.
+    """
     if not callable(func):
         raise errors.InvalidTypeError(f"func must be callable, but is {func!r:.80}")
     is_list = isinstance(Tout, list | tuple)

@@ -33,7 +33,7 @@ _MOST_OPERANDS = 8
 
 
 def to_math(tensor: Any, max_ops: int = 24) -> str:
-    """How `tensor` is computed: `tanh(mat_mul(x, w) + b)`.
+    """Return the formula that computes `tensor`, such as `tanh(mat_mul(x, w) + b)`.
 
     The `max_ops` nearest operations are written out, and the tensors beyond them are named.
     """

@@ -46,7 +46,7 @@ class CheckNumericsV2(CheckNumerics):
 
 
 def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
-    """`tensor`, but the run fails with `message` if it or its gradient is not finite."""
+    """Pass `tensor` on, but fail the run with `message` if it or its gradient is not finite."""
     return CheckNumerics(message=message)(tensor, name=name)
 
 
@@ -57,14 +57,15 @@ def verify_tensor_all_finite(
     x: Any = None,
     message: str | None = None,
 ) -> Tensor:
-    """`check_numerics`, under the argument names of either TensorFlow version."""
+    """Like `check_numerics`. The arguments may be called `t` and `msg`, or `x` and `message`."""
     return check_numerics(x if t is None else t, msg or message or "", name or "VerifyFinite")
 
 
 def add_check_numerics_ops() -> Operation:
-    """An operation that checks every float tensor in the default graph, earliest first.
+    """Return an operation that checks every float tensor in the default graph for NaN and infinity.
 
-    It checks what control flow returns, but not the insides of the bodies.
+    The earliest tensors are checked first. It checks what control flow returns, but not the insides
+    of the bodies.
     """
     checks, restoring = [], set()
     for operation in get_default_graph().get_operations():

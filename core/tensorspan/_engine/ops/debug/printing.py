@@ -95,7 +95,10 @@ def Print(
     summarize: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`input_`. Computing it writes `message` and the start of each of `data` to stderr."""
+    """Pass `input_` on, and write `message` and `data` to stderr whenever it is computed.
+
+    `summarize` limits the elements shown of each tensor, and `first_n` the number of times.
+    """
     op = _Print(
         message=message or "",
         first_n=-1 if first_n is None else first_n,
@@ -112,7 +115,7 @@ def print(
     end: str = "\n",
     name: str | None = None,
 ) -> Operation:
-    """An operation that prints tensors and Python values, to `sys.stderr` or `sys.stdout`."""
+    """Return an operation that prints tensors and Python values to `sys.stderr` or `sys.stdout`."""
     to_stdout = output_stream in (sys.stdout, "stdout")
     require(
         to_stdout or output_stream in (None, sys.stderr, "stderr"),

@@ -240,10 +240,13 @@ def decode_jpeg(
 def decode_png(
     contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None
 ) -> Tensor:
-    """A file's bytes as a [height, width, channels] image. With 0 channels, it has the file's."""
+    """Decode the bytes of a PNG file into a [height, width, channels] image.
+
+    With `channels=0`, the image has as many channels as the file.
+    """
     return DecodePng(channels=channels, dtype=as_dtype(dtype))(contents, name=name)
 
 
 def encode_png(image: Any, compression: int = -1, name: str | None = None) -> Tensor:
-    """The bytes of a PNG file of a uint8 or uint16 [height, width, channels] image."""
+    """Encode a uint8 or uint16 [height, width, channels] image as the bytes of a PNG file."""
     return EncodePng(compression=compression)(image, name=name)

@@ -174,6 +174,10 @@ def crop_and_resize(
     name: str | None = None,
     box_indices: Any = None,
 ) -> Tensor:
-    """Box i of image `box_ind[i]`. A box is [y1, x1, y2, x2], in fractions of the image."""
+    """Cut each box i out of the NHWC image `box_ind[i]`, and resize it to `crop_size`.
+
+    A box is [y1, x1, y2, x2], in fractions of the image. Samples outside the image take
+    `extrapolation_value`.
+    """
     op = CropAndResize(method=method, extrapolation_value=float(extrapolation_value))
     return op(image, boxes, either(box_ind=box_ind, box_indices=box_indices), crop_size, name=name)

@@ -98,7 +98,7 @@ class ExtractImagePatches(_Windowed):
 def extract_patches(
     images: Any, sizes: Any, strides: Any, rates: Any, padding: str, name: str | None = None
 ) -> Tensor:
-    """Each window of the images, flattened into the channels of one pixel."""
+    """Slide a window over NHWC images, and flatten each window into the channels of one pixel."""
     op = ExtractImagePatches(
         ksizes=integers(sizes, "sizes"),
         strides=integers(strides, "strides"),

@@ -188,7 +188,7 @@ class ResizeNearestNeighborGrad(_ResizeGrad):
         return self.spread(grad, size.ints())
 
 
-def _interpolating(op: type[_Interpolation]) -> Callable[..., Tensor]:
+def _interpolating(op: type[_Interpolation], method: str) -> Callable[..., Tensor]:
     def resize(
         images: Any,
         size: Any,
@@ -196,28 +196,30 @@ def _interpolating(op: type[_Interpolation]) -> Callable[..., Tensor]:
         name: str | None = None,
         half_pixel_centers: bool = False,
     ) -> Tensor:
-        """NHWC images, resized to the [height, width] `size`."""
         resizing = op(
             align_corners=bool(align_corners), half_pixel_centers=bool(half_pixel_centers)
         )
         return resizing(images, size, name=name)
 
+    resize.__doc__ = f"Resize NHWC images to the [height, width] `size`, by {method}."
     return resize
 
 
-resize_bilinear = _interpolating(ResizeBilinear)
-resize_bicubic = _interpolating(ResizeBicubic)
-resize_nearest_neighbor = _interpolating(ResizeNearestNeighbor)
+resize_bilinear = _interpolating(ResizeBilinear, "bilinear interpolation")
+resize_bicubic = _interpolating(ResizeBicubic, "bicubic interpolation")
+resize_nearest_neighbor = _interpolating(ResizeNearestNeighbor, "copying the nearest pixel")
 
 
 def resize_area(
     images: Any, size: Any, align_corners: bool = False, name: str | None = None
 ) -> Tensor:
-    """NHWC images, resized so that each pixel is the mean of the area that it covers."""
+    """Resize NHWC images to `size`, so that each pixel is the mean of the area that it covers."""
     return ResizeArea(align_corners=bool(align_corners))(images, size, name=name)
 
 
 class ResizeMethod:
+    """The choices for the `method` of `resize_images`."""
+
     BILINEAR, NEAREST_NEIGHBOR, BICUBIC, AREA = range(4)
 
 
@@ -250,7 +252,10 @@ def resize_images(
     preserve_aspect_ratio: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """An image, or a batch of them, resized to the [height, width] `size` or to fit within it."""
+    """Resize an image, or a batch of them, to the [height, width] `size` with a `ResizeMethod`.
+
+    With `preserve_aspect_ratio`, the result keeps its proportions and fits within `size`.
+    """
     require(method in _METHODS, f"the method must be one of ResizeMethod, but is {method!r}")
     with name_scope(name, "resize", [images, size]):
         images = given = convert_to_tensor(images, name="images")

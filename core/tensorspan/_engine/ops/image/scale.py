@@ -130,7 +130,10 @@ def scale(
     align_corners: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """NHWC images at the [height, width] `size`, in their own dtype. Integers are truncated."""
+    """Resize NHWC images to the [height, width] `size`, with the geometry of Arm Compute Library.
+
+    The result keeps the images' dtype, and integers are truncated.
+    """
     op = ImageScale(
         interpolation=interpolation,
         sampling=sampling,

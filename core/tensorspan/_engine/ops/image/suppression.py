@@ -173,7 +173,10 @@ def non_max_suppression(
     score_threshold: Any = -math.inf,
     name: str | None = None,
 ) -> Tensor:
-    """The indices of the best boxes, less those that overlap a better one by over the threshold."""
+    """Choose boxes in order of score, skipping those that overlap a chosen one; return indices.
+
+    Boxes overlap if their intersection over union is above `iou_threshold`.
+    """
     with name_scope(name, "non_max_suppression", [boxes, scores]):
         return NonMaxSuppressionV3()(boxes, scores, max_output_size, iou_threshold, score_threshold)
 
@@ -187,7 +190,10 @@ def non_max_suppression_with_scores(
     soft_nms_sigma: Any = 0.0,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Indices and scores. With `soft_nms_sigma` above 0, an overlap only lowers a box's score."""
+    """Like `non_max_suppression`, but return the chosen indices and their scores.
+
+    With `soft_nms_sigma` above 0, an overlap lowers a box's score instead of removing the box.
+    """
     settings = max_output_size, iou_threshold, score_threshold, soft_nms_sigma
     with name_scope(name, "non_max_suppression_with_scores", [boxes, scores]):
         indices, chosen, _ = NonMaxSuppressionV5().apply(boxes, scores, *settings).outputs
@@ -212,7 +218,11 @@ def combined_non_max_suppression(
     clip_boxes: bool = True,
     name: str | None = None,
 ) -> Detections:
-    """The best detections of each image, from [batch, boxes, 1 or classes, 4] boxes."""
+    """Apply `non_max_suppression` to each class of each image, and keep the best detections.
+
+    `boxes` is [batch, boxes, 1 or classes, 4] and `scores` is [batch, boxes, classes]. The results
+    are the chosen boxes, their scores, their classes, and how many are valid in each image.
+    """
     op = CombinedNonMaxSuppression(pad_per_class=pad_per_class, clip_boxes=clip_boxes)
     settings = max_output_size_per_class, max_total_size, iou_threshold, score_threshold
     with name_scope(name, "combined_non_max_suppression", [boxes, scores]):

@@ -202,7 +202,10 @@ class _Term(NamedTuple):
 
 
 def einsum(equation: str, *inputs: Any, name: str | None = None, optimize: Any = None) -> Tensor:
-    """A contraction of any number of operands, which are taken from left to right."""
+    """Multiply and sum tensors as an equation in Einstein's notation says, such as "ij,jk->ik".
+
+    Any number of operands may be given. They are contracted from left to right.
+    """
     terms, output = _terms(equation, len(inputs))
     with name_scope(name, "einsum", inputs):
         term, result = terms[0], inputs[0]

@@ -71,7 +71,10 @@ class Diag(Op):
 
 
 def diag(diagonal: Any, name: str | None = None) -> Tensor:
-    """A tensor of twice the rank, whose element [*i, *i] is `diagonal[i]`."""
+    """Put a vector on the diagonal of a matrix of zeros.
+
+    In general the result has twice the rank, and its element `[*i, *i]` is `diagonal[i]`.
+    """
     return Diag()(diagonal, name=name)
 
 
@@ -92,6 +95,7 @@ class DiagPart(Op):
 
 
 def diag_part(input: Any, name: str | None = None) -> Tensor:
+    """Return the diagonal of a square matrix, or of any tensor that `diag` could have made."""
     return DiagPart()(input, name=name)
 
 
@@ -148,7 +152,7 @@ def matrix_diag(
     num_cols: Any = -1,
     padding_value: Any = 0,
 ) -> Tensor:
-    """Matrices with these vectors on the diagonal `k` places above the main one."""
+    """Make a matrix of each vector, on the diagonal `k` places above the main one."""
     diagonal = convert_to_tensor(diagonal, name="diagonal")
     padding = bool(padding_value) if diagonal.dtype.is_bool else padding_value
     return MatrixDiagV3()(diagonal, k, num_rows, num_cols, padding, name=name)
@@ -177,6 +181,7 @@ class MatrixDiagPart(MatrixDiagPartV3):
 
 
 def matrix_diag_part(input: Any, name: str | None = "diag_part", k: Any = 0) -> Tensor:
+    """Return the diagonal of each matrix that lies `k` places above the main one."""
     x = convert_to_tensor(input, name="input")
     return MatrixDiagPartV3()(x, k, np.zeros((), x.dtype.numpy), name=name)
 
@@ -205,10 +210,11 @@ class MatrixSetDiag(MatrixSetDiagV3):
 
 
 def matrix_set_diag(input: Any, diagonal: Any, name: str | None = "set_diag", k: Any = 0) -> Tensor:
+    """Return the matrices with `diagonal` written `k` places above their main diagonal."""
     return MatrixSetDiagV3()(input, diagonal, k, name=name)
 
 
 def trace(x: Any, name: str | None = None) -> Tensor:
-    """The sum of each matrix's main diagonal."""
+    """Return the sum of the main diagonal of each matrix in `x`."""
     with name_scope(name, "Trace", [x]) as scope:
         return reduce.reduce_sum(matrix_diag_part(x), [-1], name=scope)

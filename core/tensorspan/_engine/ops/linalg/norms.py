@@ -26,7 +26,10 @@ def norm(
     name: str | None = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """A vector norm over one axis or over all elements, or a matrix norm over a pair of axes."""
+    """Return a vector norm along one axis or over all elements, or a matrix norm over two axes.
+
+    `ord` chooses the norm, and defaults to the square root of the sum of squares.
+    """
     keep = bool(either(keepdims=keepdims, keep_dims=keep_dims))
     of_matrices = isinstance(axis, list | tuple) and len(axis) == 2
     if of_matrices:

@@ -125,7 +125,14 @@ def matmul(
     output_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """The product of matrices, or of batches of them. The batch axes broadcast."""
+    """Multiply `a` [..., M, K] by `b` [..., K, N], giving [..., M, N].
+
+    Leading axes broadcast. `transpose_a` and `transpose_b` swap an operand's last two axes first.
+
+    Example:
+        >>> ts.Session().run(ts.matmul([[1, 2], [3, 4]], [[10], [1]])).tolist()
+        [[12], [34]]
+    """
     require(
         not (transpose_a and adjoint_a) and not (transpose_b and adjoint_b),
         "ask for a matrix's transpose or its adjoint, but not both",
@@ -151,7 +158,7 @@ def matvec(
     b_is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The product of matrices and vectors."""
+    """Multiply the matrices `a` [..., M, K] by the vectors `b` [..., K], giving [..., M]."""
     with name_scope(name, "MatVec", [a, b]):
         a, b = math.as_operands(a, b, "ab")
         return array.squeeze(
@@ -162,7 +169,7 @@ def matvec(
 def matrix_transpose(
     a: Any, name: str | None = "matrix_transpose", conjugate: bool = False
 ) -> Tensor:
-    """`a` with its last two axes swapped."""
+    """Swap the last two axes of `a`, which transposes each matrix in a batch."""
     with name_scope(name, "matrix_transpose", [a]):
         a = convert_to_tensor(a, name="a")
         a.shape.with_rank_at_least(2)
@@ -171,7 +178,11 @@ def matrix_transpose(
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:
-    """The sum of products over pairs of axes: a list for each operand, or a count of inner axes."""
+    """Multiply `a` by `b` and sum over pairs of their axes.
+
+    `axes` holds a list of axes for each operand. A number n instead pairs the last n axes of `a`
+    with the first n of `b`.
+    """
     with name_scope(name, "Tensordot", [a, b]) as scope:
         a, b = math.as_operands(a, b, "ab")
         axes_a, axes_b = _paired_axes(axes)

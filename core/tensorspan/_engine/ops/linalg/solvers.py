@@ -57,6 +57,7 @@ class MatrixInverse(HostOp):
 
 
 def matrix_inverse(input: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
+    """Return the inverse of each square matrix in `input`, or with `adjoint` of its transpose."""
     return MatrixInverse(adjoint=bool(adjoint))(input, name=name)
 
 
@@ -79,7 +80,7 @@ class MatrixSolve(HostOp):
 
 
 def matrix_solve(matrix: Any, rhs: Any, adjoint: bool = False, name: str | None = None) -> Tensor:
-    """The x for which `matrix @ x` is `rhs`."""
+    """Return the `x` for which `matrix @ x` is `rhs`. `adjoint` transposes `matrix` first."""
     return MatrixSolve(adjoint=bool(adjoint))(matrix, rhs, name=name)
 
 
@@ -98,6 +99,7 @@ class MatrixDeterminant(HostOp):
 
 
 def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
+    """Return the determinant of each square matrix in `input`."""
     return MatrixDeterminant()(input, name=name)
 
 

@@ -23,7 +23,10 @@ from tensorspan.errors import InvalidTypeError, require
 
 
 class TensorArray:
-    """A list of tensors of one dtype. A write returns a new array and leaves this one as it is."""
+    """A list of tensors of one dtype, which a `while_loop` can fill one element at a time.
+
+    A write returns a new array and leaves this one as it is, so always keep the result.
+    """
 
     def __init__(
         self,
@@ -59,6 +62,7 @@ class TensorArray:
 
     @property
     def element_shape(self) -> TensorShape:
+        """What is known of the shape of the elements before a run."""
         return TensorShape(self._shape[0])
 
     def _with_flow(self, flow: Tensor, *others: TensorArray) -> TensorArray:
@@ -75,17 +79,21 @@ class TensorArray:
         return version
 
     def identity(self) -> TensorArray:
+        """Return an array with the same elements that obeys the current control dependencies."""
         return self._with_flow(identity(self.flow))
 
     def size(self, name: str | None = None) -> Tensor:
+        """Return the number of elements, as a scalar tensor."""
         return element_ops.TensorListLength()(self.flow, name=name or "TensorArraySize")
 
     def read(self, index: Any, name: str | None = None) -> Tensor:
+        """Return the element at `index`."""
         with name_scope(name, "TensorArrayRead", [self.flow]) as scope:
             get = element_ops.TensorListGetItem(element_dtype=self.dtype)
             return get(self.flow, _int32(index), encoded(self._shape[0]), name=scope)
 
     def write(self, index: Any, value: Any, name: str | None = None) -> TensorArray:
+        """Return an array in which the element at `index` is `value`."""
         with name_scope(name, "TensorArrayWrite", [self.flow]) as scope:
             value = self._converted(value)
             self._learn(value.spec.shape)
@@ -93,19 +101,20 @@ class TensorArray:
             return self._with_flow(put(self.flow, _int32(index), value, name=scope))
 
     def stack(self, name: str | None = None) -> Tensor:
-        """All elements, along a new first axis."""
+        """Return all the elements, stacked along a new first axis."""
         with name_scope(name, "TensorArrayStack", [self.flow]) as scope:
             count = -1 if self._length is None else self._length
             stack = tensor_ops.TensorListStack(element_dtype=self.dtype, num_elements=count)
             return stack(self.flow, encoded(self._shape[0]), name=scope)
 
     def gather(self, indices: Any, name: str | None = None) -> Tensor:
+        """Return the elements at `indices`, stacked along a new first axis."""
         with name_scope(name, "TensorArrayGather", [self.flow]) as scope:
             gather = tensor_ops.TensorListGather(element_dtype=self.dtype)
             return gather(self.flow, _int32(indices), encoded(self._shape[0]), name=scope)
 
     def concat(self, name: str | None = None) -> Tensor:
-        """All elements, end to end along their first axis."""
+        """Return all the elements, joined end to end along their first axis."""
         with name_scope(name, "TensorArrayConcat", [self.flow]) as scope:
             concat = tensor_ops.TensorListConcatV2(element_dtype=self.dtype)
             shape = self._shape[0]
@@ -115,12 +124,13 @@ class TensorArray:
             return joined
 
     def unstack(self, value: Any, name: str | None = None) -> TensorArray:
-        """Write each row of `value` at its own index."""
+        """Return an array in which element i is row i of `value`."""
         with name_scope(name, "TensorArrayUnstack", [self.flow]) as scope:
             value = self._converted(value)
             return self.scatter(array.range(array.shape(value)[0]), value, scope)
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> TensorArray:
+        """Return an array in which element `indices[i]` is row i of `value`."""
         with name_scope(name, "TensorArrayScatter", [self.flow]) as scope:
             value, indices = self._converted(value), _int32(indices)
             require(value.spec.shape != (), "a scalar has no rows to write")
@@ -129,7 +139,7 @@ class TensorArray:
             return self._as_long(scatter(self.flow, value, indices, name=scope))
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> TensorArray:
-        """An array of consecutive pieces of `value`, with these lengths."""
+        """Return an array whose elements are consecutive pieces of `value` with these `lengths`."""
         with name_scope(name, "TensorArraySplit", [self.flow]) as scope:
             value, known = self._converted(value), static_value(lengths)
             if value.spec.shape:

@@ -60,6 +60,14 @@ class Add(AddV2):
 
 
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x + y`, element by element.
+
+    The shapes broadcast as in numpy, and the dtypes must match.
+
+    Example:
+        >>> ts.Session().run(ts.add([[1], [2]], [10, 20])).tolist()
+        [[11, 21], [12, 22]]
+    """
     return AddV2()(x, y, name=name or "Add")
 
 
@@ -76,6 +84,7 @@ class Sub(Binary):
 
 
 def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x - y`, element by element. The shapes broadcast."""
     return Sub()(x, y, name=name)
 
 
@@ -92,11 +101,12 @@ class Mul(Binary):
 
 
 def multiply(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x * y`, element by element. The shapes broadcast."""
     return Mul()(x, y, name=name)
 
 
 def scalar_mul(scalar: Any, x: Any, name: str | None = None) -> Any:
-    """`scalar * x`, which keeps `IndexedSlices` sparse."""
+    """Multiply `x` by a scalar. If `x` is `IndexedSlices`, so is the result."""
     if isinstance(x, IndexedSlices):
         return IndexedSlices(scalar_mul(scalar, x.values, name), x.indices, x.dense_shape)
     product = multiply(scalar, x, name)
@@ -116,7 +126,7 @@ class MulNoNan(Binary):
 
 
 def multiply_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x * y`, and 0 wherever `y` is 0."""
+    """Return `x * y`, but 0 wherever `y` is 0, even if `x` is NaN or infinite."""
     return MulNoNan()(x, y, name=name or "multiply_no_nan")
 
 
@@ -135,6 +145,7 @@ class Neg(Unary):
 
 
 def negative(x: Any, name: str | None = None) -> Tensor:
+    """Return `-x`, element by element."""
     return Neg()(x, name=name)
 
 
@@ -150,6 +161,7 @@ class Abs(Unary):
 
 
 def abs(x: Any, name: str | None = None) -> Tensor:
+    """Return the absolute value of each element of `x`."""
     return Abs()(x, name=name)
 
 
@@ -165,6 +177,7 @@ class Sign(Unary):
 
 
 def sign(x: Any, name: str | None = None) -> Tensor:
+    """Return -1, 0 or 1 for each element of `x` that is negative, zero or positive."""
     return Sign()(x, name=name)
 
 
@@ -180,6 +193,7 @@ class Square(Unary):
 
 
 def square(x: Any, name: str | None = None) -> Tensor:
+    """Return `x * x`, element by element."""
     return Square()(x, name=name)
 
 
@@ -195,6 +209,7 @@ class SquaredDifference(Binary):
 
 
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `(x - y) ** 2`, element by element. The shapes broadcast."""
     return SquaredDifference()(x, y, name=name)
 
 
@@ -211,6 +226,7 @@ class Maximum(Binary):
 
 
 def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return the larger of `x` and `y`, element by element. The shapes broadcast."""
     return Maximum()(x, y, name=name)
 
 
@@ -227,6 +243,7 @@ class Minimum(Binary):
 
 
 def minimum(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return the smaller of `x` and `y`, element by element. The shapes broadcast."""
     return Minimum()(x, y, name=name)
 
 
@@ -245,7 +262,7 @@ class AddN(Op):
 
 
 def add_n(inputs: Iterable[Any], name: str | None = None) -> Tensor:
-    """The sum of tensors of one shape."""
+    """Add a list of tensors of one shape, element by element."""
     terms = list(inputs) if isinstance(inputs, Iterable) else []
     require(terms, "add_n needs a list of at least one tensor")
     if len(terms) == 1:
@@ -256,6 +273,7 @@ def add_n(inputs: Iterable[Any], name: str | None = None) -> Tensor:
 def accumulate_n(
     inputs: Iterable[Any], shape: Any = None, tensor_dtype: Any = None, name: str | None = None
 ) -> Tensor:
+    """Add a list of tensors of one shape, as `add_n` does."""
     total = convert_to_tensor(add_n(inputs, name), tensor_dtype)
     total.set_shape(shape)
     return total

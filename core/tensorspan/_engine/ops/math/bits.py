@@ -24,6 +24,7 @@ class BitwiseAnd(_Bitwise):
 
 
 def bitwise_and(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return the bits that are set in both `x` and `y`, for each pair of integers."""
     return BitwiseAnd()(x, y, name=name)
 
 
@@ -34,6 +35,7 @@ class BitwiseOr(_Bitwise):
 
 
 def bitwise_or(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return the bits that are set in `x` or in `y`, for each pair of integers."""
     return BitwiseOr()(x, y, name=name)
 
 
@@ -44,6 +46,7 @@ class BitwiseXor(_Bitwise):
 
 
 def bitwise_xor(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return the bits that are set in exactly one of `x` and `y`, for each pair of integers."""
     return BitwiseXor()(x, y, name=name)
 
 
@@ -54,6 +57,7 @@ class LeftShift(_Bitwise):
 
 
 def left_shift(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Shift each integer in `x` left by `y` bits. The count is clamped to the dtype's width."""
     return LeftShift()(x, y, name=name)
 
 
@@ -64,6 +68,7 @@ class RightShift(_Bitwise):
 
 
 def right_shift(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Shift each integer in `x` right by `y` bits, keeping the sign of a signed dtype."""
     return RightShift()(x, y, name=name)
 
 
@@ -77,4 +82,5 @@ class Invert(Unary):
 
 
 def invert(x: Any, name: str | None = None) -> Tensor:
+    """Flip every bit of each integer in `x`."""
     return Invert()(x, name=name)

@@ -59,6 +59,7 @@ def _like(t: Any, values: Tensor) -> Any:
 
 
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
+    """Limit each element of `t` to the range from `clip_value_min` to `clip_value_max`."""
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as scope:
         values = _values(t)
         clipped = math.maximum(math.minimum(values, clip_value_max), clip_value_min, scope)
@@ -67,7 +68,7 @@ def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | 
 
 
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Any:
-    """`t`, scaled down if need be so that its L2 norm over `axes` is at most `clip_norm`."""
+    """Scale `t` down, if need be, so that its L2 norm over `axes` is at most `clip_norm`."""
     with name_scope(name, "clip_by_norm", [t, clip_norm]) as scope:
         values = _values(t)
         wide = math.widened(values)
@@ -79,7 +80,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
 
 
 def clip_by_average_norm(t: Any, clip_norm: Any, name: str | None = None) -> Any:
-    """`clip_by_norm`, with a limit of `clip_norm` for each element."""
+    """Scale `t` down, if need be, until its L2 norm divided by its size is at most `clip_norm`."""
     with name_scope(name, "clip_by_average_norm", [t, clip_norm]) as scope:
         values = convert_to_tensor(t, name="t")
         limit = _tensor_like(clip_norm, math.widened(values))
@@ -87,7 +88,7 @@ def clip_by_average_norm(t: Any, clip_norm: Any, name: str | None = None) -> Any
 
 
 def global_norm(t_list: Sequence[Any], name: str | None = None) -> Tensor:
-    """The L2 norm of all the tensors together. An entry that is None is skipped."""
+    """Return the L2 norm of the elements of all the tensors together. None entries are skipped."""
     return _global_norms(t_list, name)[0]
 
 
@@ -105,7 +106,10 @@ def _global_norms(t_list: Sequence[Any], name: str | None) -> tuple[Tensor, Tens
 def clip_by_global_norm(
     t_list: Sequence[Any], clip_norm: Any, use_norm: Any = None, name: str | None = None
 ) -> tuple[list[Any], Tensor]:
-    """The tensors, all scaled alike to a global norm of at most `clip_norm`, and the old norm."""
+    """Scale all the tensors by one factor, so that their `global_norm` is at most `clip_norm`.
+
+    Return the list of scaled tensors, and the global norm that they had before.
+    """
     tensors = _listed(t_list)
     if use_norm is None:
         norm, wide = _global_norms(tensors, name)

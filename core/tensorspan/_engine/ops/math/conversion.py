@@ -48,7 +48,14 @@ class Cast(Unary):
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """`x` in another dtype. Floats are truncated toward 0 to become integers."""
+    """Convert `x` to `dtype`.
+
+    Floats become integers by rounding toward 0.
+
+    Example:
+        >>> ts.Session().run(ts.cast([1.8, -1.8], ts.int32)).tolist()
+        [1, -1]
+    """
     if isinstance(x, IndexedSlices):
         values = cast(x.values, dtype, name)
         return IndexedSlices(values, x.indices, x.dense_shape)  # type: ignore[return-value]
@@ -77,7 +84,7 @@ def as_operands(x: Any, y: Any, names: Sequence[str] = "xy") -> tuple[Tensor, Te
 
 
 def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """`cast`, after clamping to the range of `dtype`."""
+    """Convert `value` to `dtype`, after clamping it to the range that `dtype` can hold."""
     with name_scope(name, "saturate_cast", [value]) as scope:
         x, dtype = convert_to_tensor(value, name="value"), as_dtype(dtype)
         lowest = max(x.dtype.min, dtype.min, key=float)
@@ -95,16 +102,20 @@ def _toward_zero(limit: Any, dtype: DType) -> Any:
 
 
 def to_float(x: Any, name: str | None = "ToFloat") -> Tensor:
+    """Convert `x` to float32."""
     return cast(x, dtypes.float32, name)
 
 
 def to_double(x: Any, name: str | None = "ToDouble") -> Tensor:
+    """Convert `x` to float64."""
     return cast(x, dtypes.float64, name)
 
 
 def to_int32(x: Any, name: str | None = "ToInt32") -> Tensor:
+    """Convert `x` to int32. Floats are rounded toward 0."""
     return cast(x, dtypes.int32, name)
 
 
 def to_int64(x: Any, name: str | None = "ToInt64") -> Tensor:
+    """Convert `x` to int64. Floats are rounded toward 0."""
     return cast(x, dtypes.int64, name)

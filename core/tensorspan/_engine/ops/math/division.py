@@ -66,11 +66,12 @@ class Div(RealDiv):
 
 
 def realdiv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x / y` for floats, element by element, without converting the operands first."""
     return RealDiv()(x, y, name=name)
 
 
 def truediv(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x / y`. Integers of up to 16 bits give float32, and wider ones float64."""
+    """Return `x / y` as floats. Integers of up to 16 bits give float32, and wider ones float64."""
     with name_scope(name, "truediv", [x, y]) as scope:
         return realdiv(*_as_floats(x, y), scope)
 
@@ -87,7 +88,7 @@ divide = truediv
 
 
 def div(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Python 2's `x / y`, which floors an integer quotient."""
+    """Divide as Python 2 does: floats give the true quotient, and integers round it down."""
     with name_scope(name, "div", [x, y]) as scope:
         x, y = math.as_operands(x, y)
         return (realdiv if x.dtype.is_floating else floor_div)(x, y, scope)
@@ -102,7 +103,7 @@ class DivNoNan(RealDiv):
 
 
 def div_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x / y`, and 0 wherever `y` is 0."""
+    """Return `x / y`, but 0 wherever `y` is 0."""
     with name_scope(name, "div_no_nan", [x, y]) as scope:
         return DivNoNan()(*_as_floats(x, y), name=scope)
 
@@ -119,10 +120,12 @@ class FloorDiv(_Division):
 
 
 def floor_div(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x / y` rounded down, element by element. It is the op behind `floordiv`."""
     return FloorDiv()(x, y, name=name)
 
 
 def floordiv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x // y`: the quotient rounded down, element by element."""
     return floor_div(x, y, name or "floordiv")
 
 
@@ -138,6 +141,7 @@ class TruncateDiv(_Division):
 
 
 def truncatediv(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x / y` rounded toward 0, as C divides integers."""
     return TruncateDiv()(x, y, name=name)
 
 
@@ -154,7 +158,7 @@ class FloorMod(_Division):
 
 
 def floormod(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """The remainder with the sign of `y`."""
+    """Return `x % y`: the remainder of `floordiv`, which has the sign of `y`."""
     return FloorMod()(x, y, name=name)
 
 
@@ -176,7 +180,7 @@ class Mod(TruncateMod):
 
 
 def truncatemod(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """The remainder with the sign of `x`."""
+    """Return the remainder of `truncatediv`, which has the sign of `x`."""
     return TruncateMod()(x, y, name=name)
 
 
@@ -210,4 +214,5 @@ class InvGrad(ReciprocalGrad):
 
 
 def reciprocal(x: Any, name: str | None = None) -> Tensor:
+    """Return `1 / x`, element by element."""
     return Reciprocal()(x, name=name)

@@ -47,6 +47,7 @@ class Less(_Comparison):
 
 
 def less(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x < y`, element by element. The shapes broadcast."""
     return Less()(x, y, name=name)
 
 
@@ -60,6 +61,7 @@ class LessEqual(_Comparison):
 
 
 def less_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x <= y`, element by element. The shapes broadcast."""
     return LessEqual()(x, y, name=name)
 
 
@@ -73,6 +75,7 @@ class Greater(_Comparison):
 
 
 def greater(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x > y`, element by element. The shapes broadcast."""
     return Greater()(x, y, name=name)
 
 
@@ -86,6 +89,7 @@ class GreaterEqual(_Comparison):
 
 
 def greater_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x >= y`, element by element. The shapes broadcast."""
     return GreaterEqual()(x, y, name=name)
 
 
@@ -115,6 +119,11 @@ class Equal(_Equality):
 
 
 def equal(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return whether `x` equals `y`, element by element.
+
+    The shapes broadcast. Use this in place of `x == y`, which only tells whether two tensors are
+    the same object.
+    """
     return Equal()(x, y, name=name)
 
 
@@ -128,6 +137,7 @@ class NotEqual(_Equality):
 
 
 def not_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return whether `x` differs from `y`, element by element. The shapes broadcast."""
     return NotEqual()(x, y, name=name)
 
 
@@ -145,6 +155,7 @@ class LogicalAnd(_Connective):
 
 
 def logical_and(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return whether both `x` and `y` are true, element by element. The shapes broadcast."""
     return LogicalAnd()(x, y, name=name)
 
 
@@ -158,10 +169,12 @@ class LogicalOr(_Connective):
 
 
 def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return whether `x` or `y` is true, element by element. The shapes broadcast."""
     return LogicalOr()(x, y, name=name)
 
 
 def logical_xor(x: Any, y: Any, name: str | None = "LogicalXor") -> Tensor:
+    """Return whether exactly one of `x` and `y` is true, element by element."""
     return logical_and(logical_or(x, y), logical_not(logical_and(x, y)), name)
 
 
@@ -178,6 +191,7 @@ class LogicalNot(Unary):
 
 
 def logical_not(x: Any, name: str | None = None) -> Tensor:
+    """Return whether each element of `x` is false."""
     return LogicalNot()(x, name=name)
 
 
@@ -193,6 +207,7 @@ class IsNan(_FloatTest):
 
 
 def is_nan(x: Any, name: str | None = None) -> Tensor:
+    """Return whether each element of `x` is NaN."""
     return IsNan()(x, name=name)
 
 
@@ -203,6 +218,7 @@ class IsInf(_FloatTest):
 
 
 def is_inf(x: Any, name: str | None = None) -> Tensor:
+    """Return whether each element of `x` is positive or negative infinity."""
     return IsInf()(x, name=name)
 
 
@@ -213,4 +229,5 @@ class IsFinite(_FloatTest):
 
 
 def is_finite(x: Any, name: str | None = None) -> Tensor:
+    """Return whether each element of `x` is neither infinite nor NaN."""
     return IsFinite()(x, name=name)

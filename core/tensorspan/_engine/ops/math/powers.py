@@ -40,6 +40,7 @@ class Pow(Binary):
 
 
 def pow(x: Any, y: Any, name: str | None = None) -> Tensor:
+    """Return `x` to the power of `y`, element by element. The shapes broadcast."""
     return Pow()(x, y, name=name)
 
 
@@ -53,6 +54,7 @@ class Sqrt(Unary):
 
 
 def sqrt(x: Any, name: str | None = None) -> Tensor:
+    """Return the square root of each element of `x`. A negative element gives NaN."""
     return Sqrt()(x, name=name)
 
 
@@ -82,6 +84,7 @@ class Rsqrt(Unary):
 
 
 def rsqrt(x: Any, name: str | None = None) -> Tensor:
+    """Return `1 / sqrt(x)`, element by element."""
     return Rsqrt()(x, name=name)
 
 
@@ -105,6 +108,7 @@ class Exp(Unary):
 
 
 def exp(x: Any, name: str | None = None) -> Tensor:
+    """Return e to the power of each element of `x`."""
     return Exp()(x, name=name)
 
 
@@ -118,6 +122,7 @@ class Expm1(Unary):
 
 
 def expm1(x: Any, name: str | None = None) -> Tensor:
+    """Return `exp(x) - 1`, computed so that it stays accurate for `x` near 0."""
     return Expm1()(x, name=name)
 
 
@@ -131,6 +136,7 @@ class Log(Unary):
 
 
 def log(x: Any, name: str | None = None) -> Tensor:
+    """Return the natural logarithm of each element of `x`."""
     return Log()(x, name=name)
 
 
@@ -144,6 +150,7 @@ class Log1p(Unary):
 
 
 def log1p(x: Any, name: str | None = None) -> Tensor:
+    """Return `log(1 + x)`, computed so that it stays accurate for `x` near 0."""
     return Log1p()(x, name=name)
 
 
@@ -159,7 +166,7 @@ class Xlogy(Binary):
 
 
 def xlogy(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x * log(y)`, and 0 wherever `x` is 0."""
+    """Return `x * log(y)`, but 0 wherever `x` is 0."""
     return Xlogy()(x, y, name=name)
 
 
@@ -175,5 +182,5 @@ class Xdivy(Binary):
 
 
 def xdivy(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """`x / y`, and 0 wherever `x` is 0."""
+    """Return `x / y`, but 0 wherever `x` is 0."""
     return Xdivy()(x, y, name=name)

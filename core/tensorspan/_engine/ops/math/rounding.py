@@ -24,6 +24,7 @@ class Floor(Unary):
 
 
 def floor(x: Any, name: str | None = None) -> Tensor:
+    """Round each element of `x` down to a whole number, keeping the dtype."""
     return Floor()(x, name=name)
 
 
@@ -36,6 +37,7 @@ class Ceil(Unary):
 
 
 def ceil(x: Any, name: str | None = None) -> Tensor:
+    """Round each element of `x` up to a whole number, keeping the dtype."""
     return Ceil()(x, name=name)
 
 
@@ -53,10 +55,11 @@ class Round(Rint):
 
 
 def rint(x: Any, name: str | None = None) -> Tensor:
+    """Round each float in `x` to the nearest whole number. A half goes to the even one."""
     return Rint()(x, name=name)
 
 
 def round(x: Any, name: str | None = None) -> Tensor:
-    """The nearest whole number. A half goes to the even one."""
+    """Round each element of `x` to the nearest whole number. A half goes to the even one."""
     tensor = convert_to_tensor(x, name="x")
     return tensor if tensor.dtype.is_integer else Round()(tensor, name=name)

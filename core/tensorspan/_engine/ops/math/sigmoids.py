@@ -34,11 +34,12 @@ class Sigmoid(Unary):
 
 
 def sigmoid(x: Any, name: str | None = None) -> Tensor:
+    """Return `1 / (1 + exp(-x))`, which maps each element to between 0 and 1."""
     return Sigmoid()(x, name=name)
 
 
 def log_sigmoid(x: Any, name: str | None = None) -> Tensor:
-    """The logarithm of `sigmoid`, accurate where that would underflow."""
+    """Return `log(sigmoid(x))`, which stays accurate where `sigmoid` would underflow."""
     with name_scope(name, "LogSigmoid", [x]) as scope:
         x = convert_to_tensor(x, name="x")
         # With minimum() and abs() the gradient at 0 would be wrong.
@@ -66,6 +67,7 @@ class Tanh(Unary):
 
 
 def tanh(x: Any, name: str | None = None) -> Tensor:
+    """Return the hyperbolic tangent of each element of `x`."""
     return Tanh()(x, name=name)
 
 
@@ -89,6 +91,7 @@ class Erf(Unary):
 
 
 def erf(x: Any, name: str | None = None) -> Tensor:
+    """Return the Gauss error function of each element of `x`."""
     return Erf()(x, name=name)
 
 
@@ -102,4 +105,5 @@ class Erfc(Unary):
 
 
 def erfc(x: Any, name: str | None = None) -> Tensor:
+    """Return `1 - erf(x)`, computed so that it stays accurate for large `x`."""
     return Erfc()(x, name=name)

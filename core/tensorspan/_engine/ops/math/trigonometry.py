@@ -38,6 +38,7 @@ class Sin(Unary):
 
 
 def sin(x: Any, name: str | None = None) -> Tensor:
+    """Return the sine of each element of `x`, which is in radians."""
     return Sin()(x, name=name)
 
 
@@ -51,6 +52,7 @@ class Cos(Unary):
 
 
 def cos(x: Any, name: str | None = None) -> Tensor:
+    """Return the cosine of each element of `x`, which is in radians."""
     return Cos()(x, name=name)
 
 
@@ -64,6 +66,7 @@ class Tan(Unary):
 
 
 def tan(x: Any, name: str | None = None) -> Tensor:
+    """Return the tangent of each element of `x`, which is in radians."""
     return Tan()(x, name=name)
 
 
@@ -77,6 +80,7 @@ class Asin(Unary):
 
 
 def asin(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse sine of each element of `x`, in radians from -pi / 2 to pi / 2."""
     return Asin()(x, name=name)
 
 
@@ -90,6 +94,7 @@ class Acos(Unary):
 
 
 def acos(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse cosine of each element of `x`, in radians from 0 to pi."""
     return Acos()(x, name=name)
 
 
@@ -103,6 +108,7 @@ class Atan(Unary):
 
 
 def atan(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse tangent of each element of `x`, in radians from -pi / 2 to pi / 2."""
     return Atan()(x, name=name)
 
 
@@ -116,6 +122,7 @@ class Sinh(Unary):
 
 
 def sinh(x: Any, name: str | None = None) -> Tensor:
+    """Return the hyperbolic sine of each element of `x`."""
     return Sinh()(x, name=name)
 
 
@@ -129,6 +136,7 @@ class Cosh(Unary):
 
 
 def cosh(x: Any, name: str | None = None) -> Tensor:
+    """Return the hyperbolic cosine of each element of `x`."""
     return Cosh()(x, name=name)
 
 
@@ -142,6 +150,7 @@ class Asinh(Unary):
 
 
 def asinh(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic sine of each element of `x`."""
     return Asinh()(x, name=name)
 
 
@@ -155,6 +164,7 @@ class Acosh(Unary):
 
 
 def acosh(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic cosine of each element of `x`."""
     return Acosh()(x, name=name)
 
 
@@ -168,6 +178,7 @@ class Atanh(Unary):
 
 
 def atanh(x: Any, name: str | None = None) -> Tensor:
+    """Return the inverse hyperbolic tangent of each element of `x`."""
     return Atanh()(x, name=name)
 
 
@@ -184,4 +195,5 @@ class Atan2(Binary):
 
 
 def atan2(y: Any, x: Any, name: str | None = None) -> Tensor:
+    """Return the angle of each point (`x`, `y`) from the x axis, in radians from -pi to pi."""
     return Atan2()(y, x, name=name)

@@ -179,17 +179,22 @@ class SoftsignGrad(_ActivationGrad):
 
 
 def relu(features: Any, name: str | None = None) -> Tensor:
-    """max(features, 0)"""
+    """Replace each negative element of `features` with 0.
+
+    Example:
+        >>> ts.Session().run(ts.nn.relu([-1.0, 2.0])).tolist()
+        [0.0, 2.0]
+    """
     return Relu()(features, name=name)
 
 
 def relu6(features: Any, name: str | None = None) -> Tensor:
-    """min(max(features, 0), 6)"""
+    """Limit each element of `features` to the range from 0 to 6."""
     return Relu6()(features, name=name)
 
 
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tensor:
-    """`features`, scaled by `alpha` where it is negative."""
+    """Return `features` where it is positive, and `alpha * features` elsewhere."""
     with name_scope(name, "LeakyRelu", [features, alpha]) as scope:
         features = convert_to_tensor(features, name="features")
         if features.dtype.is_integer:
@@ -200,33 +205,33 @@ def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Tens
 
 
 def elu(features: Any, name: str | None = None) -> Tensor:
-    """exp(features) - 1 where that is negative, and `features` elsewhere."""
+    """Return `features` where it is positive, and `exp(features) - 1` elsewhere."""
     return Elu()(features, name=name)
 
 
 def selu(features: Any, name: str | None = None) -> Tensor:
-    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    """Return a scaled `elu`, whose constants keep activations near mean 0 and variance 1."""
     return Selu()(features, name=name)
 
 
 def softplus(features: Any, name: str | None = None) -> Tensor:
-    """log(1 + exp(features))"""
+    """Return `log(1 + exp(features))`, a smooth form of `relu`."""
     return Softplus()(features, name=name)
 
 
 def softsign(features: Any, name: str | None = None) -> Tensor:
-    """features / (1 + |features|)"""
+    """Return `features / (1 + abs(features))`, which lies between -1 and 1."""
     return Softsign()(features, name=name)
 
 
 def crelu(features: Any, name: str | None = None, axis: int = -1) -> Tensor:
-    """`relu` of `features` and of its negative, joined along `axis`."""
+    """Join `relu(features)` and `relu(-features)` along `axis`, which doubles its size."""
     with name_scope(name, "CRelu", [features]) as scope:
         features = convert_to_tensor(features, name="features")
         return relu(array.concat([features, -features], axis, name=scope))
 
 
 def swish(features: Any, beta: Any = 1.0) -> Tensor:
-    """features * sigmoid(beta * features)"""
+    """Return `features * sigmoid(beta * features)`."""
     features = convert_to_tensor(features, name="features")
     return math.multiply(features, math.sigmoid(features * beta), name="swish")

@@ -245,7 +245,11 @@ def fused_batch_norm(
     name: str | None = None,
     exponential_avg_factor: float = 1.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Images normalised for each channel, then the batch's mean and unbiased variance."""
+    """Normalise each channel of the images `x`, then multiply by `scale` and add `offset`.
+
+    In training this uses the batch's own statistics, and otherwise the given `mean` and `variance`.
+    It returns the images, the mean and the unbiased variance.
+    """
     require(
         (is_training and exponential_avg_factor == 1) or not (mean is None or variance is None),
         "mean and variance are needed when is_training is false or exponential_avg_factor is not 1",

@@ -68,7 +68,10 @@ class BiasAddGrad(Op):
 def bias_add(
     value: Any, bias: Any, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
-    """`value` plus the vector `bias` along its channels."""
+    """Add the vector `bias` to `value`, one element to each channel.
+
+    The channels are the last axis, unless `data_format` puts them second, as "NCHW" does.
+    """
     layout = text(data_format or "NHWC")
     is_first = layout.startswith("NC")
     require(
@@ -81,12 +84,12 @@ def bias_add(
 
 
 def xw_plus_b(x: Any, weights: Any, biases: Any, name: str | None = None) -> Tensor:
-    """matmul(x, weights) + biases"""
+    """Return `matmul(x, weights) + biases`."""
     with name_scope(name, "xw_plus_b", [x, weights, biases]) as scope:
         return bias_add(linalg.matmul(x, weights), biases, name=scope)
 
 
 def relu_layer(x: Any, weights: Any, biases: Any, name: str | None = None) -> Tensor:
-    """relu(matmul(x, weights) + biases)"""
+    """Return `relu(matmul(x, weights) + biases)`."""
     with name_scope(name, "relu_layer", [x, weights, biases]) as scope:
         return relu(bias_add(linalg.matmul(x, weights), biases), name=scope)

@@ -124,7 +124,7 @@ class Candidates(NamedTuple):
     sampled_expected_count: Tensor
 
 
-def _sampler(op: type[_CandidateSampler]) -> Callable[..., Candidates]:
+def _sampler(op: type[_CandidateSampler], odds: str) -> Callable[..., Candidates]:
     def sample(
         true_classes: Any,
         num_true: int,
@@ -134,7 +134,6 @@ def _sampler(op: type[_CandidateSampler]) -> Callable[..., Candidates]:
         seed: int | None = None,
         name: str | None = None,
     ) -> Candidates:
-        """Classes below `range_max`, and how often the true and the drawn ones are expected."""
         sampler = op(
             num_true=int(num_true),
             num_sampled=int(num_sampled),
@@ -144,8 +143,14 @@ def _sampler(op: type[_CandidateSampler]) -> Callable[..., Candidates]:
         )
         return Candidates(*sampler.apply(true_classes, name=name).outputs)
 
+    sample.__doc__ = (
+        f"Draw `num_sampled` classes below `range_max`, {odds}.\n\n"
+        "Return them, and how often each true class and each drawn class is expected in a draw."
+    )
     return sample
 
 
-uniform_candidate_sampler = _sampler(UniformCandidateSampler)
-log_uniform_candidate_sampler = _sampler(LogUniformCandidateSampler)
+uniform_candidate_sampler = _sampler(UniformCandidateSampler, "all equally likely")
+log_uniform_candidate_sampler = _sampler(
+    LogUniformCandidateSampler, "with low numbers the likeliest"
+)

@@ -55,7 +55,17 @@ def conv2d(
     name: str | None = None,
     filters: Any = None,
 ) -> Tensor:
-    """Images convolved with [height, width, channels / groups, outputs] filters."""
+    """Convolve images [N, H, W, channels] with filters [height, width, channels, outputs].
+
+    `padding` is "VALID" for none, "SAME" for enough that a stride of 1 keeps the size, or a pair of
+    counts for each axis. `data_format="NCHW"` puts the channels second. Filters with a fraction of
+    the input's channels make a grouped convolution.
+
+    Example:
+        >>> images, filters = ts.ones([1, 8, 8, 3]), ts.ones([3, 3, 3, 16])
+        >>> ts.nn.conv2d(images, filters, strides=2, padding="SAME").shape.as_list()
+        [1, 4, 4, 16]
+    """
     op = ops.Conv2D(**_attrs(strides, padding, data_format, dilations))
     filters = either(filter=filter, filters=filters)
     if not isinstance(input, Tensor) or (input.shape.ndims or 0) <= 4:
@@ -77,7 +87,7 @@ def conv2d_backprop_input(
     name: str | None = None,
     filters: Any = None,
 ) -> Tensor:
-    """The gradient of `conv2d` for its input."""
+    """Return the gradient of `conv2d` for its input, given `out_backprop` for its result."""
     op = ops.Conv2DBackpropInput(**_attrs(strides, padding, data_format, dilations))
     return op(input_sizes, either(filter=filter, filters=filters), out_backprop, name=name)
 
@@ -93,7 +103,7 @@ def conv2d_backprop_filter(
     dilations: Any = (1, 1, 1, 1),
     name: str | None = None,
 ) -> Tensor:
-    """The gradient of `conv2d` for its filters."""
+    """Return the gradient of `conv2d` for its filters, given `out_backprop` for its result."""
     op = ops.Conv2DBackpropFilter(**_attrs(strides, padding, data_format, dilations))
     return op(input, filter_sizes, out_backprop, name=name)
 
@@ -111,7 +121,11 @@ def _transposed(op: Callable[..., Op], layout: str, default_name: str) -> Callab
         filters: Any = None,
         dilations: Any = None,
     ) -> Tensor:
-        """The transposed convolution, with [*window, outputs, channels] filters."""
+        """Apply a transposed convolution, which enlarges its input to `output_shape`.
+
+        It is the gradient of the ordinary convolution for its input, so the filters have the shape
+        [*window, outputs, channels].
+        """
         backward = op(**_attrs(strides, padding, data_format or layout, dilations))
         operands = either(filter=filter, filters=filters), either(value=value, input=input)
         return backward(output_shape, *operands, name=name or default_name)
@@ -126,14 +140,14 @@ conv3d_transpose = _transposed(ops.Conv3DBackpropInputV2, "NDHWC", "conv3d_trans
 def atrous_conv2d(
     value: Any, filters: Any, rate: int, padding: Any, name: str | None = None
 ) -> Tensor:
-    """`conv2d` with the filters' taps `rate` pixels apart."""
+    """Apply `conv2d` with dilated filters, whose taps are `rate` pixels apart."""
     return convolution(value, filters, padding, dilation_rate=rate, name=name)
 
 
 def atrous_conv2d_transpose(
     value: Any, filters: Any, output_shape: Any, rate: int, padding: Any, name: str | None = None
 ) -> Tensor:
-    """The transpose of `atrous_conv2d`."""
+    """Apply the transpose of `atrous_conv2d`, giving images of `output_shape`."""
     name = name or "atrous_conv2d_transpose"
     return conv2d_transpose(value, filters, output_shape, 1, padding, name=name, dilations=rate)
 
@@ -147,7 +161,7 @@ def depthwise_conv2d_native(
     dilations: Any = (1, 1, 1, 1),
     name: str | None = None,
 ) -> Tensor:
-    """`depthwise_conv2d`, with a dilation for each axis."""
+    """Like `depthwise_conv2d`, but take `dilations` with an entry for each axis."""
     op = ops.DepthwiseConv2dNative(**_attrs(strides, padding, data_format, dilations))
     return op(input, filter, name=name)
 
@@ -162,7 +176,10 @@ def depthwise_conv2d(
     data_format: str | None = None,
     dilations: Any = None,
 ) -> Tensor:
-    """Each channel convolved on its own, with [height, width, channels, multiplier] filters."""
+    """Convolve each channel on its own, with filters [height, width, channels, multiplier].
+
+    The result has `channels * multiplier` channels.
+    """
     rate, layout = either(1, rate=rate, dilations=dilations), text(data_format or "NHWC")
     with name_scope(name, "depthwise", [input, filter]) as scope:
         if max(per_axis(rate, layout, "rate")) == 1:
@@ -192,7 +209,7 @@ def separable_conv2d(
     data_format: str | None = None,
     dilations: Any = None,
 ) -> Tensor:
-    """`depthwise_conv2d`, followed by a 1×1 convolution that mixes the channels."""
+    """Apply `depthwise_conv2d`, and then a 1×1 convolution that mixes the channels."""
     with name_scope(name, "separable_conv2d", [input, depthwise_filter, pointwise_filter]) as scope:
         pointwise = convert_to_tensor(pointwise_filter, name="pointwise_filter")
         require(
@@ -216,7 +233,7 @@ def conv1d(
     input: Any = None,
     dilations: Any = None,
 ) -> Tensor:
-    """Sequences convolved with [width, channels, outputs] filters."""
+    """Convolve sequences [batch, width, channels] with filters [width, channels, outputs]."""
     value, row = either(value=value, input=input), OneRow(data_format)
     with name_scope(name, "conv1d", [value, filters]) as scope:
         result = conv2d(
@@ -241,7 +258,7 @@ def conv1d_transpose(
     dilations: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv1d`, with [width, outputs, channels] filters."""
+    """Apply the transpose of `conv1d`, with filters [width, outputs, channels]."""
     row = OneRow(data_format)
     with name_scope(name, "conv1d_transpose", [input, filters, output_shape]) as scope:
         result = conv2d_transpose(
@@ -267,7 +284,7 @@ def conv3d(
     name: str | None = None,
     filters: Any = None,
 ) -> Tensor:
-    """Volumes convolved with [depth, height, width, channels, outputs] filters."""
+    """Convolve volumes [N, D, H, W, C] with filters [depth, height, width, C, outputs]."""
     op = ops.Conv3D(**_attrs(strides, padding, data_format or "NDHWC", dilations))
     return op(input, either(filter=filter, filters=filters), name=name)
 
@@ -283,7 +300,7 @@ def convolution(
     filters: Any = None,
     dilations: Any = None,
 ) -> Tensor:
-    """`conv1d`, `conv2d` or `conv3d`, as the rank of the filters decides."""
+    """Apply `conv1d`, `conv2d` or `conv3d`, whichever fits the rank of the filters."""
     filters = convert_to_tensor(either(filter=filter, filters=filters))
     rank = filters.shape.ndims
     by_rank: dict[int | None, Callable[..., Tensor]] = {3: conv1d, 4: conv2d, 5: conv3d}

@@ -128,7 +128,7 @@ def softmax_cross_entropy_with_logits_v2(
     name: str | None = None,
     dim: int | None = None,
 ) -> Tensor:
-    """-sum(labels * log_softmax(logits)) along `axis`. Gradients reach the labels too."""
+    """Like `softmax_cross_entropy_with_logits`, but let gradients reach the labels too."""
     axis = either(-1, axis=axis, dim=dim)
     with name_scope(name, "softmax_cross_entropy_with_logits", [logits, labels]) as scope:
         labels, logits = (_axis_last(x, axis) for x in _operands(labels, logits))
@@ -144,7 +144,10 @@ def softmax_cross_entropy_with_logits(
     name: str | None = None,
     axis: int | None = None,
 ) -> Tensor:
-    """-sum(labels * log_softmax(logits)) along `axis`. No gradient reaches the labels."""
+    """Return the cross entropy between the probabilities `labels` and `softmax(logits)`.
+
+    That is `-sum(labels * log_softmax(logits))` along `axis`. No gradient reaches the labels.
+    """
     with name_scope(name, "softmax_cross_entropy_with_logits_sg", [logits, labels]) as scope:
         labels, logits = _operands(labels, logits)
         labels = stop_gradient(labels, name="labels_stop_gradient")
@@ -155,7 +158,10 @@ def softmax_cross_entropy_with_logits(
 def sparse_softmax_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
-    """-log_softmax(logits) at the class that each label names."""
+    """Return the cross entropy of each row of `logits`, given the number of its true class.
+
+    That is `-log_softmax(logits)` at the class that the label names.
+    """
     require(labels is not None and logits is not None, "both labels and logits must be given")
     op = SparseSoftmaxCrossEntropyWithLogits()
     with name_scope(name, op.type_name, [labels, logits]) as scope:
@@ -185,7 +191,10 @@ def _alike(labels: Any, logits: Any) -> tuple[Tensor, Tensor]:
 def sigmoid_cross_entropy_with_logits(
     labels: Any = None, logits: Any = None, name: str | None = None
 ) -> Tensor:
-    """The cross entropy of each element, as a choice between two classes."""
+    """Return the cross entropy between each label and `sigmoid` of its logit.
+
+    Each element is a separate choice between two classes, so the result has the shape of `logits`.
+    """
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         labels, logits = _alike(labels, logits)
         # softplus(x) - x * z would lose a small loss to cancellation where x is large.
@@ -200,7 +209,7 @@ def weighted_cross_entropy_with_logits(
     name: str | None = None,
     targets: Any = None,
 ) -> Tensor:
-    """`sigmoid_cross_entropy_with_logits`, with the positive class's part times `pos_weight`."""
+    """Like `sigmoid_cross_entropy_with_logits`, but weight the positive class by `pos_weight`."""
     labels = either(labels=labels, targets=targets)
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         labels, logits = _alike(labels, logits)

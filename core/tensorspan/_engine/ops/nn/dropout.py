@@ -22,7 +22,11 @@ def dropout(
     name: str | None = None,
     rate: Any = None,
 ) -> Tensor:
-    """`x` with each element zeroed with the probability `rate`, and the rest scaled to make up."""
+    """Zero each element with probability `rate`, and divide the rest by `1 - rate`.
+
+    `keep_prob` is the older way to give `1 - rate`. Along an axis where `noise_shape` is 1,
+    elements are kept or dropped together.
+    """
     require(either(keep_prob=keep_prob, rate=rate) is not None, "give keep_prob or rate")
     with name_scope(name, "dropout", [x]):
         x = given = convert_to_tensor(x, name="x")

@@ -24,9 +24,10 @@ def embedding_lookup(
     validate_indices: bool = True,
     max_norm: Any = None,
 ) -> Tensor:
-    """The rows `ids` of a table, each cut down to the length `max_norm` if that is given.
+    """Return the rows `ids` of the table `params`, each scaled down to `max_norm` if that is given.
 
-    A list is a table in shards. With "mod" its rows are dealt out in turn, and with "div" in runs.
+    A list of tensors is one table in shards. With the strategy "mod", row i is in shard `i %
+    len(params)`. With "div", each shard holds consecutive rows.
     """
     shards = params if isinstance(params, list | tuple) else [params]
     require(params is not None and shards, "params must hold at least one tensor")

@@ -75,6 +75,9 @@ def local_response_normalization(
     beta: float = 0.5,
     name: str | None = None,
 ) -> Tensor:
-    """input / (bias + alpha * the sum of squares of nearby channels) ** beta"""
+    """Divide each element by `(bias + alpha * s) ** beta`, to damp it by its neighbours.
+
+    Here `s` is the sum of squares over the channels within `depth_radius` of its own.
+    """
     op = LRN(depth_radius=int(depth_radius), bias=float(bias), alpha=float(alpha), beta=float(beta))
     return op(input, name=name)

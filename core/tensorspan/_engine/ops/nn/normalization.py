@@ -39,14 +39,14 @@ class L2Loss(Op):
 
 
 def l2_loss(t: Any, name: str | None = None) -> Tensor:
-    """Half the sum of squares."""
+    """Return half the sum of the squares of the elements of `t`."""
     return L2Loss()(t, name=name)
 
 
 def l2_normalize(
     x: Any, axis: Any = None, epsilon: Any = 1e-12, name: str | None = None, dim: Any = None
 ) -> Tensor:
-    """x / sqrt(max(sum(x ** 2), epsilon)) along `axis`"""
+    """Scale `x` to length 1 along `axis`: `x / sqrt(max(sum(x ** 2), epsilon))`."""
     with name_scope(name, "l2_normalize", [x]) as scope:
         x = convert_to_tensor(x, name="x")
         if x.dtype is dtypes.float16:
@@ -64,7 +64,7 @@ def moments(
     keep_dims: bool | None = None,
     keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance along `axes`."""
+    """Return the mean and the variance of `x` over `axes`. The variance divides by n, not n - 1."""
     keepdims = either(False, keepdims=keepdims, keep_dims=keep_dims)
     with name_scope(name, "moments", [x, axes]):
         x = convert_to_tensor(x, name="x")
@@ -94,7 +94,10 @@ def batch_normalization(
     variance_epsilon: Any,
     name: str | None = None,
 ) -> Tensor:
-    """scale * (x - mean) / sqrt(variance + variance_epsilon) + offset. Either may be None."""
+    """Return `scale * (x - mean) / sqrt(variance + variance_epsilon) + offset`.
+
+    `scale` and `offset` may each be None, which leaves that step out.
+    """
     with name_scope(name, "batchnorm", [x, mean, variance, scale, offset]):
         x = convert_to_tensor(x, name="x")
         factor = math.rsqrt(variance + variance_epsilon)
@@ -106,7 +109,7 @@ def batch_normalization(
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:
-    """The share of the elements that are zero."""
+    """Return the fraction of the elements of `value` that are zero."""
     with name_scope(name, "zero_fraction", [value]):
         value = convert_to_tensor(value, name="value")
         is_zero = math.equal(value, array.zeros([], value.dtype))

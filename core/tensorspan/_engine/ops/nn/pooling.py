@@ -46,7 +46,7 @@ def max_pool(
     name: str | None = None,
     input: Any = None,
 ) -> Tensor:
-    """The largest pixel of each window."""
+    """Return the largest value in each window of size `ksize` in the images, for each channel."""
     op = ops.MaxPool(**_attrs(ksize, strides, padding, data_format))
     return op(either(value=value, input=input), name=name)
 
@@ -60,7 +60,7 @@ def avg_pool(
     name: str | None = None,
     input: Any = None,
 ) -> Tensor:
-    """The mean of each window, in which padding does not count."""
+    """Return the mean of each window of size `ksize` in the images. Padding is not counted."""
     op = ops.AvgPool(**_attrs(ksize, strides, padding, data_format))
     return op(either(value=value, input=input), name=name)
 
@@ -76,7 +76,11 @@ def max_pool_with_argmax(
     output_dtype: Any = None,
     include_batch_in_index: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool`, and where each maximum is in its flattened image, or in the whole batch."""
+    """Return the result of `max_pool`, and the position of each maximum.
+
+    A position is an index into the flattened image, or with `include_batch_in_index` into the whole
+    flattened batch.
+    """
     attrs = _attrs(ksize, strides, padding, data_format)
     require(attrs.pop("data_format") == "NHWC", "max_pool_with_argmax takes only NHWC")
     index = as_dtype(either("int64", Targmax=Targmax, output_dtype=output_dtype))
@@ -87,7 +91,7 @@ def max_pool_with_argmax(
     return largest, places
 
 
-def _over_volumes(op: Callable[..., Op]) -> Callable[..., Tensor]:
+def _over_volumes(op: Callable[..., Op], result: str) -> Callable[..., Tensor]:
     def pool_volumes(
         input: Any,
         ksize: Any,
@@ -96,13 +100,15 @@ def _over_volumes(op: Callable[..., Op]) -> Callable[..., Tensor]:
         data_format: str | None = "NDHWC",
         name: str | None = None,
     ) -> Tensor:
-        """Pooling along three spatial axes."""
         return op(**_attrs(ksize, strides, padding, data_format or "NDHWC"))(input, name=name)
 
+    pool_volumes.__doc__ = f"Return the {result} of each window of volumes [N, D, H, W, C]."
     return pool_volumes
 
 
-def _over_sequences(pool_images: Callable[..., Tensor], default_name: str) -> Callable[..., Tensor]:
+def _over_sequences(
+    pool_images: Callable[..., Tensor], default_name: str, result: str
+) -> Callable[..., Tensor]:
     def pool_sequences(
         input: Any,
         ksize: Any,
@@ -111,20 +117,20 @@ def _over_sequences(pool_images: Callable[..., Tensor], default_name: str) -> Ca
         data_format: str | None = "NWC",
         name: str | None = None,
     ) -> Tensor:
-        """Pooling along the one spatial axis of sequences."""
         row = OneRow(data_format)
         with name_scope(name, default_name, [input]) as scope:
             sizes = row.per_axis(ksize, "ksize"), row.per_axis(strides, "strides")
             images = pool_images(row.as_images(input), *sizes, padding, row.data_format, scope)
             return row.as_sequences(images)
 
+    pool_sequences.__doc__ = f"Return the {result} of each window of sequences [N, W, C]."
     return pool_sequences
 
 
-max_pool1d = _over_sequences(max_pool, "MaxPool1d")
-avg_pool1d = _over_sequences(avg_pool, "AvgPool1D")
-max_pool3d = _over_volumes(ops.MaxPool3D)
-avg_pool3d = _over_volumes(ops.AvgPool3D)
+max_pool1d = _over_sequences(max_pool, "MaxPool1d", "maximum")
+avg_pool1d = _over_sequences(avg_pool, "AvgPool1D", "mean")
+max_pool3d = _over_volumes(ops.MaxPool3D, "maximum")
+avg_pool3d = _over_volumes(ops.AvgPool3D, "mean")
 POOLS: dict[tuple[str, int], Callable[..., Tensor]] = {
     ("MAX", 1): max_pool1d,
     ("AVG", 1): avg_pool1d,
@@ -146,7 +152,7 @@ def pool(
     data_format: str | None = None,
     dilations: Any = None,
 ) -> Tensor:
-    """Pooling of the type "MAX" or "AVG", over as many axes as `window_shape` has: one to three."""
+    """Apply "MAX" or "AVG" pooling over one to three axes, as many as `window_shape` has."""
     kind = pooling_type, len(integers(window_shape, "window_shape"))
     require(
         kind in POOLS,

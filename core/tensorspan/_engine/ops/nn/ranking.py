@@ -51,6 +51,6 @@ class InTopK(InTopKV2):
 
 
 def in_top_k(predictions: Any, targets: Any, k: Any, name: str | None = None) -> Tensor:
-    """For each row, whether fewer than `k` classes score above the target."""
+    """Return whether each row's target class is among its `k` best. Ties count in its favour."""
     with name_scope(name, "in_top_k", [predictions, targets]):
         return InTopKV2()(predictions, targets, k, name=name)

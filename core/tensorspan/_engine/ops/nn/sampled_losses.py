@@ -70,7 +70,10 @@ def nce_loss(
     partition_strategy: str = "mod",
     name: str | None = "nce_loss",
 ) -> Tensor:
-    """The noise-contrastive loss of each row. The classes are taken to be sorted by frequency."""
+    """Return each row's noise-contrastive loss, over its true classes and a sample of others.
+
+    The default sampler assumes that the classes are sorted from the most frequent to the least.
+    """
     sampling = num_sampled, num_classes, num_true, sampled_values, remove_accidental_hits
     with name_scope(name, "nce_loss", [weights, biases, labels, inputs]):
         pair = _targets_and_logits((weights, biases), labels, inputs, *sampling, partition_strategy)
@@ -91,7 +94,7 @@ def sampled_softmax_loss(
     name: str | None = "sampled_softmax_loss",
     seed: int | None = None,
 ) -> Tensor:
-    """The softmax cross entropy of each row, over the true classes and a sample of the others."""
+    """Return each row's softmax cross entropy, over its true classes and a sample of others."""
     sampling = num_sampled, num_classes, num_true, sampled_values, remove_accidental_hits
     with name_scope(name, "sampled_softmax_loss", [weights, biases, labels, inputs]):
         pair = _targets_and_logits(

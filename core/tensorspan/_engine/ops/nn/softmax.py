@@ -88,12 +88,19 @@ def _along(op: Callable[..., Tensor], logits: Any, axis: int, name: str | None) 
 def softmax(
     logits: Any, axis: int | None = None, name: str | None = None, dim: int | None = None
 ) -> Tensor:
-    """exp(logits) over its sum along `axis`, which defaults to the last."""
+    """Turn `logits` into probabilities that sum to 1 along `axis`, which defaults to the last.
+
+    The result is `exp(logits)` divided by its sum.
+
+    Example:
+        >>> ts.Session().run(ts.nn.softmax([3.0, 3.0])).tolist()
+        [0.5, 0.5]
+    """
     return _along(Softmax(), logits, either(-1, axis=axis, dim=dim), name)
 
 
 def log_softmax(
     logits: Any, axis: int | None = None, name: str | None = None, dim: int | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, accurate where that would underflow."""
+    """Return `log(softmax(logits))`, which stays accurate where `softmax` would underflow."""
     return _along(LogSoftmax(), logits, either(-1, axis=axis, dim=dim), name)

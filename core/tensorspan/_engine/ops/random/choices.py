@@ -59,7 +59,7 @@ class Multinomial(RandomOp):
 
 
 def random_shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Tensor:
-    """The rows of `value` in a random order."""
+    """Return the rows of `value` in a random order."""
     return RandomShuffle(**seed_attributes(seed))(value, name=name)
 
 
@@ -70,7 +70,10 @@ def multinomial(
     name: str | None = None,
     output_dtype: Any = None,
 ) -> Tensor:
-    """For each row of unnormalised log-probabilities, `num_samples` class indices."""
+    """Draw `num_samples` class indices for each row of `logits` [batch, classes].
+
+    The classes have the probabilities `softmax(logits)`.
+    """
     with name_scope(name, "multinomial", [logits]):
         logits = convert_to_tensor(logits, name="logits")
         dtype = as_dtype(output_dtype or dtypes.int64)
@@ -84,12 +87,15 @@ def categorical(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`multinomial`, with its arguments in their later order."""
+    """Draw class indices as `multinomial` does.
+
+    Only the order and names of the arguments differ.
+    """
     return multinomial(logits, num_samples, seed, name or "categorical", dtype)
 
 
 def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Tensor:
-    """A block of shape `size` from a random place in `value`."""
+    """Return a block of shape `size` from a random place in `value`."""
     with name_scope(name, "random_crop", [value, size]) as scope:
         value, size = convert_to_tensor(value), convert_to_tensor(size, dtypes.int32, "size")
         # A size that is too large gets the offset 0, and the slice then refuses it.

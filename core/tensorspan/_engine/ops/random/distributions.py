@@ -103,7 +103,10 @@ def random_uniform(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Values spread evenly over [`minval`, `maxval`). For floats, `maxval` defaults to 1."""
+    """Draw values evenly from `minval` up to but not including `maxval`, anew in each run.
+
+    For floats, `maxval` defaults to 1. For integers it must be given.
+    """
     dtype = as_dtype(dtype)
     with name_scope(name, "random_uniform", [shape, minval, maxval]) as scope:
         shape = shape_operand(shape)
@@ -149,7 +152,13 @@ def _normal(op: type[_RandomFloats], default_name: str, doc: str) -> Callable[..
     return function
 
 
-random_normal = _normal(RandomStandardNormal, "random_normal", "Normally distributed values.")
+random_normal = _normal(
+    RandomStandardNormal,
+    "random_normal",
+    "Draw normal values with the given `mean` and `stddev`, anew in each run.",
+)
 truncated_normal = _normal(
-    TruncatedNormal, "truncated_normal", "Normal values within two `stddev` of `mean`."
+    TruncatedNormal,
+    "truncated_normal",
+    "Draw normal values, but none that is more than two `stddev` from `mean`.",
 )

@@ -24,12 +24,12 @@ _op_seeds: WeakKeyDictionary[Graph, Iterator[int]] = WeakKeyDictionary()
 
 
 def set_random_seed(seed: int | None) -> None:
-    """Make the random ops that the default graph gets from now on repeat in every session."""
+    """Seed the default graph, so that the random ops added later draw alike in every session."""
     get_default_graph()._root.seed = seed
 
 
 def get_seed(op_seed: int | None) -> tuple[int, int] | tuple[None, None]:
-    """The two seeds of an op made now, from the graph's seed and its own."""
+    """Return the two seeds that a random op would get now, from the graph's and `op_seed`."""
     graph = get_default_graph()._root
     graph_seed = graph.seed
     if op_seed is None:

@@ -195,7 +195,7 @@ def stateless_uniform(
     dtype: Any = dtypes.float32,
     name: str | None = None,
 ) -> Tensor:
-    """`random_uniform`, decided by `seed`, which holds two integers.
+    """Like `random_uniform`, but the two integers `seed` decide the values.
 
     For integers, None as both limits gives the dtype's whole range.
     """
@@ -210,7 +210,7 @@ def stateless_uniform(
         return math.add(unit * (high - low), low, name=scope)
 
 
-def _normal(op: type[_Seeded], default_name: str) -> Callable[..., Tensor]:
+def _normal(op: type[_Seeded], default_name: str, like: str) -> Callable[..., Tensor]:
     def function(
         shape: Any,
         seed: Any,
@@ -219,23 +219,25 @@ def _normal(op: type[_Seeded], default_name: str) -> Callable[..., Tensor]:
         dtype: Any = dtypes.float32,
         name: str | None = None,
     ) -> Tensor:
-        """Normal values, decided by `seed`, which holds two integers."""
         unit = op(dtype=as_dtype(dtype))
         with name_scope(name, default_name, [shape, seed, mean, stddev]) as scope:
             return distributions.scaled_normal(
                 lambda shape: unit(shape, seed), shape, mean, stddev, dtype, scope
             )
 
+    function.__doc__ = f"Like `{like}`, but the two integers `seed` decide the values."
     return function
 
 
-stateless_normal = _normal(StatelessRandomNormal, "stateless_random_normal")
-stateless_truncated_normal = _normal(StatelessTruncatedNormal, "stateless_truncated_normal")
+stateless_normal = _normal(StatelessRandomNormal, "stateless_random_normal", "random_normal")
+stateless_truncated_normal = _normal(
+    StatelessTruncatedNormal, "stateless_truncated_normal", "truncated_normal"
+)
 
 
 def stateless_categorical(
     logits: Any, num_samples: Any, seed: Any, dtype: Any = dtypes.int64, name: str | None = None
 ) -> Tensor:
-    """`categorical`, decided by `seed`, which holds two integers."""
+    """Like `categorical`, but the two integers `seed` decide the values."""
     op = StatelessMultinomial(output_dtype=as_dtype(dtype))
     return op(logits, num_samples, seed, name=name or "stateless_categorical")

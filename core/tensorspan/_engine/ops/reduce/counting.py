@@ -53,7 +53,7 @@ def bincount(
     dtype: Any = dtypes.int32,
     name: str | None = None,
 ) -> Tensor:
-    """For each integer from 0 up, how often it occurs in `arr`, or the sum of its weights."""
+    """Count how often each integer from 0 up occurs in `arr`, or sum its `weights` if given."""
     with name_scope(name, "bincount", [arr, weights]):
         values = math.cast(convert_to_tensor(arr, None, "arr", dtypes.int32), dtypes.int32)
         size = math.maximum(reduce.reduce_max(values), -1) + 1
@@ -72,7 +72,7 @@ def confusion_matrix(
     name: str | None = None,
     weights: Any = None,
 ) -> Tensor:
-    """Element [i, j] counts the examples with label i and prediction j."""
+    """Return a matrix whose element [i, j] counts the examples with label i and prediction j."""
     with name_scope(name, "confusion_matrix", [labels, predictions, num_classes, weights]):
         columns = [array.reshape(math.cast(x, dtypes.int64), [-1]) for x in (labels, predictions)]
         pairs = array.stack(columns, axis=1)

@@ -41,7 +41,12 @@ class _Reducer(Protocol):
     ) -> Tensor: ...
 
 
-def _reducer(public_name: str, build: Callable[[Any, Any, bool, str | None], Tensor]) -> _Reducer:
+def _reducer(
+    public_name: str,
+    build: Callable[[Any, Any, bool, str | None], Tensor],
+    result: str,
+    example: str = "",
+) -> _Reducer:
     """A function with the arguments that all of TensorFlow's reductions take."""
 
     def reducer(
@@ -57,7 +62,11 @@ def _reducer(public_name: str, build: Callable[[Any, Any, bool, str | None], Ten
         return build(input_tensor, axis, keep, name)
 
     reducer.__name__ = reducer.__qualname__ = public_name
-    reducer.__doc__ = "Reduce over `axis`, which is one axis, a list of them, or None for all."
+    reducer.__doc__ = (
+        f"Return {result} along `axis`.\n\n"
+        "`axis` is one axis, a list of them, or None for all. Those axes are removed from the\n"
+        f"result, or stay with size 1 if `keepdims` is true.{example}"
+    )
     return reducer
 
 
@@ -102,19 +111,41 @@ def _deviation(x: Any, axis: Any, keep: bool, name: str | None) -> Tensor:
         return math.cast(math.sqrt(_variance(math.widened(x), axis, keep, None)), x.dtype)
 
 
-reduce_sum = _reducer("reduce_sum", functools.partial(_apply, reductions.Sum))
-reduce_mean = _reducer("reduce_mean", functools.partial(_apply, reductions.Mean))
-reduce_prod = _reducer("reduce_prod", functools.partial(_apply, reductions.Prod))
-reduce_max = _reducer("reduce_max", functools.partial(_apply, reductions.Max))
-reduce_min = _reducer("reduce_min", functools.partial(_apply, reductions.Min))
-reduce_all = _reducer("reduce_all", functools.partial(_apply, reductions.All))
-reduce_any = _reducer("reduce_any", functools.partial(_apply, reductions.Any))
-reduce_euclidean_norm = _reducer(
-    "reduce_euclidean_norm", functools.partial(_apply, reductions.EuclideanNorm)
+_SUM_EXAMPLE = """
+
+Example:
+    >>> ts.Session().run(ts.reduce_sum([[1, 2], [3, 4]], axis=1)).tolist()
+    [3, 7]
+"""
+reduce_sum = _reducer(
+    "reduce_sum", functools.partial(_apply, reductions.Sum), "the sum of the elements", _SUM_EXAMPLE
 )
-reduce_logsumexp = _reducer("reduce_logsumexp", _logsumexp)
-reduce_variance = _reducer("reduce_variance", _variance)
-reduce_std = _reducer("reduce_std", _deviation)
+reduce_mean = _reducer(
+    "reduce_mean", functools.partial(_apply, reductions.Mean), "the mean of the elements"
+)
+reduce_prod = _reducer(
+    "reduce_prod", functools.partial(_apply, reductions.Prod), "the product of the elements"
+)
+reduce_max = _reducer(
+    "reduce_max", functools.partial(_apply, reductions.Max), "the largest element"
+)
+reduce_min = _reducer(
+    "reduce_min", functools.partial(_apply, reductions.Min), "the smallest element"
+)
+reduce_all = _reducer(
+    "reduce_all", functools.partial(_apply, reductions.All), "whether all the elements are true"
+)
+reduce_any = _reducer(
+    "reduce_any", functools.partial(_apply, reductions.Any), "whether any element is true"
+)
+reduce_euclidean_norm = _reducer(
+    "reduce_euclidean_norm",
+    functools.partial(_apply, reductions.EuclideanNorm),
+    "the root of the sum of squares",
+)
+reduce_logsumexp = _reducer("reduce_logsumexp", _logsumexp, "`log(sum(exp(x)))`, without overflow,")
+reduce_variance = _reducer("reduce_variance", _variance, "the mean squared distance from the mean")
+reduce_std = _reducer("reduce_std", _deviation, "the square root of `reduce_variance`")
 
 
 def count_nonzero(
@@ -127,6 +158,7 @@ def count_nonzero(
     keep_dims: bool | None = None,
     input: Any = None,
 ) -> Tensor:
+    """Count the elements that are not zero along `axis`, or by default in the whole tensor."""
     x = either(input=input, input_tensor=input_tensor)
     with name_scope(name, "count_nonzero", [x]):
         ones = math.cast(math.cast(x, dtypes.bool), dtypes.int64)

@@ -67,12 +67,14 @@ class ArgMin(_Position):
 def arg_max(
     input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
 ) -> Tensor:
+    """Like `argmax`, with the axis as the required argument `dimension`."""
     return ArgMax(output_type=as_dtype(output_type))(input, dimension, name=name)
 
 
 def arg_min(
     input: Any, dimension: Any, output_type: Any = dtypes.int64, name: str | None = None
 ) -> Tensor:
+    """Like `argmin`, with the axis as the required argument `dimension`."""
     return ArgMin(output_type=as_dtype(output_type))(input, dimension, name=name)
 
 
@@ -83,6 +85,14 @@ def argmax(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
+    """Return the index of the largest element along `axis`, which defaults to 0.
+
+    Of equal elements, the first one wins.
+
+    Example:
+        >>> ts.Session().run(ts.argmax([[1, 9, 3], [7, 2, 7]], axis=1)).tolist()
+        [1, 0]
+    """
     axis = either(axis=axis, dimension=dimension)
     return arg_max(input, 0 if axis is None else axis, output_type, name)
 
@@ -94,6 +104,10 @@ def argmin(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
+    """Return the index of the smallest element along `axis`, which defaults to 0.
+
+    Of equal elements, the first one wins.
+    """
     axis = either(axis=axis, dimension=dimension)
     return arg_min(input, 0 if axis is None else axis, output_type, name)
 
@@ -170,6 +184,7 @@ def top_k(
     index_type: Any = dtypes.int32,
     name: str | None = None,
 ) -> TopKResult:
+    """Return the `k` largest elements along the last axis, largest first, and their indices."""
     op = TopKV2(sorted=bool(sorted), index_type=as_dtype(index_type))
     return TopKResult(*op.apply(input, k, name=name).outputs)
 
@@ -177,6 +192,7 @@ def top_k(
 def sort(
     values: Any, axis: Any = -1, direction: str = "ASCENDING", name: str | None = None
 ) -> Tensor:
+    """Sort `values` along `axis`, in the `direction` "ASCENDING" or "DESCENDING"."""
     with name_scope(name, "sort", [values]):
         return _sorted(convert_to_tensor(values), axis, direction).values
 
@@ -188,7 +204,10 @@ def argsort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The indices that sort `values`. Equal elements always keep their order."""
+    """Return the indices that sort `values` along `axis`.
+
+    Equal elements always keep their order.
+    """
     with name_scope(name, "argsort", [values]):
         return _sorted(convert_to_tensor(values), axis, direction).indices
 

@@ -54,6 +54,10 @@ class Cumsum(_Scan):
 def cumsum(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
+    """Return the running sum of `x` along `axis`: [a, b, c] gives [a, a + b, a + b + c].
+
+    `exclusive` leaves each element out of its own sum, and `reverse` starts from the end.
+    """
     return Cumsum(exclusive=bool(exclusive), reverse=bool(reverse))(x, axis, name=name)
 
 
@@ -79,4 +83,8 @@ class Cumprod(_Scan):
 def cumprod(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
+    """Return the running product of `x` along `axis`: [a, b, c] gives [a, a * b, a * b * c].
+
+    `exclusive` leaves each element out of its own product, and `reverse` starts from the end.
+    """
     return Cumprod(exclusive=bool(exclusive), reverse=bool(reverse))(x, axis, name=name)

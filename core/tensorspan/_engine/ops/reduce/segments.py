@@ -123,24 +123,37 @@ class UnsortedSegmentMin(UnsortedSegmentMax):
 def unsorted_segment_sum(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
+    """Sum the rows of `data` into `num_segments` rows; row i adds the rows whose id is i.
+
+    `segment_ids` may be in any order. Rows with a negative id are dropped.
+    """
     return UnsortedSegmentSum()(data, segment_ids, num_segments, name=name)
 
 
 def unsorted_segment_max(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
+    """Like `unsorted_segment_sum`, but take the maximum of each segment.
+
+    An empty segment gives the dtype's lowest finite value.
+    """
     return UnsortedSegmentMax()(data, segment_ids, num_segments, name=name)
 
 
 def unsorted_segment_min(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
+    """Like `unsorted_segment_sum`, but take the minimum of each segment.
+
+    An empty segment gives the dtype's highest finite value.
+    """
     return UnsortedSegmentMin()(data, segment_ids, num_segments, name=name)
 
 
 def unsorted_segment_mean(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
+    """Like `unsorted_segment_sum`, but take the mean of each segment. An empty one gives 0."""
     with name_scope(name, "UnsortedSegmentMean", [data, segment_ids]):
         return _divided_sums(data, segment_ids, num_segments, lambda size: size)
 
@@ -148,6 +161,7 @@ def unsorted_segment_mean(
 def unsorted_segment_sqrt_n(
     data: Any, segment_ids: Any, num_segments: Any, name: str | None = None
 ) -> Tensor:
+    """Like `unsorted_segment_sum`, but divide each sum by the square root of its number of rows."""
     with name_scope(name, "UnsortedSegmentSqrtN", [data, segment_ids]):
         return _divided_sums(data, segment_ids, num_segments, math.sqrt)
 
@@ -241,16 +255,23 @@ class SegmentMin(SegmentMax):
 
 
 def segment_sum(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
+    """Sum the rows of `data` by segment: row i of the result adds the rows whose id is i.
+
+    `segment_ids` has an id for each row, and must be sorted.
+    """
     return SegmentSum()(data, segment_ids, name=name)
 
 
 def segment_mean(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
+    """Like `segment_sum`, but take the mean of each segment. An empty one gives 0."""
     return SegmentMean()(data, segment_ids, name=name)
 
 
 def segment_max(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
+    """Like `segment_sum`, but take the maximum of each segment. An empty one gives 0."""
     return SegmentMax()(data, segment_ids, name=name)
 
 
 def segment_min(data: Any, segment_ids: Any, name: str | None = None) -> Tensor:
+    """Like `segment_sum`, but take the minimum of each segment. An empty one gives 0."""
     return SegmentMin()(data, segment_ids, name=name)

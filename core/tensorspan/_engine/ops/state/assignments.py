@@ -85,17 +85,22 @@ def assign(
     use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Set a variable. With `validate_shape=False`, it takes the value's shape too."""
+    """Return a tensor that, when run, sets the variable `ref` to `value` and gives the new value.
+
+    With `validate_shape=False`, the variable takes the value's shape too.
+    """
     return Assign(validate_shape=validate_shape is not False).written(ref, value, name=name)
 
 
 def assign_add(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
+    """Return a tensor that, when run, adds `value` to the variable `ref` and gives the sum."""
     return AssignAdd().written(ref, value, name=name)
 
 
 def assign_sub(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
+    """Return a tensor that, when run, subtracts `value` from `ref` and gives the new value."""
     return AssignSub().written(ref, value, name=name)

@@ -41,21 +41,26 @@ class Initializer:
         return self.make(shape, self.dtype if dtype is None else as_dtype(dtype))
 
     def make(self, shape: Any, dtype: DType) -> Tensor:
+        """Return an initial value with this `shape` and `dtype`. Each subclass defines how."""
         raise NotImplementedError
 
 
 class Zeros(Initializer):
+    """An initialiser that fills a variable with zeros."""
+
     def make(self, shape: Any, dtype: DType) -> Tensor:
         return array.zeros(shape, dtype)
 
 
 class Ones(Initializer):
+    """An initialiser that fills a variable with ones."""
+
     def make(self, shape: Any, dtype: DType) -> Tensor:
         return array.ones(shape, dtype)
 
 
 class Constant(Initializer):
-    """`value`, reshaped. With too few elements, the last one is repeated."""
+    """An initialiser that gives `value`, reshaped. With too few elements, the last is repeated."""
 
     def __init__(
         self, value: Any = 0, dtype: Any = dtypes.float32, verify_shape: bool = False
@@ -70,6 +75,8 @@ class Constant(Initializer):
 
 
 class RandomUniform(Initializer):
+    """An initialiser that draws values evenly from `minval` up to but not including `maxval`."""
+
     def __init__(
         self,
         minval: Any = 0.0,
@@ -85,6 +92,8 @@ class RandomUniform(Initializer):
 
 
 class RandomNormal(Initializer):
+    """An initialiser that draws normal values with the given `mean` and `stddev`."""
+
     def __init__(
         self,
         mean: Any = 0.0,
@@ -100,12 +109,18 @@ class RandomNormal(Initializer):
 
 
 class TruncatedNormal(RandomNormal):
+    """An initialiser that draws normal values, but none over two `stddev` from `mean`."""
+
     def make(self, shape: Any, dtype: DType) -> Tensor:
         return random.truncated_normal(shape, self.mean, self.stddev, dtype, self.seed)
 
 
 class VarianceScaling(Initializer):
-    """Values with variance `scale / n`, where n counts a unit's inputs, outputs, or their mean."""
+    """An initialiser that draws values with variance `scale / n`, to suit the size of a layer.
+
+    `mode` chooses n: "fan_in" counts the inputs of a unit, "fan_out" counts its outputs, and
+    "fan_avg" takes their mean.
+    """
 
     def __init__(
         self,
@@ -154,17 +169,28 @@ def _fans(sizes: Sequence[int]) -> tuple[int, int]:
 
 
 class GlorotUniform(VarianceScaling):
+    """An initialiser that draws uniform values with variance `2 / (fan_in + fan_out)`."""
+
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
 
 
 class GlorotNormal(VarianceScaling):
+    """An initialiser that draws truncated normal values with variance `2 / (fan_in + fan_out)`."""
+
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
 
 
 def _by_fan_in(scale: float, distribution: str) -> Callable[..., VarianceScaling]:
-    return lambda seed=None: VarianceScaling(scale, "fan_in", distribution, seed)
+    def initializer(seed: int | None = None) -> VarianceScaling:
+        return VarianceScaling(scale, "fan_in", distribution, seed)
+
+    initializer.__doc__ = (
+        f"Return an initialiser that draws {distribution.replace('_', ' ')} values "
+        f"with variance `{scale:g} / fan_in`."
+    )
+    return initializer
 
 
 he_normal = _by_fan_in(2.0, "truncated_normal")
@@ -174,7 +200,7 @@ lecun_uniform = _by_fan_in(1.0, "uniform")
 
 
 class Orthogonal(Initializer):
-    """`gain` times a random orthogonal matrix."""
+    """An initialiser that draws a random orthogonal matrix, and multiplies it by `gain`."""
 
     def __init__(
         self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32

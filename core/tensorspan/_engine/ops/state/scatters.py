@@ -152,23 +152,26 @@ class ScatterNdMin(ScatterNdUpdate, ScatterMin):
     pass
 
 
-def _function(op: type[Update]) -> Callable[..., Tensor]:
+def _function(op: type[Update], effect: str) -> Callable[..., Tensor]:
     def scatter(
         ref: Any, indices: Any, updates: Any, use_locking: bool = False, name: str | None = None
     ) -> Tensor:
-        """Combine `updates` into the variable at `indices`, in turn. Returns its new value."""
         return op().written(ref, indices, updates, name=name)
 
+    scatter.__doc__ = (
+        f"Update part of the variable `ref`: {effect}.\n\n"
+        "Updates to the same place apply in turn. The result is the variable's new value."
+    )
     return scatter
 
 
-scatter_update = _function(ScatterUpdate)
-scatter_add = _function(ScatterAdd)
-scatter_sub = _function(ScatterSub)
-scatter_mul = _function(ScatterMul)
-scatter_div = _function(ScatterDiv)
-scatter_max = _function(ScatterMax)
-scatter_min = _function(ScatterMin)
-scatter_nd_update = _function(ScatterNdUpdate)
-scatter_nd_add = _function(ScatterNdAdd)
-scatter_nd_sub = _function(ScatterNdSub)
+scatter_update = _function(ScatterUpdate, "`ref[indices] = updates`")
+scatter_add = _function(ScatterAdd, "`ref[indices] += updates`")
+scatter_sub = _function(ScatterSub, "`ref[indices] -= updates`")
+scatter_mul = _function(ScatterMul, "`ref[indices] *= updates`")
+scatter_div = _function(ScatterDiv, "`ref[indices] /= updates`")
+scatter_max = _function(ScatterMax, "`ref[indices] = maximum(ref[indices], updates)`")
+scatter_min = _function(ScatterMin, "`ref[indices] = minimum(ref[indices], updates)`")
+scatter_nd_update = _function(ScatterNdUpdate, "write `updates` at the coordinates `indices`")
+scatter_nd_add = _function(ScatterNdAdd, "add `updates` at the coordinates `indices`")
+scatter_nd_sub = _function(ScatterNdSub, "subtract `updates` at the coordinates `indices`")

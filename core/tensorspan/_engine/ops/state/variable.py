@@ -68,7 +68,7 @@ def outside_control_flow(graph: Graph) -> Iterator[Graph]:
         yield root
 
 
-def _dense_method(op: type[Update]) -> Callable[..., Tensor | Operation]:
+def _dense_method(op: type[Update], action: str) -> Callable[..., Tensor | Operation]:
     def method(
         self: Variable,
         delta: Any,
@@ -78,10 +78,11 @@ def _dense_method(op: type[Update]) -> Callable[..., Tensor | Operation]:
     ) -> Tensor | Operation:
         return (op().written if read_value else op().write)(self, delta, name=name)
 
+    method.__doc__ = f"Return a tensor that, when run, {action} the variable and gives its value."
     return method
 
 
-def _sparse_method(op: type[Update]) -> Callable[..., Tensor]:
+def _sparse_method(op: type[Update], action: str) -> Callable[..., Tensor]:
     def method(
         self: Variable, sparse_delta: Any, use_locking: bool = False, name: str | None = None
     ) -> Tensor:
@@ -89,11 +90,23 @@ def _sparse_method(op: type[Update]) -> Callable[..., Tensor]:
             raise InvalidTypeError(f"expected IndexedSlices, but got {sparse_delta!r:.80}")
         return op().written(self, sparse_delta.indices, sparse_delta.values, name=name)
 
+    method.__doc__ = f"Return a tensor that, when run, {action} their rows of the variable."
     return method
 
 
 class Variable(TensorLike):
-    """A value that lasts from run to run. Each session has its own, unset until initialised."""
+    """A tensor whose value lasts from one run to the next, such as the weights of a model.
+
+    Each session has its own value, which is unset until the variable's `initializer` has run there.
+    Optimizers update the variables that are `trainable`.
+
+    Example:
+        >>> count = ts.Variable(10)
+        >>> session = ts.Session()
+        >>> session.run(ts.global_variables_initializer())
+        >>> int(session.run(count.assign_add(1))), int(session.run(count))
+        (11, 11)
+    """
 
     handle: Tensor
     """The output of the variable's op."""
@@ -181,22 +194,27 @@ class Variable(TensorLike):
 
     @property
     def op(self) -> Operation:
+        """The operation that stands for the variable in the graph."""
         return self.handle.op
 
     @property
     def name(self) -> str:
+        """The variable's name, such as "layer/weights:0"."""
         return self.handle.name
 
     @property
     def graph(self) -> Graph:
+        """The graph that the variable belongs to."""
         return self.handle.graph
 
     @property
     def device(self) -> str:
+        """The device query that the variable is pinned to, or "" if there is none."""
         return self.handle.device
 
     @property
     def dtype(self) -> DType:
+        """The dtype of the variable's value."""
         return self.snapshot.dtype
 
     @property
@@ -205,12 +223,15 @@ class Variable(TensorLike):
 
     @property
     def shape(self) -> TensorShape:
+        """What is known of the variable's shape before a run, as a `TensorShape`."""
         return self.handle.shape
 
     def get_shape(self) -> TensorShape:
+        """Return `shape`."""
         return self.shape
 
     def set_shape(self, shape: Any) -> None:
+        """Add `shape` to what is known of the variable's shape."""
         self.handle.set_shape(shape)
         self.snapshot.set_shape(shape)
 
@@ -223,18 +244,21 @@ class Variable(TensorLike):
     value = _as_tensor
 
     def read_value(self) -> Tensor:
-        """A new read, which obeys the enclosing `control_dependencies`."""
+        """Return a new read of the variable, which obeys the enclosing `control_dependencies`."""
         return self._read("read")
 
     def _read(self, name: str | None) -> Tensor:
         return (read if self._is_resource else identity)(self.handle, name)
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Tensor:
-        """The rows at `indices` of a resource variable."""
+        """Return the rows at `indices` of a resource variable."""
         return handles.ResourceGather(dtype=self.dtype)(self.handle, indices, name=name or "Gather")
 
     def initialized_value(self) -> Tensor:
-        """The value, or the initial value while there is none: safe in another's initialiser."""
+        """Return the variable's value, or its initial value while it has none.
+
+        Use this where one variable's initial value depends on another variable.
+        """
         with outside_control_flow(self.graph):
             is_set = is_variable_initialized(self)
             value: Tensor = control.cond(is_set, self.read_value, self._start)
@@ -246,6 +270,7 @@ class Variable(TensorLike):
         return self.initializer.inputs[1] if is_assignment else self.initial_value
 
     def eval(self, session: Any = None) -> Any:
+        """Return the variable's value in `session`, or else in the default session."""
         return self.snapshot.eval(session=session)
 
     def load(self, value: Any, session: Any = None) -> None:
@@ -259,14 +284,18 @@ class Variable(TensorLike):
         name: str | None = None,
         read_value: bool = True,
     ) -> Tensor | Operation:
+        """Return a tensor that, when run, sets the variable to `value` and gives the new value.
+
+        With `read_value=False`, return only the operation.
+        """
         op = assignments.Assign()
         return (op.written if read_value else op.write)(self, value, name=name)
 
-    assign_add = _dense_method(assignments.AssignAdd)
-    assign_sub = _dense_method(assignments.AssignSub)
-    scatter_update = _sparse_method(scatters.ScatterUpdate)
-    scatter_add = _sparse_method(scatters.ScatterAdd)
-    scatter_sub = _sparse_method(scatters.ScatterSub)
+    assign_add = _dense_method(assignments.AssignAdd, "adds `delta` to")
+    assign_sub = _dense_method(assignments.AssignSub, "subtracts `delta` from")
+    scatter_update = _sparse_method(scatters.ScatterUpdate, "writes `IndexedSlices` to")
+    scatter_add = _sparse_method(scatters.ScatterAdd, "adds `IndexedSlices` to")
+    scatter_sub = _sparse_method(scatters.ScatterSub, "subtracts `IndexedSlices` from")
 
     def __getitem__(self, key: Any) -> Tensor:
         sliced = self._as_tensor()[key]
@@ -309,6 +338,7 @@ def as_variable(item: Any, purpose: str) -> Variable:
 
 
 def is_variable_initialized(variable: Any) -> Tensor:
+    """Return a bool scalar that tells whether `variable` has a value in the session."""
     handle = handle_of(variable)
     is_resource = handle.dtype is dtypes.resource
     return (handles.VarIsInitializedOp if is_resource else handles.IsVariableInitialized)()(handle)

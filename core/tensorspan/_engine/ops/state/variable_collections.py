@@ -32,37 +32,51 @@ __all__ = [
 ]
 
 
-def _collection(key: str) -> Callable[..., list[Variable]]:
+def _collection(key: str, which: str) -> Callable[..., list[Variable]]:
     def variables(scope: str | None = None) -> list[Variable]:
-        """The collection's variables; with `scope`, those whose name matches that pattern."""
         return get_collection(key, scope)
 
+    variables.__doc__ = (
+        f"Return the default graph's variables that {which}.\n\n"
+        "With `scope`, a regular expression, keep only those whose name starts with a match."
+    )
     return variables
 
 
-global_variables = _collection(GraphKeys.GLOBAL_VARIABLES)
-local_variables = _collection(GraphKeys.LOCAL_VARIABLES)
-model_variables = _collection(GraphKeys.MODEL_VARIABLES)
-moving_average_variables = _collection(GraphKeys.MOVING_AVERAGE_VARIABLES)
-trainable_variables = _collection(GraphKeys.TRAINABLE_VARIABLES)
+global_variables = _collection(GraphKeys.GLOBAL_VARIABLES, "checkpoints hold")
+local_variables = _collection(
+    GraphKeys.LOCAL_VARIABLES, "are not saved, such as the totals of metrics"
+)
+model_variables = _collection(GraphKeys.MODEL_VARIABLES, "are marked as parts of the model")
+moving_average_variables = _collection(GraphKeys.MOVING_AVERAGE_VARIABLES, "have a moving average")
+trainable_variables = _collection(GraphKeys.TRAINABLE_VARIABLES, "optimizers train")
 
 
 def variables_initializer(var_list: Iterable[Variable], name: str = "init") -> Operation:
+    """Return an operation that sets the variables in `var_list` to their initial values."""
     return group([variable.initializer for variable in var_list], name=name)
 
 
 def global_variables_initializer() -> Operation:
+    """Return an operation that sets all the global variables made so far to their initial values.
+
+    Run it once in each new session, before anything reads a variable.
+    """
     return variables_initializer(global_variables())
 
 
 def local_variables_initializer() -> Operation:
+    """Return an operation that initialises the local variables, such as the totals of metrics."""
     return variables_initializer(local_variables())
 
 
 def report_uninitialized_variables(
     var_list: Iterable[Variable] | None = None, name: str = "report_uninitialized_variables"
 ) -> Tensor:
-    """The names of the variables that have no value; by default, among the global and local."""
+    """Return a vector with the names of the variables in `var_list` that have no value yet.
+
+    By default it looks at all the global and local variables.
+    """
     variables = list(global_variables() + local_variables() if var_list is None else var_list)
     names = np.array([variable.op.name.encode() for variable in variables], object)
     with name_scope(name, values=variables) as scope:
@@ -72,7 +86,7 @@ def report_uninitialized_variables(
 
 
 def tables_initializer(name: str = "init_all_tables") -> Operation:
-    """Scripts run this by habit. There are no lookup tables, so it does nothing."""
+    """Return an operation that does nothing, since tensorspan has no lookup tables to fill."""
     return group([], name=name)
 
 

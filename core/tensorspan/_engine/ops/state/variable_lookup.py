@@ -48,7 +48,18 @@ def get_variable(
     synchronization: Any = None,
     aggregation: Any = None,
 ) -> Variable:
-    """A new variable in the current variable scope, or the existing one if that scope reuses."""
+    """Create the variable `name` in the current variable scope, or find it if the scope reuses.
+
+    Creating a name twice is an error, and so is reusing one that does not exist, unless the scope
+    has `reuse=ts.AUTO_REUSE`.
+
+    Example:
+        >>> with ts.variable_scope("layer"):
+        ...     weights = ts.get_variable("weights", [3, 2])
+        >>> with ts.variable_scope("layer", reuse=True):
+        ...     ts.get_variable("weights") is weights
+        True
+    """
     refuse_partitions(partitioner)
     scope = get_variable_scope()
     getter = custom_getter or scope.custom_getter
@@ -73,7 +84,7 @@ def get_variable(
 
 
 def get_local_variable(name: str, *args: Any, **kwargs: Any) -> Variable:
-    """`get_variable` for a variable that is neither trained nor saved."""
+    """Like `get_variable`, but make a local variable, which is neither trained nor saved."""
     keys = [*(kwargs.get("collections") or ()), GraphKeys.LOCAL_VARIABLES]
     kwargs.update(trainable=False, collections=keys)
     return get_variable(name, *args, **kwargs)

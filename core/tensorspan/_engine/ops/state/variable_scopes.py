@@ -49,24 +49,31 @@ class VariableScope:
     constraint: Callable[[Any], Any] | None = None
 
     def reuse_variables(self) -> None:
+        """Make `get_variable` find existing variables in this scope from now on."""
         self.reuse = True
 
     def set_initializer(self, initializer: Any) -> None:
+        """Set the initialiser that `get_variable` uses in this scope when it is given none."""
         self.initializer = initializer
 
     def set_regularizer(self, regularizer: Callable[[Variable], Any] | None) -> None:
+        """Set the regularizer that `get_variable` uses in this scope when it is given none."""
         self.regularizer = regularizer
 
     def get_collection(self, name: Any) -> list[Any]:
+        """Return the items of the collection `name` whose names are under this scope."""
         return get_collection(name, f"{self.name}/")
 
     def global_variables(self) -> list[Variable]:
+        """Return the global variables whose names are under this scope."""
         return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
 
     def local_variables(self) -> list[Variable]:
+        """Return the local variables whose names are under this scope."""
         return self.get_collection(GraphKeys.LOCAL_VARIABLES)
 
     def trainable_variables(self) -> list[Variable]:
+        """Return the trainable variables whose names are under this scope."""
         return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
 
     def _full_name(self, name: str) -> str:
@@ -88,11 +95,12 @@ def current_store() -> _Store:
 
 
 def get_variable_scope() -> VariableScope:
+    """Return the current `VariableScope`."""
     return current_store().scope
 
 
 def no_regularizer(_: Variable) -> None:
-    """As `regularizer`: switch off that of the enclosing scope."""
+    """Add no loss. Pass this as a `regularizer` to switch off that of the enclosing scope."""
 
 
 class _Reopening:
@@ -138,9 +146,12 @@ def variable_scope(
     constraint: Callable[[Any], Any] | None = None,
     auxiliary_name_scope: bool = True,
 ) -> Iterator[VariableScope]:
-    """Open a scope inside the current one, or return to a `VariableScope`.
+    """Return a context in which `get_variable` prefixes names and takes these defaults.
 
-    Without a name it takes `default_name`, numbered if that is taken. Reuse is inherited.
+    A name opens a scope inside the current one, and a `VariableScope` re-enters that scope. With
+    None, the name is `default_name`, numbered if it is taken.
+
+    With `reuse=True`, `get_variable` finds existing variables, here and in inner scopes.
     """
     if not isinstance(
         default_name if name_or_scope is None else name_or_scope, str | VariableScope

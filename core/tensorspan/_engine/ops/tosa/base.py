@@ -179,9 +179,9 @@ def vector(value: Any) -> Any:
     return value if holds_tensors(value) else np.atleast_1d(value).tolist()
 
 
-def named_after(op: type[Operator], function: _Function) -> _Function:
+def named_after(op: type[Operator], function: _Function, result: str) -> _Function:
     """Give the Python function of an operator its name and its description."""
     operator_name = op.__name__.removeprefix("TOSA_")
     function.__name__ = function.__qualname__ = operator_name.lower()
-    function.__doc__ = op.__doc__ or f"TOSA's {operator_name}."
+    function.__doc__ = f"Return {result}, element by element, as TOSA's {operator_name} does."
     return function

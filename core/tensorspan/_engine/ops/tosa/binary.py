@@ -63,14 +63,16 @@ class Plain(Binary):
         return type(self).compute(x, y)
 
 
-def _plain(name: str, types: Any, compute: Compute, result: str = "T") -> BinaryFunction:
+def _plain(
+    name: str, types: Any, compute: Compute, meaning: str, result: str = "T"
+) -> BinaryFunction:
     members = {"signature": f"input1: T, input2: T -> {result}", "types": types, "compute": compute}
     op = register(type(f"TOSA_{name}", (Plain,), members))
 
     def function(input1: Any, input2: Any, name: str | None = None) -> Tensor:
         return op()(input1, input2, name=name)  # type: ignore[no-any-return]
 
-    return base.named_after(op, function)
+    return base.named_after(op, function, meaning)
 
 
 def checked_add(x: Array, y: Array) -> Array:
@@ -108,23 +110,33 @@ def _shift_in_zeros(x: Array, count: Array) -> Array:
     return (x.astype(bits) >> _shift_count(x, count).astype(bits)).astype(x.dtype)
 
 
-add = _plain("ADD", base.INT32_OR_FLOAT, checked_add)
-bitwise_and = _plain("BITWISE_AND", base.INTEGERS, p.bit_and)
-bitwise_or = _plain("BITWISE_OR", base.INTEGERS, p.bit_or)
-bitwise_xor = _plain("BITWISE_XOR", base.INTEGERS, p.bit_xor)
-equal = _plain("EQUAL", base.INT32_OR_FLOAT, p.equal, "bool")
-greater = _plain("GREATER", base.INT32_OR_FLOAT, lambda x, y: x > y, "bool")
-greater_equal = _plain("GREATER_EQUAL", base.INT32_OR_FLOAT, lambda x, y: x >= y, "bool")
-intdiv = _plain("INTDIV", (int32,), _divide)
-logical_and = _plain("LOGICAL_AND", base.BOOL, p.bit_and)
-logical_left_shift = _plain(
-    "LOGICAL_LEFT_SHIFT", base.INTEGERS, lambda x, count: x << _shift_count(x, count)
+add = _plain("ADD", base.INT32_OR_FLOAT, checked_add, "the sum")
+bitwise_and = _plain("BITWISE_AND", base.INTEGERS, p.bit_and, "the bits set in both")
+bitwise_or = _plain("BITWISE_OR", base.INTEGERS, p.bit_or, "the bits set in either")
+bitwise_xor = _plain("BITWISE_XOR", base.INTEGERS, p.bit_xor, "the bits set in exactly one")
+equal = _plain("EQUAL", base.INT32_OR_FLOAT, p.equal, "`input1 == input2`", "bool")
+greater = _plain("GREATER", base.INT32_OR_FLOAT, lambda x, y: x > y, "`input1 > input2`", "bool")
+greater_equal = _plain(
+    "GREATER_EQUAL", base.INT32_OR_FLOAT, lambda x, y: x >= y, "`input1 >= input2`", "bool"
 )
-logical_or = _plain("LOGICAL_OR", base.BOOL, p.bit_or)
-logical_right_shift = _plain("LOGICAL_RIGHT_SHIFT", base.INTEGERS, _shift_in_zeros)
-logical_xor = _plain("LOGICAL_XOR", base.BOOL, p.bit_xor)
-pow = _plain("POW", base.FLOATS, _power)
-sub = _plain("SUB", base.INT32_OR_FLOAT, _subtract)
+intdiv = _plain("INTDIV", (int32,), _divide, "the quotient rounded toward 0")
+logical_and = _plain("LOGICAL_AND", base.BOOL, p.bit_and, "whether both are true")
+logical_left_shift = _plain(
+    "LOGICAL_LEFT_SHIFT",
+    base.INTEGERS,
+    lambda x, count: x << _shift_count(x, count),
+    "`input1 << input2`",
+)
+logical_or = _plain("LOGICAL_OR", base.BOOL, p.bit_or, "whether either is true")
+logical_right_shift = _plain(
+    "LOGICAL_RIGHT_SHIFT",
+    base.INTEGERS,
+    _shift_in_zeros,
+    "`input1 >> input2` with zeros shifted in",
+)
+logical_xor = _plain("LOGICAL_XOR", base.BOOL, p.bit_xor, "whether exactly one is true")
+pow = _plain("POW", base.FLOATS, _power, "`input1 ** input2`")
+sub = _plain("SUB", base.INT32_OR_FLOAT, _subtract, "`input1 - input2`")
 
 
 @register
@@ -139,7 +151,10 @@ class TOSA_ARITHMETIC_RIGHT_SHIFT(Binary):
 def arithmetic_right_shift(
     input1: Any, input2: Any, round: bool = False, name: str | None = None
 ) -> Tensor:
-    """input1 / 2**input2, rounded down; with `round`, to the nearest, and a half up."""
+    """Divide `input1` by `2 ** input2`, and round down.
+
+    With `round`, the result is the nearest integer instead, and a half goes up.
+    """
     return TOSA_ARITHMETIC_RIGHT_SHIFT(round=round)(input1, input2, name=name)
 
 
@@ -167,7 +182,10 @@ class TOSA_MUL(base.Converting):
 
 
 def mul(input1: Any, input2: Any, shift: Any = 0, name: str | None = None) -> Tensor:
-    """The product; that of integers is int32. An int32 product is divided by 2**shift, rounded."""
+    """Multiply element by element.
+
+    Integers give int32. A product of int32 operands is divided by `2 ** shift` and rounded.
+    """
     x, y = as_operands(input1, input2, ("input1", "input2"))
     op = TOSA_MUL(out_type=TOSA_MUL.default_out_type(x.dtype))
     return op(x, y, base.vector(shift), name=name)
@@ -186,5 +204,5 @@ class TOSA_SELECT(base.Operator):
 
 
 def select(input1: Any, input2: Any, input3: Any, name: str | None = None) -> Tensor:
-    """input2 where input1 is true, and input3 elsewhere."""
+    """Take elements from `input2` where `input1` is true, and from `input3` elsewhere."""
     return TOSA_SELECT()(input1, input2, input3, name=name)

@@ -22,7 +22,10 @@ def cond_if(
     input_list: Sequence[Any] = (),
     name: str | None = None,
 ) -> list[Tensor]:
-    """`then_graph(*input_list)` if the one element of `condition` is true, else `else_graph`'s."""
+    """Give `then_graph(*input_list)` if `condition` is true, and else `else_graph(*input_list)`.
+
+    `condition` must have exactly one element.
+    """
     with name_scope(name, "COND_IF", [condition, *input_list]) as scope:
         label, inputs = f"'{scope[:-1]}' (COND_IF)", _tensors(list(input_list))
         first: list[Tensor] = []
@@ -46,7 +49,10 @@ def while_loop(
     body_graph: Callable[..., Any],
     name: str | None = None,
 ) -> list[Tensor]:
-    """The tensors, replaced by `body_graph(*tensors)` for as long as `cond_graph` of them holds."""
+    """Repeat `tensors = body_graph(*tensors)` while `cond_graph(*tensors)` is true.
+
+    The tensors start as `input_list`, and their last values are returned.
+    """
     with name_scope(name, "WHILE_LOOP", input_list) as scope:
         label, inputs = f"'{scope[:-1]}' (WHILE_LOOP)", _tensors(list(input_list))
         require(inputs, f"{label}: it must have at least one input")

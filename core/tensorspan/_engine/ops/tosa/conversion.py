@@ -42,7 +42,11 @@ class TOSA_CAST(base.Converting):
 
 
 def cast(input: Any, out_type: Any, name: str | None = None) -> Tensor:
-    """A float goes to the nearest integer, a half to the even one, and saturates. Integers wrap."""
+    """Convert `input` to `out_type`.
+
+    A float becomes the nearest integer, with halves going to the even one, and saturates. An
+    integer wraps around when it becomes a narrower one.
+    """
     return TOSA_CAST(out_type=as_dtype(out_type))(input, name=name)
 
 
@@ -114,8 +118,9 @@ def rescale(
     output_unsigned: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """(input - input_zp) * multiplier / 2**shift + output_zp, rounded and saturated.
+    """Move integers from one quantisation to another.
 
+    The result is `(input - input_zp) * multiplier / 2**shift + output_zp`, rounded and saturated.
     Unsigned data is held in signed tensors of the same bits.
     """
     x, out_type = convert_to_tensor(input, name="input"), as_dtype(out_type)

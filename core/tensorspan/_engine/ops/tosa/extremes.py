@@ -60,6 +60,7 @@ class TOSA_MAXIMUM(Binary, MeetsNaN):
 def maximum(
     input1: Any, input2: Any, nan_mode: str = "PROPAGATE", name: str | None = None
 ) -> Tensor:
+    """Return the larger of each pair of elements. With `nan_mode="IGNORE"`, a number beats NaN."""
     return TOSA_MAXIMUM(nan_mode=nan_mode)(input1, input2, name=name)
 
 
@@ -75,6 +76,7 @@ class TOSA_MINIMUM(Binary, MeetsNaN):
 def minimum(
     input1: Any, input2: Any, nan_mode: str = "PROPAGATE", name: str | None = None
 ) -> Tensor:
+    """Return the smaller of each pair of elements. With `nan_mode="IGNORE"`, a number beats NaN."""
     return TOSA_MINIMUM(nan_mode=nan_mode)(input1, input2, name=name)
 
 
@@ -105,6 +107,9 @@ class TOSA_CLAMP(MeetsNaN):
 def clamp(
     input: Any, min_val: float, max_val: float, nan_mode: str = "PROPAGATE", name: str | None = None
 ) -> Tensor:
-    """`input` limited to [min_val, max_val]. An ignored NaN becomes min_val."""
+    """Limit each element to the range from `min_val` to `max_val`.
+
+    With `nan_mode="IGNORE"`, NaN becomes `min_val`.
+    """
     op = TOSA_CLAMP(min_val=float(min_val), max_val=float(max_val), nan_mode=nan_mode)
     return op(input, name=name)

@@ -44,7 +44,7 @@ class TOSA_GATHER(base.Operator):
 
 
 def gather(values: Any, indices: Any, name: str | None = None) -> Tensor:
-    """result[n, w] = values[n, indices[n, w]], for [N, K, C] values."""
+    """Take rows from `values` [N, K, C], so that `result[n, w]` is `values[n, indices[n, w]]`."""
     return TOSA_GATHER()(values, indices, name=name)
 
 
@@ -71,7 +71,7 @@ class TOSA_SCATTER(base.Operator):
 
 
 def scatter(values_in: Any, indices: Any, input: Any, name: str | None = None) -> Tensor:
-    """`values_in`, with result[n, indices[n, w]] = input[n, w]."""
+    """Return a copy of `values_in` in which row `[n, indices[n, w]]` is `input[n, w]`."""
     return TOSA_SCATTER()(values_in, indices, input, name=name)
 
 
@@ -95,6 +95,10 @@ class TOSA_TABLE(base.Converting):
 
 
 def table(input1: Any, table: Any, name: str | None = None) -> Tensor:
-    """int8 picks one of 256 entries. int16 blends two of 513, and gives 128 times that as int32."""
+    """Look each element up in `table`.
+
+    An int8 element picks one of 256 entries. An int16 element interpolates between two of 513
+    entries, and gives 128 times that value as int32.
+    """
     x, entries = as_operands(input1, table, ("input1", "table"))
     return TOSA_TABLE(out_type=TOSA_TABLE.default_out_type(x.dtype))(x, entries, name=name)

@@ -52,6 +52,7 @@ class TOSA_CONCAT(Layout):
 
 
 def concat(input1: Sequence[Any], axis: int, name: str | None = None) -> Tensor:
+    """Join the tensors in the list `input1` end to end along `axis`."""
     return TOSA_CONCAT(axis=axis)(*input1, name=name)
 
 
@@ -69,7 +70,10 @@ class TOSA_PAD(Layout):
 
 
 def pad(input1: Any, padding: Any, pad_const: Any = None, name: str | None = None) -> Tensor:
-    """`padding` lists a count before and a count after for each axis. The filler defaults to 0."""
+    """Add a border of `pad_const`, or of 0.
+
+    `padding` lists counts before and after for each axis.
+    """
     x = convert_to_tensor(input1, name="input1")
     filler = x.dtype.as_numpy_dtype(0) if pad_const is None else pad_const
     return TOSA_PAD()(x, padding, base.vector(filler), name=name)
@@ -91,6 +95,7 @@ class TOSA_RESHAPE(Layout):
 
 
 def reshape(input1: Any, shape: Any, name: str | None = None) -> Tensor:
+    """Give the elements of `input1` the new `shape`, keeping their row-major order."""
     return TOSA_RESHAPE()(input1, shape, name=name)
 
 
@@ -107,6 +112,7 @@ class TOSA_REVERSE(Layout):
 
 
 def reverse(input1: Any, axis: int, name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along `axis`."""
     return TOSA_REVERSE(axis=axis)(input1, name=name)
 
 
@@ -128,6 +134,7 @@ class TOSA_SLICE(Layout):
 
 
 def slice(input1: Any, start: Any, size: Any, name: str | None = None) -> Tensor:
+    """Return the block of `input1` that begins at `start` and has the shape `size`."""
     return TOSA_SLICE()(input1, start, size, name=name)
 
 
@@ -144,6 +151,7 @@ class TOSA_TILE(Layout):
 
 
 def tile(input1: Any, multiples: Any, name: str | None = None) -> Tensor:
+    """Repeat the whole of `input1` `multiples[i]` times along each axis i."""
     return TOSA_TILE()(input1, multiples, name=name)
 
 
@@ -163,4 +171,5 @@ class TOSA_TRANSPOSE(Layout):
 
 
 def transpose(input1: Any, perms: Sequence[int], name: str | None = None) -> Tensor:
+    """Reorder the axes, so that axis i of the result is axis `perms[i]` of `input1`."""
     return TOSA_TRANSPOSE(perms=base.ints(perms))(input1, name=name)

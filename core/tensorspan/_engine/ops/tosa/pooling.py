@@ -69,7 +69,10 @@ def max_pool2d(
     nan_mode: str = "PROPAGATE",
     name: str | None = None,
 ) -> Tensor:
-    """`pad` is (top, bottom, left, right)."""
+    """Return the largest value in each window of size `kernel` in NHWC images.
+
+    `pad` is (top, bottom, left, right).
+    """
     op = TOSA_MAX_POOL2D(
         kernel=base.ints(kernel), stride=base.ints(stride), pad=base.ints(pad), nan_mode=nan_mode
     )
@@ -125,7 +128,10 @@ def avg_pool2d(
     acc_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """`pad` is (top, bottom, left, right). Padding does not count towards a mean."""
+    """Return the mean of each window of size `kernel` in NHWC images.
+
+    `pad` is (top, bottom, left, right). Padding does not count towards a mean.
+    """
     x = convert_to_tensor(input, name="input")
     op = TOSA_AVG_POOL2D(
         kernel=base.ints(kernel),

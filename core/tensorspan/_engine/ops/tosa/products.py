@@ -53,7 +53,10 @@ class TOSA_MATMUL(base.Converting):
 def matmul(
     a: Any, b: Any, a_zp: Any = 0, b_zp: Any = 0, out_type: Any = None, name: str | None = None
 ) -> Tensor:
-    """[N, H, C] times [N, C, W]. int8 gives int32; float16 may ask for float32 by `out_type`."""
+    """Multiply `a` [N, H, C] by `b` [N, C, W], giving [N, H, W].
+
+    The product of int8 operands is int32. That of float16 ones is float32 if `out_type` says so.
+    """
     a, b = as_operands(a, b, "AB")
     op = TOSA_MATMUL(out_type=as_dtype(out_type or TOSA_MATMUL.default_out_type(a.dtype)))
     return op(a, b, base.vector(a_zp), base.vector(b_zp), name=name)
@@ -160,7 +163,10 @@ def conv2d(
     acc_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """[N, H, W, C] convolved with [outputs, KH, KW, C]. `pad` is (top, bottom, left, right)."""
+    """Convolve `input` [N, H, W, C] with `weight` [outputs, KH, KW, C], and add `bias`.
+
+    `pad` is (top, bottom, left, right). The zero points are subtracted from the operands first.
+    """
     operands = input, weight, bias, input_zp, weight_zp
     return TOSA_CONV2D.build(operands, acc_type, name, pad=pad, stride=stride, dilation=dilation)
 
@@ -187,7 +193,7 @@ def depthwise_conv2d(
     acc_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Each channel of [N, H, W, C] convolved with its M filters in [KH, KW, C, M]."""
+    """Convolve each channel of `input` [N, H, W, C] with M filters, `weight` [KH, KW, C, M]."""
     operands = input, weight, bias, input_zp, weight_zp
     return TOSA_DEPTHWISE_CONV2D.build(
         operands, acc_type, name, pad=pad, stride=stride, dilation=dilation
@@ -226,7 +232,7 @@ def conv3d(
     acc_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """[N, D, H, W, C] convolved with [outputs, KD, KH, KW, C]."""
+    """Convolve `input` [N, D, H, W, C] with `weight` [outputs, KD, KH, KW, C], and add `bias`."""
     operands = input, weight, bias, input_zp, weight_zp
     return TOSA_CONV3D.build(operands, acc_type, name, pad=pad, stride=stride, dilation=dilation)
 
@@ -275,6 +281,9 @@ def transpose_conv2d(
     acc_type: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Each pixel of [N, H, W, C] spread by [outputs, KH, KW, C]. A negative `out_pad` crops."""
+    """Apply a transposed convolution to `input` [N, H, W, C], with `weight` [outputs, KH, KW, C].
+
+    `out_pad` adds a border to the result, or crops the result where it is negative.
+    """
     operands = input, weight, bias, input_zp, weight_zp
     return TOSA_TRANSPOSE_CONV2D.build(operands, acc_type, name, out_pad=out_pad, stride=stride)

@@ -52,6 +52,7 @@ class TOSA_REDUCE_ALL(Reduction):
 
 
 def reduce_all(input: Any, axis: int, name: str | None = None) -> Tensor:
+    """Return whether all the elements along `axis` are true. The axis stays, with size 1."""
     return TOSA_REDUCE_ALL(axis=axis)(input, name=name)
 
 
@@ -64,6 +65,7 @@ class TOSA_REDUCE_ANY(Reduction):
 
 
 def reduce_any(input: Any, axis: int, name: str | None = None) -> Tensor:
+    """Return whether any element along `axis` is true. The axis stays, with size 1."""
     return TOSA_REDUCE_ANY(axis=axis)(input, name=name)
 
 
@@ -79,6 +81,7 @@ class TOSA_REDUCE_MAX(Reduction, MeetsNaN):
 def reduce_max(
     input: Any, axis: int, nan_mode: str = "PROPAGATE", name: str | None = None
 ) -> Tensor:
+    """Return the largest element along `axis`. The axis stays, with size 1."""
     return TOSA_REDUCE_MAX(axis=axis, nan_mode=nan_mode)(input, name=name)
 
 
@@ -94,6 +97,7 @@ class TOSA_REDUCE_MIN(Reduction, MeetsNaN):
 def reduce_min(
     input: Any, axis: int, nan_mode: str = "PROPAGATE", name: str | None = None
 ) -> Tensor:
+    """Return the smallest element along `axis`. The axis stays, with size 1."""
     return TOSA_REDUCE_MIN(axis=axis, nan_mode=nan_mode)(input, name=name)
 
 
@@ -106,6 +110,7 @@ class TOSA_REDUCE_PRODUCT(Reduction):
 
 
 def reduce_product(input: Any, axis: int, name: str | None = None) -> Tensor:
+    """Multiply the elements along `axis`. The axis stays, with size 1."""
     return TOSA_REDUCE_PRODUCT(axis=axis)(input, name=name)
 
 
@@ -120,6 +125,7 @@ class TOSA_REDUCE_SUM(Reduction):
 
 
 def reduce_sum(input: Any, axis: int, name: str | None = None) -> Tensor:
+    """Add the elements along `axis`. The axis stays, with size 1."""
     return TOSA_REDUCE_SUM(axis=axis)(input, name=name)
 
 
@@ -141,5 +147,5 @@ class TOSA_ARGMAX(Reduction, MeetsNaN):
 
 
 def argmax(input: Any, axis: int, nan_mode: str = "PROPAGATE", name: str | None = None) -> Tensor:
-    """The int32 index of the first largest element along `axis`."""
+    """Return the int32 index of the first largest element along `axis`."""
     return TOSA_ARGMAX(axis=axis, nan_mode=nan_mode)(input, name=name)

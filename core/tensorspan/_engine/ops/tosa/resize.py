@@ -124,8 +124,11 @@ def resize(
     mode: str = "BILINEAR",
     name: str | None = None,
 ) -> Tensor:
-    """`scale` is (n, d) for the height, then for the width. A bilinear int8 result is int32, and
-    stays multiplied by both `n`s."""
+    """Resize NHWC images by nearest-neighbour or bilinear sampling.
+
+    `scale` is a numerator and a denominator for the height, and then for the width. A bilinear
+    result for int8 is int32, and stays multiplied by both numerators.
+    """
     x = convert_to_tensor(input, name="input")
     op = TOSA_RESIZE(mode=mode, out_type=_out_type(x.dtype, mode))
     return op(x, scale, offset, border, name=name)

@@ -60,31 +60,32 @@ class Plain(Unary):
         return type(self).compute(x)
 
 
-def _function(op: type[Unary]) -> UnaryFunction:
+def _function(op: type[Unary], meaning: str) -> UnaryFunction:
     def function(input1: Any, name: str | None = None) -> Tensor:
         return op()(input1, name=name)
 
-    return base.named_after(op, function)
+    return base.named_after(op, function, meaning)
 
 
-def _plain(name: str, types: Any, compute: Callable[[Array], Array]) -> UnaryFunction:
-    return _function(register(type(f"TOSA_{name}", (Plain,), {"types": types, "compute": compute})))
+def _plain(name: str, types: Any, compute: Callable[[Array], Array], meaning: str) -> UnaryFunction:
+    op = register(type(f"TOSA_{name}", (Plain,), {"types": types, "compute": compute}))
+    return _function(op, meaning)
 
 
-bitwise_not = _plain("BITWISE_NOT", base.INTEGERS, p.bit_not)
-ceil = _plain("CEIL", base.FLOATS, p.ceil)
-cos = _plain("COS", base.FLOATS, p.cos)
-erf = _plain("ERF", base.FLOATS, p.erf)
-exp = _plain("EXP", base.FLOATS, p.exp)
-floor = _plain("FLOOR", base.FLOATS, p.floor)
-identity = _plain("IDENTITY", base.ALL, lambda x: x)
-log = _plain("LOG", base.FLOATS, p.log)
-logical_not = _plain("LOGICAL_NOT", base.BOOL, p.bit_not)
-reciprocal = _plain("RECIPROCAL", base.FLOATS, lambda x: 1 / x)
-rsqrt = _plain("RSQRT", base.FLOATS, p.rsqrt)
-sigmoid = _plain("SIGMOID", base.FLOATS, composites.sigmoid)
-sin = _plain("SIN", base.FLOATS, p.sin)
-tanh = _plain("TANH", base.FLOATS, p.tanh)
+bitwise_not = _plain("BITWISE_NOT", base.INTEGERS, p.bit_not, "the flipped bits")
+ceil = _plain("CEIL", base.FLOATS, p.ceil, "the value rounded up")
+cos = _plain("COS", base.FLOATS, p.cos, "the cosine")
+erf = _plain("ERF", base.FLOATS, p.erf, "the error function")
+exp = _plain("EXP", base.FLOATS, p.exp, "e to the power of the value")
+floor = _plain("FLOOR", base.FLOATS, p.floor, "the value rounded down")
+identity = _plain("IDENTITY", base.ALL, lambda x: x, "the value unchanged")
+log = _plain("LOG", base.FLOATS, p.log, "the natural logarithm")
+logical_not = _plain("LOGICAL_NOT", base.BOOL, p.bit_not, "whether the value is false")
+reciprocal = _plain("RECIPROCAL", base.FLOATS, lambda x: 1 / x, "`1 / input1`")
+rsqrt = _plain("RSQRT", base.FLOATS, p.rsqrt, "`1 / sqrt(input1)`")
+sigmoid = _plain("SIGMOID", base.FLOATS, composites.sigmoid, "`1 / (1 + exp(-input1))`")
+sin = _plain("SIN", base.FLOATS, p.sin, "the sine")
+tanh = _plain("TANH", base.FLOATS, p.tanh, "the hyperbolic tangent")
 
 
 @register
@@ -97,7 +98,7 @@ class TOSA_ABS(Unary):
         return p.absolute(x)
 
 
-abs = _function(TOSA_ABS)
+abs = _function(TOSA_ABS, "the absolute value")
 
 
 @register
@@ -115,7 +116,7 @@ class TOSA_CLZ(Unary):
         return (zeros - bits).astype(np.int32)
 
 
-clz = _function(TOSA_CLZ)
+clz = _function(TOSA_CLZ, "the number of leading zero bits")
 
 
 @register
@@ -137,5 +138,5 @@ class TOSA_NEGATE(base.Operator):
 
 
 def negate(input1: Any, input1_zp: Any = 0, output_zp: Any = 0, name: str | None = None) -> Tensor:
-    """output_zp - (input1 - input1_zp), saturated for int8 and int16."""
+    """Return `output_zp - (input1 - input1_zp)`, which saturates for int8 and int16."""
     return TOSA_NEGATE()(input1, base.vector(input1_zp), base.vector(output_zp), name=name)
