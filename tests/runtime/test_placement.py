@@ -190,7 +190,7 @@ def test_a_job_is_built_for_only_once_it_has_run_for_longer_than_that_takes(fake
     gpu = fakes.add(costs=dataclasses.replace(FAST, build=1.0))
     record = PlacementTrial.record
 
-    def on_a_made_up_clock(self, seconds):
+    def on_a_made_up_clock(self, *_):
         record(self, 0.5 if self.standby is None else 0.01)
 
     monkeypatch.setattr(PlacementTrial, "record", on_a_made_up_clock)
@@ -211,7 +211,7 @@ def test_a_session_keeps_running_while_the_alternative_builds(fakes, monkeypatch
         on_compile=lambda _: (building.set(), may_finish.wait(60)),
     )
     record = PlacementTrial.record
-    monkeypatch.setattr(PlacementTrial, "record", lambda self, _: record(self, 0.1))
+    monkeypatch.setattr(PlacementTrial, "record", lambda self, *_: record(self, 0.1))
     x, session = ts.placeholder(ts.float32, [128, 128]), ts.Session()
     y = ts.matmul(x, x, name="y")
 
@@ -271,7 +271,7 @@ def test_a_trial_between_equals_ends():
 def rival(fakes, monkeypatch, instant_reviews):
     """A device that gets a trial once numpy has run for a while. Both seem to take 0.1 s."""
     record = PlacementTrial.record
-    monkeypatch.setattr(PlacementTrial, "record", lambda self, _: record(self, 0.1))
+    monkeypatch.setattr(PlacementTrial, "record", lambda self, *_: record(self, 0.1))
     return fakes.add(costs=dataclasses.replace(FAST, build=0.1))
 
 

@@ -67,6 +67,7 @@ __all__ = [
     "is_float",
     "is_integer",
     "primitives",
+    "sizes",
     "trace",
     "transformer_ops",
 ]

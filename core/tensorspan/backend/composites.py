@@ -24,7 +24,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias
 
 import numpy as np
@@ -33,6 +33,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.catalog import FLOATS, NUMBERS, PROGRAM_OPS, DTypes, Family, ProgramOp
 from tensorspan.backend.primitives import Pair
 from tensorspan.backend.program import Attributes, Node, Program, Value
+from tensorspan.backend.sizes import hashing_pins
 from tensorspan.backend.tracing import Array, emit, of_one_dtype, trace
 from tensorspan.dtypes import is_float
 
@@ -47,7 +48,18 @@ def decompose(node: Node) -> Program | None:
     """
     if PROGRAM_OPS[node.op].definition is None:
         return None
-    return _traced(node.op, tuple(Value(0, x.dtype, x.shape) for x in node.inputs), node.attrs)
+    return _definition(node.op, node.inputs, node.attrs)
+
+
+def _definition(op: str, operands: Sequence[Value | Array], attrs: Attributes) -> Program:
+    """Return the definition of a composite, from the cache if it has been traced before."""
+    # Hashed by its formula, a size is equal only to itself. So the cache cannot hand back a program
+    # with another stage's symbols, and the guards of a cached program are already recorded.
+    token = hashing_pins.set(False)
+    try:
+        return _traced(op, tuple(Value(0, x.dtype, x.shape) for x in operands), attrs)
+    finally:
+        hashing_pins.reset(token)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -77,8 +89,7 @@ def _composite(
             arrays = of_one_dtype(name, operands)
             if not all(x.size for x in arrays):
                 return definition(*arrays, **attrs)  # type: ignore[arg-type]
-            inputs = tuple(Value(0, x.dtype, x.shape) for x in arrays)
-            (result,) = _traced(name, inputs, Attributes(**attrs)).outputs
+            (result,) = _definition(name, arrays, Attributes(**attrs)).outputs
             return emit(name, arrays, result.dtype, result.shape, **attrs)
 
         record.__doc__ = definition.__doc__

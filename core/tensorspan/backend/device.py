@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 from tensorspan.backend.program import Node, Program
 from tensorspan.dtypes import NDArray
 
-CONTRACT_VERSION = 1
+CONTRACT_VERSION = 2
 """The version of this contract. It rises with each addition, and nothing is ever removed."""
 # The job name that device queries use for a cluster's machines, as in `/job:worker/task:0`.
 WORKER_JOB = "worker"
@@ -98,6 +98,11 @@ class Device(ABC):
     """Whether runs on this device also check conditions that an op leaves to its caller.
 
     TOSA's REQUIRE conditions are an example. The session adds the checks as ordinary nodes.
+    """
+    takes_sizes: bool = False
+    """Whether nodes and programs may hold symbolic sizes, so that one program serves many shapes.
+
+    See `tensorspan.backend.sizes`. Other devices are given a new program for each set of shapes.
     """
 
     # tensorspan sets the next three when it lists the devices. A backend leaves them alone.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from tensorspan.backend.catalog import ANY
 from tensorspan.backend.device import Buffer, Device, Executable, KernelTime
 from tensorspan.backend.program import Node, Program
+from tensorspan.backend.sizes import holds_size
 from tensorspan.dtypes import NumpyDType
 
 
@@ -49,12 +50,13 @@ class _NodeByNode(Executable):
     def __init__(self, device: KernelDevice, program: Program) -> None:
         self._device, self._program = device, program
         self.launches = len(program.nodes)
+        self._sizes: Sequence[int] = ()
         last_use = {value.id: i for i, node in enumerate(program.nodes) for value in node.inputs}
         for value in program.outputs:
             last_use.pop(value.id, None)
         self._steps = [
             (
-                functools.partial(device.kernels[node.op], **node.attrs),
+                self._kernel(node),
                 [value.id for value in node.inputs],
                 node.output.id,
                 {value.id for value in node.inputs if last_use.get(value.id) == i},
@@ -62,8 +64,17 @@ class _NodeByNode(Executable):
             for i, node in enumerate(program.nodes)
         ]
 
+    def _kernel(self, node: Node) -> Callable[..., Buffer]:
+        """Bind a node's attributes. Those with symbolic sizes are worked out at each call."""
+        kernel, items = self._device.kernels[node.op], [*node.attrs.items()]
+        if not holds_size(items):
+            return functools.partial(kernel, **node.attrs)
+        attributes = self._program.size_function(items)
+        return lambda *buffers: kernel(*buffers, **dict(attributes(*self._sizes)))
+
     def _run(self, inputs: Sequence[Buffer], after_each: Callable[[], None] | None) -> list[Buffer]:
-        buffers = {v.id: buffer for v, buffer in zip(self._program.inputs, inputs, strict=True)}
+        buffers = {v.id: buffer for v, buffer in zip(self._program.inputs, inputs, strict=False)}
+        self._sizes = inputs[len(buffers) :]
         for kernel, operands, output, no_longer_needed in self._steps:
             buffers[output] = kernel(*[buffers[operand] for operand in operands])
             for operand in no_longer_needed:

@@ -48,6 +48,7 @@ from tensorspan.backend.catalog import (
     Family,
     ProgramOp,
 )
+from tensorspan.backend.sizes import identical
 from tensorspan.backend.tracing import (
     Array,
     Operand,
@@ -233,7 +234,8 @@ def iota(size: int, dtype: npt.DTypeLike = np.int32) -> Array:
     """
     dtype = np.dtype(dtype)
     counted = dtype if dtype in (_INT32, _INT64) else _INT32 if size < 2**31 else _INT64
-    return emit("iota", [], counted, [int(size)], size=int(size), dtype=counted).astype(dtype)
+    shape = whole_numbers([size])
+    return emit("iota", [], counted, shape, size=shape[0], dtype=counted).astype(dtype)
 
 
 def concat(arrays: Sequence[Array], axis: int) -> Array:
@@ -263,12 +265,12 @@ def pad(
     x, filler = of_one_dtype("pad", [x, value])
     before, after = (whole_numbers(pair[side] for pair in widths) for side in (0, 1))
     between = whole_numbers(between) or (0,) * x.rank
-    require(min(before + after + between, default=0) >= 0, f"padding {widths} is negative")
+    require(all(n >= 0 for n in before + after + between), f"padding {widths} is negative")
     shape = tuple(
         low + size + max(size - 1, 0) * gap + high
         for size, low, high, gap in zip(x.shape, before, after, between, strict=True)
     )
-    if shape == x.shape:
+    if identical(shape, x.shape):
         return x
     if not x.size:
         return filler.reshape(()).broadcast_to(shape)
@@ -367,7 +369,7 @@ class _Reduction:
         shape = tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
         if not x.size:
             x = full(shape, self.identity(x.dtype), x.dtype)
-        elif shape != x.shape:
+        elif not identical(shape, x.shape):
             x = emit(self.name, [x], x.dtype, shape, axes=tuple(sorted(reduced)))
         return x if keepdims else x.reshape(n for i, n in enumerate(shape) if i not in reduced)
 

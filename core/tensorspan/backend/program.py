@@ -1,6 +1,6 @@
 """Programs: the data that a device compiles.
 
-A program is a flat list of nodes. It has no loops, no state and no unknown shapes, and it can be
+A program is a flat list of nodes. It has no loops and no state, and it can be
 compared and hashed, so it can be the key of a cache. This one computes `a * a + a`:
 
     program(%0: float32[2])
@@ -12,10 +12,13 @@ compared and hashed, so it can be the key of a cache. This one computes `a * a +
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from tensorspan.backend.sizes import Size, holds_size, replaced
 from tensorspan.dtypes import NumpyDType
 
 
@@ -94,6 +97,12 @@ class Node:
     attrs: Attributes
     """The op's attributes, such as the `axis` of a `concat`."""
 
+    @property
+    def is_sized(self) -> bool:
+        """Whether any of the node's shapes or attributes holds a symbolic size."""
+        shapes = [value.shape for value in (self.output, *self.inputs)]
+        return holds_size([*shapes, *self.attrs.values()])
+
     def __str__(self) -> str:
         operands = [f"%{value.id}" for value in self.inputs]
         return (
@@ -103,7 +112,7 @@ class Node:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """A pure computation for one device, with every dtype and shape known.
+    """A pure computation for one device, with every dtype and rank known.
 
     `str(program)` gives a readable listing. `donated` and `constant` are hints, and a device may
     ignore both.
@@ -125,6 +134,31 @@ class Program:
 
     It can be worth keeping a rearranged copy of such a buffer for as long as the buffer lives.
     """
+    sizes: tuple[Size, ...] = field(default=(), compare=False)
+    """The symbols from which the program's symbolic sizes are made, if it has any.
+
+    The compiled function takes an int for each of them, after its buffers. Only a device that
+    `takes_sizes` is given such a program.
+    """
+
+    def with_sizes(self, replace_size: Callable[[Size], int]) -> Program:
+        """Return the program with `replace_size` applied to each symbolic size in it."""
+        nodes = with_sizes_replaced(self.nodes, replace_size)
+        values = {x.id: x for node in nodes for x in (*node.inputs, node.output)}
+        inputs, outputs = (tuple(values[x.id] for x in xs) for xs in (self.inputs, self.outputs))
+        sizes = self.sizes if any(node.is_sized for node in nodes) else ()
+        return Program(inputs, tuple(nodes), outputs, self.donated, self.constant, sizes)
+
+    def at(self, values: Sequence[int]) -> Program:
+        """Return the program without symbolic sizes that this is when its symbols have `values`."""
+        return self.with_sizes(lambda size: size.symbols.parse(size.text, values))
+
+    def size_function(self, structure: Any) -> Callable[..., Any]:
+        """Return a quick function from the ints of a call to `structure` with ints for its sizes.
+
+        `structure` is a size, or lists and tuples that hold sizes and anything else.
+        """
+        return self.sizes[0].symbols.function(structure) if self.sizes else lambda: structure
 
     def __str__(self) -> str:
         body = "".join(f"  {node}\n" for node in self.nodes)
@@ -145,3 +179,25 @@ def renumbered(inputs: Sequence[Value], nodes: Iterable[Node], outputs: Iterable
         tuple(body),
         tuple(new[value.id] for value in outputs),
     )
+
+
+def with_sizes_replaced(nodes: Iterable[Node], replace: Callable[[Size], int]) -> list[Node]:
+    """Return the nodes with `replace` applied to each symbolic size in them."""
+    values: dict[int, Value] = {}
+
+    def resized(value: Value) -> Value:
+        if value.id not in values:
+            values[value.id] = Value(value.id, value.dtype, replaced(value.shape, replace))
+        return values[value.id]
+
+    def attributes(node: Node) -> Attributes:
+        if not holds_size([*node.attrs.values()]):
+            return node.attrs
+        items = {name: replaced(item, replace) for name, item in node.attrs.items()}
+        if type(items.get("value")) is int:  # That of a `full` is a number of the node's dtype.
+            items["value"] = np.array(items["value"]).astype(node.output.dtype).item()
+        return Attributes(**items)
+
+    return [
+        Node(x.op, tuple(map(resized, x.inputs)), resized(x.output), attributes(x)) for x in nodes
+    ]

@@ -10,8 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
+from tensorspan.backend.sizes import Size, identical
 from tensorspan.errors import InvalidValueError
 
 Dim: TypeAlias = int | None
@@ -80,11 +81,16 @@ def broadcast(*shapes: Dims) -> Dims:
     """Return the shape that these shapes broadcast to, by numpy's rules."""
     result: list[Dim] = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
-        fixed = {size for size in sizes if size is not None and size != 1}
-        if len(fixed) > 1:
+        # One symbolic size, alone or against 1, is the result whether or not it is 1 itself.
+        others = [size for size in sizes if not identical(size, 1)]
+        if all(size is others[0] for size in others):
+            result.append(others[0] if others else 1)
+            continue
+        fixed = [size for size in sizes if size is not None and size != 1]
+        if any(size != fixed[0] for size in fixed[1:]):
             listed = " and ".join(map(show, shapes))
             raise InvalidValueError(f"shapes {listed} cannot be broadcast together")
-        result.append(fixed.pop() if fixed else None if None in sizes else 1)
+        result.append(fixed[0] if fixed else None if None in sizes else 1)
     return tuple(reversed(result))
 
 
@@ -93,3 +99,36 @@ def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidValueError(f"axis {axis} is outside [{-rank}, {rank}) for rank {rank}")
     return axis % rank
+
+
+class Span(NamedTuple):
+    """Evenly spaced positions along an axis."""
+
+    start: int
+    length: int
+    step: int
+
+
+def span(size: int, part: slice) -> Span:
+    """Return the positions that Python's slice `part` takes from `size` elements.
+
+    Unlike `range(size)[part]`, this pins no symbolic size.
+    """
+    step = 1 if part.step is None else int(part.step)
+    if step == 0:
+        raise ValueError("the step of a slice must not be 0")
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(end: int | None, default: int) -> int:
+        if end is None:
+            return default
+        end = end if type(end) is Size else int(end)
+        end = end + size if end < 0 else end
+        return low if end < low else high if end > high else end
+
+    start = clamped(part.start, low if step > 0 else high)
+    stop = clamped(part.stop, high if step > 0 else low)
+    length = -((start - stop) // step)
+    if length <= 0:
+        return Span(0, 0, 1)
+    return Span(start, length, 1 if identical(length, 1) else step)

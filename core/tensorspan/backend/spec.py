@@ -19,6 +19,7 @@ import numpy as np
 
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dim, Dims, Shape
+from tensorspan.backend.sizes import Size, holds_size
 from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.errors import InvalidValueError
 
@@ -63,7 +64,7 @@ class Spec:
 
     `dtype` is a numpy dtype. `shape` is None if the rank is unknown, and otherwise has None for
     each unknown size. `known` is one of three things: the whole value, an array of Python objects
-    in which some elements are `UNKNOWN`, or None if no element is known.
+    in which some elements are `UNKNOWN` or symbolic sizes, or None if no element is known.
     """
 
     __slots__ = ("dtype", "known", "shape")
@@ -103,15 +104,28 @@ class Spec:
         return self.known is not None and self.known.dtype == self.dtype
 
     @property
+    def is_sized(self) -> bool:
+        """Whether some elements are symbolic sizes, and all the others are known."""
+        if self.known is None or self.is_known:
+            return False
+        return not any(x is UNKNOWN for x in self.known.flat)
+
+    @property
     def is_short(self) -> bool:
         """Whether this is an integer or bool tensor, known to have at most `SHORT` elements."""
         if self.dtype.kind not in "ib" or self.shape is None or None in self.shape:
             return False
-        return (shapes.product(self.shape) or 0) <= SHORT
+        return not holds_size(self.shape) and (shapes.product(self.shape) or 0) <= SHORT
 
     def value(self) -> NDArray:
-        """Return the whole value as a numpy array, or raise `NotKnown`."""
-        if self.known is None or not self.is_known:
+        """Return the whole value as a numpy array, or raise `NotKnown`.
+
+        This pins any symbolic size in the value, which `item` and `ints` do not.
+        """
+        return self._elements().astype(self.dtype, copy=False)
+
+    def _elements(self) -> NDArray:
+        if self.known is None or not (self.is_known or self.is_sized):
             raise NotKnown(self)
         return self.known
 
@@ -119,11 +133,11 @@ class Spec:
         """Return the tensor's only element as a Python number, or raise `NotKnown`."""
         if shapes.product(self.dims) not in (1, None):
             raise InvalidValueError(f"expected a scalar, but got shape {shapes.show(self.shape)}")
-        return self.value().item()
+        return self._elements().item()
 
     def ints(self) -> tuple[int, ...]:
         """Return the elements of an integer tensor as a flat tuple, or raise `NotKnown`."""
-        return tuple(self.value().ravel().tolist())
+        return tuple(self._elements().ravel().tolist())
 
     def peek(self) -> tuple[Dim, ...]:
         """Return the elements as a flat tuple, with None for each that is not known.
@@ -132,7 +146,9 @@ class Spec:
         `NotKnown`.
         """
         if self.known is not None:
-            return tuple(None if x is UNKNOWN else int(x) for x in self.known.flat)
+            return tuple(
+                None if x is UNKNOWN else x if type(x) is Size else int(x) for x in self.known.flat
+            )
         count = shapes.product(self.dims)
         if count is None or count > SHORT:
             raise NotKnown(self)
@@ -152,7 +168,15 @@ def partly_known(elements: Any, dtype: NumpyDType) -> NDArray | None:
     array = np.asarray(elements)
     if array.dtype != object:
         return array.astype(dtype)
-    missing = np.array([x is None or x is UNKNOWN for x in array.flat], bool).reshape(array.shape)
-    if not missing.any():
-        return array.astype(dtype)
-    return None if missing.all() else np.where(missing, np.array(UNKNOWN), array)
+    array = array.copy()
+    for i, x in enumerate(array.flat):
+        if type(x) is Size:
+            # A size that its dtype cannot hold must wrap, which only a plain number can do.
+            fits = dtype != np.bool_ and np.iinfo(dtype).min <= x <= np.iinfo(dtype).max
+            array.flat[i] = x if fits else np.array(int(x)).astype(dtype).item()
+        elif x is None:
+            array.flat[i] = UNKNOWN
+    if all(x is UNKNOWN for x in array.flat) and array.size:
+        return None
+    is_plain = not any(x is UNKNOWN or type(x) is Size for x in array.flat)
+    return array.astype(dtype) if is_plain else array

@@ -21,8 +21,9 @@ import numpy.typing as npt
 from tensorspan.backend import shapes
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
-from tensorspan.backend.spec import Spec
-from tensorspan.dtypes import NDArray, NumpyDType, with_plain_bools
+from tensorspan.backend.sizes import Size, identical, surely_at_most
+from tensorspan.backend.spec import Spec, partly_known
+from tensorspan.dtypes import NDArray, NumpyDType, is_float, with_plain_bools
 from tensorspan.errors import InvalidTypeError, UnimplementedError, require
 
 Operand: TypeAlias = "Array | float"
@@ -105,10 +106,10 @@ class Array(Spec):
         """Give the elements a new `shape`, in row-major order. No size may be -1."""
         shape = whole_numbers(shape)
         require(
-            min(shape, default=0) >= 0 and math.prod(shape) == self.size,
+            all(size >= 0 for size in shape) and math.prod(shape) == self.size,
             f"cannot reshape {shapes.show(self.shape)} to {shapes.show(shape)}",
         )
-        if shape == self.shape:
+        if identical(shape, self.shape):
             return self
         return emit("reshape", [self], self.dtype, shape, shape=shape)
 
@@ -127,7 +128,7 @@ class Array(Spec):
             shapes.broadcast(self.shape, shape) == shape,
             f"cannot broadcast {shapes.show(self.shape)} to {shapes.show(shape)}",
         )
-        if shape == self.shape:
+        if identical(shape, self.shape):
             return self
         return emit("broadcast", [self], self.dtype, shape, shape=shape)
 
@@ -141,20 +142,23 @@ class Array(Spec):
 
         spans, shape, sizes = [], [], iter(self.shape)
         for part in parts:
-            span = range(1) if part is None else range(next(sizes))[part]
-            if part is not None:
-                spans.append(range(span, span + 1) if isinstance(span, int) else span)
-            if not isinstance(span, int):
-                shape.append(len(span))
+            if part is None:
+                shape.append(1)
+            elif isinstance(part, slice):
+                spans.append(shapes.span(next(sizes), part))
+                shape.append(spans[-1].length)
+            else:
+                size, (index,) = next(sizes), whole_numbers([part])
+                if not -size <= index < size:
+                    raise IndexError(f"index {index} is outside an axis of size {size}")
+                spans.append(shapes.Span(index + size if index < 0 else index, 1, 1))
         return self._slice(spans).reshape(shape)
 
-    def _slice(self, spans: Sequence[range]) -> Array:
+    def _slice(self, spans: Sequence[shapes.Span]) -> Array:
         """Record a `slice` that takes the positions `spans[i]` along each axis i."""
-        if all(span == range(size) for span, size in zip(spans, self.shape, strict=True)):
+        starts, shape, steps = (tuple(span[i] for span in spans) for i in range(3))
+        if identical(shape, self.shape) and all(identical(step, 1) for step in steps):
             return self
-        shape = tuple(map(len, spans))
-        starts = tuple(span.start if span else 0 for span in spans)
-        steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
         return emit("slice", [self], self.dtype, shape, starts=starts, steps=steps, shape=shape)
 
     __add__, __radd__ = _operator("add"), _operator("add", swap=True)
@@ -183,8 +187,8 @@ class Array(Spec):
 
 
 def whole_numbers(numbers: Iterable[int]) -> tuple[int, ...]:
-    """Convert numpy integers to Python's, so that attributes stay plain data."""
-    return tuple(map(int, numbers))
+    """Convert numpy integers to Python's, so that attributes stay plain data. Sizes stay."""
+    return tuple([x if type(x) is Size else int(x) for x in numbers])
 
 
 def emit(
@@ -209,24 +213,38 @@ def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
     The node has no operands, and has the attributes `shape`, `value` and `dtype`.
     """
     dtype, shape = np.dtype(dtype), whole_numbers(shape)
-    require(min(shape, default=0) >= 0, f"sizes must not be negative, but are {list(shape)}")
+    require(all(size >= 0 for size in shape), f"sizes must not be negative, but are {list(shape)}")
+    if type(value) is Size:
+        return _full_of_size(shape, value, dtype)
     with np.errstate(over="ignore"):
         element = np.array(value, dtype)
     result = emit("full", [], dtype, shape, shape=shape, value=element.item(), dtype=dtype)
-    if result.size <= 1:
+    if surely_at_most(result.size, 1):
         result.known = np.full(shape, element)
     return result
 
 
-def constant(value: NDArray) -> Array:
+def _full_of_size(shape: tuple[int, ...], value: int, dtype: NumpyDType) -> Array:
+    """Like `full`, for a value that is a symbolic size."""
+    known = None if is_float(dtype) else partly_known(value, dtype)
+    if known is not None and known.dtype == dtype:
+        return full(shape, known.item(), dtype)
+    result = emit("full", [], dtype, shape, shape=shape, value=value, dtype=dtype)
+    if known is not None and identical(result.size, 1):
+        result.known = known.reshape(shape)
+    return result
+
+
+def constant(value: NDArray, dtype: NumpyDType | None = None) -> Array:
     """Return an array with the fixed `value`, which the caller must not change afterwards.
 
     A value with at most one element becomes a `full` node. A larger one becomes a program input
-    that the session provides.
+    that the session provides. An array of objects that holds symbolic sizes needs its `dtype`.
     """
-    if value.size <= 1 and value.dtype != object:
-        return full(value.shape, value.item() if value.size else 0, value.dtype)
-    result = Array(value.dtype, value.shape)
+    dtype = value.dtype if dtype is None else dtype
+    if value.size <= 1 and not dtype.hasobject:
+        return full(value.shape, value.item() if value.size else 0, dtype)
+    result = Array(dtype, value.shape)
     result.known = with_plain_bools(value)
     return result
 
@@ -247,10 +265,10 @@ def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
 
 def broadcast_shape(arrays: Iterable[Array]) -> tuple[int, ...]:
     """Return the shape that the arrays broadcast to."""
-    distinct = list(dict.fromkeys(x.shape for x in arrays if x.shape))
-    if len(distinct) == 1:
-        return distinct[0]
-    return tuple(size or 0 for size in shapes.broadcast(*distinct))
+    given = [x.shape for x in arrays if x.shape] or [()]
+    if all(identical(shape, given[0]) for shape in given[1:]):
+        return given[0]
+    return tuple(size or 0 for size in shapes.broadcast(*given))
 
 
 def elementwise(op: str, *operands: Operand, dtype: NumpyDType | None = None) -> Array:

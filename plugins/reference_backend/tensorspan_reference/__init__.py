@@ -17,6 +17,7 @@ from tensorspan_reference.grid import Grid
 class ReferenceDevice(KernelDevice):
     description = "plain Python, element by element; slow, and the judge of the others"
     strict = True
+    takes_sizes = True
     kernels = elementwise.KERNELS | movement.KERNELS | reductions.KERNELS
 
     def upload(self, array: npt.NDArray[np.generic]) -> Grid:

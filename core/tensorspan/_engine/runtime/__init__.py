@@ -2,7 +2,8 @@
 
 - What a caller touches: `session`, `config`, `eager`, `feeds`, `fetches`.
 - Every run: `run`, `launch`, `host_steps`, `commit`, `trial_runs`.
-- Once for each set of shapes: `plan`, `stage`, `compile_stage`, `program_cache`.
+- Planning for new shapes: `plan`, `stage`, `signatures`, `stage_choice`, `promotion`,
+  `compile_stage`, `program_cache`.
 - What outlives a run: `state`, `variables`, `resident`, `transfers`, `lru`.
 - Seeing what happened: `report`, `explain`, `observers`.
 - Working beside other code: `signals`, `threads`.

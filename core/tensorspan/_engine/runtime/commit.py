@@ -108,7 +108,8 @@ def _update_in_place(
             # update there is no way back, so the host finishes the step.
             if position == 0 or not (hosts := queries.fallback_devices()):
                 raise
-            launcher.launch_copying(replace(part, device=hosts[0]), compiled, values)
+            on_host = replace(part, device=hosts[0], program=part.program.at(values.sizes))
+            launcher.launch_copying(on_host, compiled, values)
     for part in in_place:
         part.device.wait()
     for part in compiled.at_commit:

@@ -8,11 +8,11 @@ from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.lowering.specialise import PASSED
 from tensorspan._engine.planner.placement.partition import Partition, Phase, partition
 from tensorspan._engine.planner.placement.placer import Placement
-from tensorspan._engine.runtime.launch import Launcher
+from tensorspan._engine.runtime.launch import Launcher, Values
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.stage import CompiledStage, Stage
 from tensorspan._engine.runtime.state import ConstantResults, SessionState
-from tensorspan.errors import UnavailableError, printable
+from tensorspan.errors import UnavailableError, UnimplementedError, printable
 
 
 def compile_stage(
@@ -25,7 +25,10 @@ def compile_stage(
     """
     with gc_paused():
         chosen = placement or stage.placer.place()
-        partitioning = partition(stage.placer.device_work, chosen, stage.in_place)
+        symbols = stage.pattern.symbols if stage.pattern else None
+        if symbols and not chosen.takes_sizes:
+            raise UnimplementedError("a device of the placement takes no symbolic sizes")
+        partitioning = partition(stage.placer.device_work, chosen, stage.in_place, symbols)
     programs = {}
     for part in partitioning.partitions:
         try:
@@ -40,6 +43,15 @@ def compile_stage(
     compiled = CompiledStage(partitioning, stage.lowered, programs, constants)
     for part in compiled.in_phase(Phase.ONCE):
         _compute_once(Launcher(state, report), compiled, part)
+    if symbols:
+        # Devices add guards as they compile, so all programs must exist before the guards are read.
+        for part in compiled.at_commit:
+            Launcher(state, report).copying_program(part, compiled)
+        compiled.size_values = [
+            (key, array, symbols.function([*array.ints()]))
+            for key, array in stage.placer.device_work.size_values.items()
+        ]
+        compiled.guards_hold = symbols.guard_function()
     return compiled
 
 
@@ -64,7 +76,7 @@ def _pass_over(state: SessionState, failed: Partition, error: UnavailableError) 
 
 def _compute_once(launcher: Launcher, compiled: CompiledStage, part: Partition) -> None:
     """Run a partition of constants, unless another stage already holds its results."""
-    state, values = launcher.state, compiled.constants
+    state, values = launcher.state, Values(compiled.constants)
     inputs = [values[key] for key in part.inputs]
     key = (part.device, part.program, *map(id, inputs))
     results = state.constant_results.get(key)
@@ -72,7 +84,7 @@ def _compute_once(launcher: Launcher, compiled: CompiledStage, part: Partition) 
         launcher.launch(part, compiled.programs[part], values)
         outputs = [state.transfers.keep(values[output]) for output in part.outputs]
         results = state.constant_results[key] = ConstantResults(inputs, outputs)
-    values.update(zip(part.outputs, results.outputs, strict=True))
+    compiled.constants.update(zip(part.outputs, results.outputs, strict=True))
     compiled.shared_results.append(results)
     # A failed check on constants is raised by every run, in its turn among the other checks.
-    compiled.statuses += [key for key in part.statuses if values[key].numpy() != PASSED]
+    compiled.statuses += [key for key in part.statuses if compiled.constants[key].numpy() != PASSED]

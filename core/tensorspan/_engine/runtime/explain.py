@@ -114,7 +114,7 @@ def _quoted(text: str) -> str:
 def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanation:
     """Describe the first stage of the run that `plan` would make with these feeds."""
     inputs = feeds + state.variables.current(plan.routine.reads)
-    stage = plan.stage(plan.entry, inputs, Run(state, RunReport()).read)
+    stage = plan.exact_stage(plan.entry, inputs, Run(state, RunReport()).read)
     compiled, lowered = stage.compiled, stage.lowered
     if compiled:
         partitioning, values = compiled.partitioning, dict(compiled.constants)

@@ -19,8 +19,16 @@ from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.device import Buffer, Device, Executable, KernelTime
 from tensorspan.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
 
-# The values of a stage, by their ids.
-Values = dict[int, Resident]
+
+class Values(dict[int, Resident]):
+    """The values of a stage in one run, by their ids."""
+
+    sizes: tuple[int, ...] = ()
+    """The values of the symbols, if the stage is sized."""
+
+
+class FailedSizedCheck(Exception):
+    """A check failed in a sized stage. Its message needs the real sizes, and so an exact stage."""
 
 
 class Launcher:
@@ -54,24 +62,27 @@ class Launcher:
         inputs = []
         for key, name in part.inputs.items():
             inputs.append(transfers.buffer(values[key], device, name, report))
+        sizes = values.sizes if part.program.sizes else ()
+        inputs += sizes
         with program.lock:
             while program.is_running:
                 program = self.state.programs.spare(program, part.program, device, report)
             try:
                 program.is_running = True
                 if report.profiling:
-                    outputs = _profiled(report, part, program, inputs)
+                    outputs = _profiled(report, part, program, inputs, sizes)
                 else:
                     outputs = program.call(*inputs)
             except (MemoryError, ResourceExhaustedError):
                 again = functools.partial(program.call, *inputs)
-                outputs = transfers.with_room(again, device, _describe_sizes(part))
+                outputs = transfers.with_room(again, device, _describe_sizes(part, sizes))
             except Exception as error:
                 backend_fault(device, "run a program", error)
             finally:
                 program.is_running = False
         report.launches += program.launches
-        report.operations += part.operations
+        shapes, operations = part.measure(*sizes)
+        report.operations += operations
 
         declared = part.program.outputs
         if not isinstance(outputs, (list, tuple)) or len(outputs) != len(declared):
@@ -80,14 +91,18 @@ class Launcher:
                 f"must be a list of {len(declared)} buffers"
             )
         for i, key in enumerate(part.outputs):
-            values[key] = Resident(declared[i].dtype, declared[i].shape, None, {device: outputs[i]})
+            values[key] = Resident(declared[i].dtype, shapes[i], None, {device: outputs[i]})
 
     def launch_copying(self, part: Partition, compiled: CompiledStage, values: Values) -> None:
         """Launch a commit partition in a form that leaves the variables' old values as they are."""
+        self.launch(part, self.copying_program(part, compiled), values)
+
+    def copying_program(self, part: Partition, compiled: CompiledStage) -> CompiledProgram:
+        """The compiled program that `launch_copying` calls."""
         if part not in compiled.copying:
             program = replace(part.program, donated=frozenset())
             compiled.copying[part] = self.state.programs.compile(program, part.device, self.report)
-        self.launch(part, compiled.copying[part], values)
+        return compiled.copying[part]
 
     def _launch_side_by_side(self, compiled: CompiledStage, values: Values) -> bool:
         """Launch each partition on its device's thread, as soon as its inputs exist.
@@ -126,9 +141,9 @@ class Launcher:
         return True
 
 
-def _describe_sizes(part: Partition) -> str:
+def _describe_sizes(part: Partition, sizes: Sequence[int]) -> str:
     """What a partition needs memory for, as the message of a failed allocation says it."""
-    program = part.program
+    program = part.program.at(sizes)
     i, largest = max(enumerate(program.nodes), key=lambda pair: pair[1].output.nbytes)
     step = part.steps[i]
     return (
@@ -139,7 +154,11 @@ def _describe_sizes(part: Partition) -> str:
 
 
 def _profiled(
-    report: RunReport, part: Partition, program: CompiledProgram, inputs: list[Buffer]
+    report: RunReport,
+    part: Partition,
+    program: CompiledProgram,
+    inputs: list[Buffer],
+    sizes: Sequence[int],
 ) -> Sequence[Buffer]:
     """Call a program, and add the time of each of its kernels to the report."""
     part.device.wait()
@@ -150,6 +169,7 @@ def _profiled(
         outputs = program.call(*inputs)
         part.device.wait()
         times = [KernelTime("program", 0.0, time.perf_counter() - start)]
+    nodes = part.program.at(sizes).nodes if sizes else part.program.nodes
     for timed in times:
         positions = timed.nodes or range(len(part.steps))
         ops = dict.fromkeys(step.origin for i in positions if (step := part.steps[i]))
@@ -161,7 +181,7 @@ def _profiled(
                 timed.seconds,
                 tuple(op.name for op in ops),
                 tuple(op.type for op in ops),
-                part.program.nodes[max(positions)].output.shape,
+                nodes[max(positions)].output.shape,
             )
         )
     return outputs
@@ -172,6 +192,8 @@ def _raise_failed_check(statuses: Iterable[int], lowered: Lowered, values: Value
     first = min((int(values[key].numpy()) for key in statuses), default=PASSED)
     if first != PASSED:
         step, check, _ = lowered.checks[first]
+        if values.sizes:
+            raise FailedSizedCheck
         witnesses = [x.value() if x.is_known else values[x.id].numpy() for x in check.witnesses]
         message = f"{step.origin.label}: {check.describe(*witnesses)}{formula(step)}"
         raise InvalidArgumentError(message, op=step.origin)

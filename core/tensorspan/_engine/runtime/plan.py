@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.planner.gc_pause import gc_paused
@@ -17,7 +19,9 @@ from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan._engine.runtime.lru import LruCache
 from tensorspan._engine.runtime.resident import Resident
+from tensorspan._engine.runtime.signatures import Pattern, Signature, elements, keyed_values
 from tensorspan._engine.runtime.stage import Stage, StageEntry
+from tensorspan.backend.device import Device
 from tensorspan.dtypes import NDArray, as_dtype, is_numeric
 
 Reader = Callable[[Resident, str], NDArray]
@@ -25,7 +29,7 @@ _TYPE = operator.attrgetter("dtype", "shape")
 
 
 class Plan:
-    """The cached way to run one routine. It keeps a `Stage` for each set of shapes seen lately.
+    """The cached way to run one routine. It keeps the stages that recent runs have needed.
 
     Its arguments are the feeds, then the variables read. Its results are the fetches, then the
     variables' new values. Only the plan of a whole run `commits`, and so may update variables in
@@ -45,61 +49,93 @@ class Plan:
         self.entry = StageEntry(
             RemainingSteps(routine.steps, (*routine.inputs, *routine.reads.values()))
         )
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.bodies = {
             step: [Plan(body, policy, max_stages=max_stages) for body in call.bodies]
             for step, call in routine.calls.items()
         }
         self._policy, self._max_stages = policy, max_stages
         self._commits, self._downloads = commits, downloads
-        self._stages: dict[int, LruCache[Stage]] = defaultdict(lambda: LruCache(max_stages))
+        self.exact_stages: dict[int, LruCache[Stage]] = defaultdict(lambda: LruCache(max_stages))
+        """For each depth, the exact stages, by their entry and their signature."""
         self._single_ops: LruCache[Plan] = LruCache(max_stages + len(routine.steps))
 
-    def stage(self, entry: StageEntry, values: Sequence[Resident], read: Reader) -> Stage:
-        """The stage that starts at `entry` with these values. It is planned if it is new."""
-        found = self._stages[entry.depth].get((entry, *map(_TYPE, values)))
-        return found or self._keyed_stage(entry, values, read)
+    def signature(self, entry: StageEntry, inputs: Sequence[Resident], read: Reader) -> Signature:
+        """The signature of a run that reaches `entry` with these inputs."""
+        if not entry.keyed_inputs:
+            return tuple(map(_TYPE, inputs))
+        slots = entry.remaining.slots
+        keyed = [(i, elements(read(inputs[i], slots[i].name))) for i in entry.keyed_inputs]
+        return (*map(_TYPE, inputs), *keyed)
 
-    def _keyed_stage(self, entry: StageEntry, values: Sequence[Resident], read: Reader) -> Stage:
-        stages, types = self._stages[entry.depth], [*map(_TYPE, values)]
-        while True:
-            keyed = {i: read(values[i], entry.remaining.slots[i].name) for i in entry.keyed_inputs}
-            key: Hashable = (entry, *types, *[(i, x.tobytes()) for i, x in keyed.items()])
-            if stage := stages.get(key):
-                return stage
-            with self._lock:
-                try:
-                    return stages.get(key) or stages.put(key, self._new(entry, values, keyed))
-                except NeedsValues as needs:
-                    entry.keyed_inputs = tuple(sorted(needs.positions.union(entry.keyed_inputs)))
+    def exact_stage(self, entry: StageEntry, inputs: Sequence[Resident], read: Reader) -> Stage:
+        """The stage for exactly these inputs. It is planned if it is new, but not compiled."""
+        with self.lock:
+            while True:
+                signature = self.signature(entry, inputs, read)
+                if stage := self.exact_stages[entry.depth].get((entry, signature)):
+                    return stage
+                with contextlib.suppress(NeedsValues):
+                    stage = self.new_stage(entry, signature, self.homes(entry, inputs))
+                    entry.latest = signature
+                    return self.keep_exact(entry, signature, stage)
 
-    @gc_paused()
-    def _new(
-        self, entry: StageEntry, values: Sequence[Resident], keyed: dict[int, NDArray]
-    ) -> Stage:
-        routine = self.routine
-        lowered = specialise(
-            entry.remaining,
-            [*map(_TYPE, values)],
-            {i: array.copy() for i, array in keyed.items()},
-            (*routine.outputs, *routine.writes.values()),
-            self._policy.is_strict,
-        )
-        needed = device_work(lowered, routine.targets)
-        variables = set(routine.reads.values())
-        origins = {
-            array.id: value.home
-            for slot, array, value in zip(
-                entry.remaining.slots, lowered.inputs, values, strict=True
-            )
+    def keep_exact(self, entry: StageEntry, signature: Signature, stage: Stage) -> Stage:
+        """Make `stage` the one for runs that reach `entry` with this very signature."""
+        return self.exact_stages[entry.depth].put((entry, signature), stage)
+
+    def keep_sized(self, entry: StageEntry, stage: Stage) -> None:
+        """Add a compiled stage to those that serve many signatures at `entry`."""
+        entry.sized_stages = (*entry.sized_stages, stage)[-self._max_stages :]
+
+    def homes(self, entry: StageEntry, inputs: Sequence[Resident]) -> dict[int, Device | None]:
+        """Where the inputs that may have to be copied at each run arrive, by their positions."""
+        variables = set(self.routine.reads.values())
+        return {
+            i: value.home
+            for i, (slot, value) in enumerate(zip(entry.remaining.slots, inputs, strict=True))
             if slot not in variables and is_numeric(value.dtype)
             if not (value.outlives_run and value.host is not None)
         }
+
+    @gc_paused()
+    def new_stage(
+        self,
+        entry: StageEntry,
+        shapes: Signature | Pattern,
+        homes: Mapping[int, Device | None],
+        in_place_of: Stage | None = None,
+    ) -> Stage:
+        """Lower the stage at `entry` for one signature, or for all that match a pattern.
+
+        If that needs the values of more inputs, they become keyed inputs and `NeedsValues` is
+        raised. A stage that is `in_place_of` another leads on to the same later stages if it can.
+        """
+        routine, count = self.routine, len(entry.remaining.slots)
+        pattern = shapes if isinstance(shapes, Pattern) else None
+        signature = shapes.signature if isinstance(shapes, Pattern) else shapes
+        results = (*routine.outputs, *routine.writes.values())
+        try:
+            values = keyed_values(signature, count)
+            lowered = specialise(
+                entry.remaining, signature[:count], values, results, self._policy.is_strict
+            )
+        except NeedsValues as needs:
+            entry.keyed_inputs += tuple(sorted(needs.positions.difference(entry.keyed_inputs)))
+            raise
+        following = in_place_of.next if in_place_of else None
+        if following and lowered.rest and lowered.rest.steps == following.remaining.steps:
+            lowered = replace(lowered, rest=following.remaining, exits=following.remaining.slots)
+        else:
+            following = StageEntry.after(lowered, entry.depth)
+
+        needed = device_work(lowered, routine.targets)
+        origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
         placer = Placer(needed, self._policy, origins, downloads)
-        return Stage(routine, lowered, placer, in_place, entry.depth)
+        return Stage(routine, lowered, placer, in_place, following, pattern)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:
         """The plan for one op that the host step `step` runs on the devices."""

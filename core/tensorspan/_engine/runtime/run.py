@@ -11,13 +11,13 @@ from typing import Any
 from tensorspan._engine.graph.op import UNSET
 from tensorspan._engine.planner.blame import uninitialised
 from tensorspan._engine.runtime.commit import commit
-from tensorspan._engine.runtime.compile_stage import activate, compile_stage
 from tensorspan._engine.runtime.host_steps import run_host_step
-from tensorspan._engine.runtime.launch import Launcher, Values
+from tensorspan._engine.runtime.launch import FailedSizedCheck, Launcher, Values
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.stage import CompiledStage, Stage
+from tensorspan._engine.runtime.stage_choice import choose_stage
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan._engine.runtime.trial_runs import launch_on_trial
 from tensorspan._engine.runtime.variables import Snapshot
@@ -129,28 +129,30 @@ class Run(Launcher):
 
     def _stages(self, plan: Plan, inputs: list[Resident]) -> tuple[Stage, CompiledStage, Values]:
         """Run every stage of the plan, and return the last one with its values."""
-        entry = plan.entry
+        entry, exactly = plan.entry, False
         while True:
-            stage = plan.stage(entry, inputs, self.read)
-            compiled = stage.compiled or self._compile(stage)
-            values = compiled.constants.copy()
+            signature = plan.signature(entry, inputs, self.read)
+            stage = plan.exact_stages[entry.depth].get((entry, signature))
+            if stage and (compiled := stage.compiled):
+                values = Values(compiled.constants)
+            else:
+                exactly = exactly or stage is not None
+                stage, compiled, values = choose_stage(
+                    self, plan, entry, signature, inputs, exactly
+                )
             for i, key in enumerate(stage.inputs):
                 values[key] = inputs[i]
-            if stage.trial is None:
-                self.launch_stage(compiled, values)
-            elif not launch_on_trial(self, stage, compiled, values):
+            try:
+                if stage.trial is None:
+                    self.launch_stage(compiled, values)
+                elif not launch_on_trial(self, stage, compiled, values):
+                    continue
+            except FailedSizedCheck:
+                exactly = True
                 continue
             for step, operands, results in stage.host_steps:
                 outputs = run_host_step(self, plan, step, [*map(values.__getitem__, operands)])
                 values.update(zip(results, outputs, strict=True))
             if stage.next is None:
                 return stage, compiled, values
-            entry, inputs = stage.next, [*map(values.__getitem__, stage.exits)]
-
-    def _compile(self, stage: Stage) -> CompiledStage:
-        with stage.lock:
-            if stage.compiled:  # Another thread got here first.
-                return stage.compiled
-            compiled = compile_stage(self.state, self.report, stage)
-            self.report.stages_planned += 1
-            return activate(self.state, stage, compiled)
+            entry, inputs, exactly = stage.next, [*map(values.__getitem__, stage.exits)], False

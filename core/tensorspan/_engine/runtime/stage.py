@@ -1,10 +1,10 @@
-"""Stages: the part of a routine that can be planned for one set of shapes."""
+"""Stages: the part of a routine that can be planned before a host step must run."""
 
 from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorspan._engine.planner.ir import Routine, Slot, Step
@@ -12,11 +12,17 @@ from tensorspan._engine.planner.lowering.specialise import Lowered, RemainingSte
 from tensorspan._engine.planner.placement.partition import Partition, Partitioning, Phase
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.trial import PlacementTrial
+from tensorspan._engine.runtime.lru import LruCache
 from tensorspan._engine.runtime.program_cache import CompiledProgram
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import HOST, Resident
+from tensorspan._engine.runtime.signatures import Pattern, Place, Signature
 from tensorspan.backend.device import Device
-from tensorspan.backend.tracing import next_id
+from tensorspan.backend.sizes import holds_size
+from tensorspan.backend.tracing import Array, next_id
+
+# A size counts as staying only while fewer than this many others come between its runs.
+_STREAKS_KEPT = 8
 
 
 @dataclass(eq=False)
@@ -28,6 +34,27 @@ class StageEntry:
     """How many stages come before this point."""
     keyed_inputs: tuple[int, ...] = ()
     """The inputs whose values, and not only whose shapes, decide which stage runs here."""
+    latest: Signature = ()
+    """The signature for which a stage was last planned here."""
+    varying: set[Place] = field(default_factory=set)
+    """The places at which signatures have differed. A new sized stage has symbols there."""
+    sized_stages: tuple[Stage, ...] = ()
+    failures: int = 0
+    """How many signatures in a row could be planned exactly, but not with symbolic sizes."""
+
+    @staticmethod
+    def after(lowered: Lowered, depth: int) -> StageEntry | None:
+        """The entry that follows a stage, if one does. Sizes that vary in the stage vary there."""
+        if lowered.rest is None:
+            return None
+        varying = {
+            (i, axis)
+            for i, slot in enumerate(lowered.rest.slots)
+            if slot in lowered.arrays
+            for axis, size in enumerate(lowered.arrays[slot].shape)
+            if holds_size(size)
+        }
+        return StageEntry(lowered.rest, depth + 1, varying=varying)
 
 
 @dataclass(eq=False)
@@ -41,6 +68,10 @@ class CompiledStage:
     """The stage's constants, and the results of the partitions that run once."""
     shared_results: list[object] = field(default_factory=list)
     """Keeps alive the cache entries through which other stages find those results."""
+    guards_hold: Callable[..., bool] = lambda: True
+    """For a sized stage, whether the plan and the programs are right for the given sizes."""
+    size_values: Sequence[tuple[int, Array, Callable[..., list[int]]]] = ()
+    """Each value that follows from the sizes: its id, its array, and a function for its items."""
 
     def __post_init__(self) -> None:
         self.each_run = self.in_phase(Phase.EACH_RUN)
@@ -65,15 +96,31 @@ class Review:
     is_done: bool = False
 
 
+@dataclass(eq=False)
+class Streak:
+    """The recent runs of a sized stage with one set of sizes."""
+
+    began: float
+    runs: int = 1
+    is_promoted: bool = False
+
+
 class Stage:
     """A lowered stage, with the ids under which a run keeps its values.
 
     It is placed and compiled at its first run. If that placement was chosen by cost, a `trial` may
-    later move it.
+    later move it. An *exact* stage serves one signature. A *sized* stage has a `pattern`, and
+    serves the signatures that match it and pass its guards.
     """
 
     def __init__(
-        self, routine: Routine, lowered: Lowered, placer: Placer, in_place: set[int], depth: int
+        self,
+        routine: Routine,
+        lowered: Lowered,
+        placer: Placer,
+        in_place: set[int],
+        following: StageEntry | None,
+        pattern: Pattern | None,
     ) -> None:
         self.lowered = lowered
         self.placer = placer
@@ -83,7 +130,10 @@ class Stage:
         self.compiled: CompiledStage | None = None
         self.trial = PlacementTrial[CompiledStage]() if placer.has_a_choice else None
         self.review: Review | None = None
-        self.next = StageEntry(lowered.rest, depth + 1) if lowered.rest else None
+        self.next = following
+        self.pattern = pattern
+        self.streaks = LruCache[Streak](_STREAKS_KEPT)
+        self.seconds_to_compile = 0.0
 
         from_host = {slot: next_id() for step in lowered.host_steps for slot in step.outputs}
 

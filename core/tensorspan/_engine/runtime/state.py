@@ -40,6 +40,8 @@ class SessionState:
         self.constant_results: weakref.WeakValueDictionary[Hashable, ConstantResults] = (
             weakref.WeakValueDictionary()
         )
+        self.is_promoting = False
+        """Whether an exact stage is being built in the background. One at a time is."""
         self._workers: dict[Device, Worker] = {}
 
     def worker(self, device: Device) -> Worker:

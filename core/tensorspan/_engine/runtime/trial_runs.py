@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
 import time
@@ -15,6 +16,7 @@ from tensorspan._engine.runtime.launch import Launcher, Values
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.stage import CompiledStage, Review, Stage
 from tensorspan._engine.runtime.state import SessionState
+from tensorspan.backend.sizes import current
 from tensorspan.errors import Error, ResourceExhaustedError
 
 
@@ -27,11 +29,11 @@ def launch_on_trial(
     the stage again, which has moved back to the other side.
     """
     launcher.report.settled = False
-    start = time.perf_counter()
+    start, operations_before = time.perf_counter(), launcher.report.operations
     try:
         launcher.launch_stage(compiled, values)
         if stage.trial and stage.trial.standby:
-            _rehearse_commit(launcher, compiled, values.copy())
+            _rehearse_commit(launcher, compiled, copy.copy(values))
         for device in compiled.devices:
             device.wait()
     except ResourceExhaustedError:
@@ -41,8 +43,13 @@ def launch_on_trial(
         del launcher.report.placements[compiled]
         return False
     seconds = time.perf_counter() - start + compiled.partitioning.placement.download_seconds
+    work = 1.0
+    if values.sizes:
+        # Runs at different sizes can be compared only by their time for the same amount of work.
+        at_first = sum(current(part.operations) for part in compiled.each_run)
+        work = (launcher.report.operations - operations_before + 1) / (at_first + 1)
     with stage.lock:
-        _record_run(launcher, stage, compiled, seconds)
+        _record_run(launcher, stage, compiled, seconds, work)
     return True
 
 
@@ -53,7 +60,9 @@ def _rehearse_commit(launcher: Launcher, compiled: CompiledStage, values: Values
             launcher.launch_copying(part, compiled, values)
 
 
-def _record_run(launcher: Launcher, stage: Stage, running: CompiledStage, seconds: float) -> None:
+def _record_run(
+    launcher: Launcher, stage: Stage, running: CompiledStage, seconds: float, work: float
+) -> None:
     """Count a run in the stage's trial, which may move the next run."""
     trial, review, state = stage.trial, stage.review, launcher.state
     if trial is None or stage.compiled is not running:  # Another thread has moved the stage.
@@ -68,14 +77,14 @@ def _record_run(launcher: Launcher, stage: Stage, running: CompiledStage, second
             activate(state, stage, review.built)
             trial.swap(running)
         else:
-            trial.record(seconds)
+            trial.record(seconds, work)
     elif trial.needs_review:
         # This is asked before the run is counted, so a job that runs once starts no thread.
         review = Review(RunReport())
         threads.in_background(functools.partial(_review, state, stage, trial, running, review))
         stage.review = review
     else:
-        trial.record(seconds)
+        trial.record(seconds, work)
         activate(state, stage, trial.next_to_run(running))
     if trial.is_over:
         stage.trial = None
@@ -90,7 +99,8 @@ def _review(
 ) -> None:
     """Look for an alternative placement and build it, while the session keeps running."""
     try:
-        if alternative := trial.review(stage.placer, running.partitioning.placement):
+        placement, is_sized = running.partitioning.placement, stage.pattern is not None
+        if alternative := trial.review(stage.placer, placement, is_sized=is_sized):
             review.built = compile_stage(state, review.report, stage, alternative)
     except (ResourceExhaustedError, MemoryError):
         trial.is_over = True

@@ -42,6 +42,8 @@ class DeviceWork:
     """The scalar constants. Each program that uses one gets its own copy of the node."""
     constants: Mapping[int, NDArray]
     """The values that are known already, and that the host provides."""
+    size_values: Mapping[int, Array]
+    """The values that the host works out from each run's sizes, such as a tensor's shape."""
     results: Mapping[int, Value]
     """The values that must exist when the devices are done."""
     statuses: Collection[int]
@@ -52,7 +54,7 @@ class DeviceWork:
 
 def is_literal(node: Node) -> bool:
     """Return whether `node` is a constant of at most one element."""
-    return PROGRAM_OPS[node.op].is_fill and node.output.size <= 1
+    return PROGRAM_OPS[node.op].is_fill and not node.is_sized and node.output.size <= 1
 
 
 def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
@@ -62,17 +64,17 @@ def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
     needed += [array for _, check, _ in lowered.checks for array in check.witnesses]
     statuses = [status for _, _, status in lowered.checks]
 
-    def is_constant(array: Array) -> bool:
-        return array.is_known and (array.op is None or array.size <= 1)
+    def is_from_host(array: Array) -> bool:
+        return (array.is_known or array.is_sized) and (array.op is None or array.size <= 1)
 
-    constants = {array.id: array.value() for array in needed if is_constant(array)}
-    needed = [array for array in needed if not is_constant(array)]
+    from_host = {array.id: array for array in needed if is_from_host(array)}
+    needed = [array for array in needed if array.id not in from_host]
     nodes: dict[int, list[Node]] = {}
     literals = {}
     for array in ancestors(needed + statuses):
         if array.op is None:
-            if array.is_known:
-                constants[array.id] = array.value()
+            if is_from_host(array):
+                from_host[array.id] = array
         elif is_literal(node := array.as_node()):
             literals[array.id] = node
         else:
@@ -80,7 +82,8 @@ def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
     return DeviceWork(
         [StepNodes(lowered.steps[i], members) for i, members in nodes.items()],
         literals,
-        constants,
+        {key: array.value() for key, array in from_host.items() if array.is_known},
+        {key: array for key, array in from_host.items() if array.is_sized},
         {array.id: array.as_value() for array in needed},
         {status.id for status in statuses},
         {array.id: slot.name for slot, array in reversed(dict(lowered.arrays).items())},
@@ -95,7 +98,7 @@ def constant_values(nodes: Iterable[Node], given: Iterable[int]) -> set[int]:
     """
     constant = set(given)
     for node in nodes:
-        if all(value.id in constant for value in node.inputs):
+        if all(value.id in constant for value in node.inputs) and not node.is_sized:
             grows = node.output.size > max(
                 sum(value.size for value in node.inputs), _SMALL_CONSTANT_SIZE
             )

@@ -1,6 +1,6 @@
-"""The pass that lowers one stage of a routine to program ops, for exact input shapes.
+"""The pass that lowers one stage of a routine to program ops, for given input shapes.
 
-Devices compile for exact shapes, but some shapes depend on data: `where(x > 0)` has a row for each
+Devices compile for given shapes, but some shapes depend on data: `where(x > 0)` has a row for each
 positive element. So a routine is cut into *stages*. A stage is the device work that can be planned
 now, followed by the *host steps*, such as that `where`, which the session then runs itself. The
 next stage is planned once their results are known. Most graphs need only one.
@@ -16,6 +16,8 @@ This pass goes through the steps in order, and does one of three things with eac
 Some ops read an operand's value while they are lowered, as `reshape(x, s)` reads `s`. If that value
 follows from the stage's inputs by shape arithmetic, the pass raises `NeedsValues`. The caller then
 tries again with the values of those inputs, and keeps a stage for each set of values.
+
+Shapes and those values may hold symbolic sizes, which ops treat like ints. See `backend.sizes`.
 """
 
 from __future__ import annotations
@@ -23,13 +25,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tensorspan._engine.graph.op import UNSET, HostOp, Op, fold_into, output_shapes
 from tensorspan._engine.ops import checks
 from tensorspan._engine.planner.blame import blamed, uninitialised
 from tensorspan._engine.planner.ir import Slot, Step
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import compatible, show
-from tensorspan.backend.spec import NotKnown, Spec
+from tensorspan.backend.sizes import Size, hashing_pins
+from tensorspan.backend.spec import NotKnown, Spec, partly_known
 from tensorspan.backend.tracing import Array, ancestors, next_id
 from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.errors import Error, InternalError
@@ -104,11 +109,15 @@ def specialise(
     arrays = {slot: p.constant(value) for slot, value in remaining.constants.items()}
     for i, (slot, array) in enumerate(zip(remaining.slots, inputs, strict=True)):
         array.known = remaining.partly_known.get(slot)
-        arrays[slot] = p.constant(values[i]) if i in values else array
+        arrays[slot] = p.constant(values[i], array.dtype) if i in values else array
 
     stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
-    for step in remaining.steps:
-        stage.add(step)
+    token = hashing_pins.set(True)
+    try:
+        for step in remaining.steps:
+            stage.add(step)
+    finally:
+        hashing_pins.reset(token)
     if stage.wanted_inputs:
         raise NeedsValues(stage.wanted_inputs)
 
@@ -203,7 +212,7 @@ class _StageBuilder:
         searched.
         """
         sources = ancestors([operand]) if isinstance(operand, Array) else []
-        unknown = [slot for slot in step.inputs if not self.arrays[slot].is_known]
+        unknown = [slot for slot in step.inputs if not _is_planned(self.arrays[slot])]
         pending = [slot for slot in unknown if self.arrays[slot] is operand] or [
             slot for slot in unknown if operand is None or self.arrays[slot] in sources
         ]
@@ -213,7 +222,7 @@ class _StageBuilder:
         while pending:
             slot = pending.pop()
             array = self.arrays[slot]
-            if slot in seen or array.is_known:
+            if slot in seen or _is_planned(array):
                 continue
             seen.add(slot)
             if array.id in self.positions:
@@ -229,7 +238,7 @@ class _StageBuilder:
     def remaining_steps(self, results: Sequence[Slot]) -> RemainingSteps:
         """Return the start of the next stage, given the `results` that the routine must produce."""
         used = dict.fromkeys([*(slot for step in self.waiting for slot in step.inputs), *results])
-        slots, constants, partly_known = [], {}, {}
+        slots, constants, in_part = [], {}, {}
         for slot in used:
             array = self.arrays.get(slot)
             if array is not None and array.is_known:
@@ -237,8 +246,17 @@ class _StageBuilder:
             elif slot not in self.from_later:
                 slots.append(slot)
                 if array is not None and array.known is not None:
-                    partly_known[slot] = array.known
-        return RemainingSteps(tuple(self.waiting), tuple(slots), constants, partly_known)
+                    # The next stage has symbols of its own, so it knows nothing of these sizes.
+                    elements = [None if type(x) is Size else x for x in array.known.flat]
+                    known = partly_known(np.array(elements, object), array.dtype)
+                    if known is not None:
+                        in_part[slot] = known.reshape(array.shape)
+        return RemainingSteps(tuple(self.waiting), tuple(slots), constants, in_part)
+
+
+def _is_planned(spec: Spec) -> bool:
+    """Return whether the value is known without a device, perhaps in terms of symbolic sizes."""
+    return spec.is_known or spec.is_sized
 
 
 def _has_value_rule(op: Op) -> bool:
@@ -266,8 +284,8 @@ def _lowered_results(step: Step, operands: list[Array]) -> Sequence[Array]:
     ]
     if not hidden:
         fold_into(specs, op, visible)
-        if specs and all(spec.is_known for spec in specs):
-            return [p.constant(spec.value()) for spec in specs]
+        if specs and all(map(_is_planned, specs)):
+            return [p.constant(x.known, x.dtype) for x in specs if x.known is not None]
     if isinstance(op, HostOp):
         raise NotKnown
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.device import Costs, Device
 from tensorspan.backend.program import Node
+from tensorspan.backend.sizes import current
 
 # The speeds assumed for a device that has no costs, but that some work is pinned to.
 _DEFAULT_COSTS = Costs(flops=1e10, elements=1e9, memory_bandwidth=1e10, transfer_bandwidth=1e10)
@@ -23,12 +24,12 @@ def costs_of(device: Device) -> Costs:
 
 
 def operations(node: Node) -> int:
-    """Estimate how many simple arithmetic operations `node` takes."""
+    """Estimate how many simple arithmetic operations `node` takes. It may be a symbolic size."""
     op = PROGRAM_OPS[node.op]
     if op.count:
         return op.effort * op.count(node)
     touched = (node.output,) if op.family == "movement" else (node.output, *node.inputs)
-    return op.effort * max(value.size for value in touched)
+    return op.effort * max((value.size for value in touched), key=current)
 
 
 def is_cheap(node: Node) -> bool:
@@ -46,12 +47,13 @@ def run_seconds(nodes: Iterable[Node], device: Device) -> float:
     costs, total = costs_of(device), 0.0
     for node in nodes:
         op = PROGRAM_OPS[node.op]
-        seconds = operations(node) / (costs.flops if op.family == "contraction" else costs.elements)
+        count = current(operations(node))
+        seconds = count / (costs.flops if op.family == "contraction" else costs.elements)
         if starts_kernel(node, costs):
-            moved = sum(value.nbytes for value in (node.output, *node.inputs))
+            moved = sum(current(value.nbytes) for value in (node.output, *node.inputs))
             # These ops read and write only the elements that they move, not their whole operands.
             if op.family == "movement" or op.updates_in_place:
-                moved = 2 * operations(node) * node.output.dtype.itemsize
+                moved = 2 * count * node.output.dtype.itemsize
             seconds = costs.launch + max(seconds, moved / costs.memory_bandwidth)
         total += seconds
     return total
@@ -65,4 +67,4 @@ def transfer_seconds(nbytes: int, source: Device | None, destination: Device | N
     if source is destination:
         return 0.0
     ends = [costs_of(device) for device in (source, destination) if device is not None]
-    return sum(costs.latency + nbytes / costs.transfer_bandwidth for costs in ends)
+    return sum(costs.latency + current(nbytes) / costs.transfer_bandwidth for costs in ends)

@@ -19,8 +19,9 @@ cycles:
 from __future__ import annotations
 
 import enum
+import functools
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from graphlib import TopologicalSorter
 
@@ -32,7 +33,14 @@ from tensorspan._engine.planner.placement import costs
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.device import Device
-from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
+from tensorspan.backend.program import (
+    Attributes,
+    Node,
+    Program,
+    Value,
+    renumbered,
+)
+from tensorspan.backend.sizes import Symbols, current
 from tensorspan.backend.tracing import next_id
 from tensorspan.dtypes import NDArray
 
@@ -73,6 +81,12 @@ class Partition:
     operations: int
     """An estimate of the program's work, in simple arithmetic operations."""
 
+    @functools.cached_property
+    def measure(self) -> Callable[..., tuple[list[tuple[int, ...]], int]]:
+        """A function from the program's `sizes` to its outputs' shapes and its `operations`."""
+        operations = self.operations if self.program.sizes else current(self.operations)
+        return self.program.size_function(([x.shape for x in self.program.outputs], operations))
+
 
 @dataclass(frozen=True)
 class Partitioning:
@@ -100,15 +114,19 @@ class _Group:
     @property
     def is_heavy(self) -> bool:
         """Whether the group does enough work in each run to be worth a thread of its own."""
-        return self.phase is Phase.EACH_RUN and self.operations >= _HEAVY_OPERATIONS
+        return self.phase is Phase.EACH_RUN and current(self.operations) >= _HEAVY_OPERATIONS
 
 
 def partition(
-    device_work: DeviceWork, placement: Placement, in_place: Collection[int]
+    device_work: DeviceWork,
+    placement: Placement,
+    in_place: Collection[int],
+    symbols: Symbols | None = None,
 ) -> Partitioning:
     """Group the placed nodes of a stage into partitions.
 
-    `in_place` holds the ids of the results of the scatters that are to run at commit.
+    `in_place` holds the ids of the results of the scatters that are to run at commit. A stage
+    with symbolic sizes gives its `symbols`.
     """
     literals, nodes, devices, steps = dict(device_work.literals), [], {}, {}
     for work, device in placement.devices.items():
@@ -138,6 +156,12 @@ def partition(
         device_work, literals, steps, exported, constant, dict(device_work.constants)
     )
     partitions = [builder.partition(group) for group in groups]
+    if symbols:
+        simplify = symbols.simplifier()
+        partitions = [
+            replace(part, program=replace(part.program, sizes=symbols.sizes).with_sizes(simplify))
+            for part in partitions
+        ]
     return Partitioning(partitions, builder.constants, overlaps, placement)
 
 

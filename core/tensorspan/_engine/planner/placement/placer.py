@@ -18,6 +18,7 @@ its group, and a step that computes a constant follows its first consumer.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ from tensorspan._engine.planner.placement.support import supported_nodes
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
 from tensorspan.backend.program import Node, Value
+from tensorspan.backend.sizes import current
 from tensorspan.errors import PlacementError, UnimplementedError
 
 # If the devices already in use can finish a first run in this time, no other driver is opened for
@@ -36,6 +38,8 @@ from tensorspan.errors import PlacementError, UnimplementedError
 _NOT_WORTH_A_DRIVER_SECONDS = 0.02
 # If no node takes more operations than this, the stage is too small to gain from another device.
 _TRIVIAL_OPERATIONS = 4096
+# A placement by cost serves the sizes at which the work is within this factor of the first run's.
+_WORK_RANGE = 8
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,11 @@ class Placement:
     """The time to compile the programs."""
     download_seconds: float = 0.0
     """The part of `seconds` that is spent copying the fetched results to the host."""
+
+    @property
+    def takes_sizes(self) -> bool:
+        """Whether every device of the placement can run programs with symbolic sizes."""
+        return all(device.takes_sizes for device in self.devices.values())
 
 
 @dataclass
@@ -98,13 +107,14 @@ class Placer:
         """Whether it is worth trying other placements when the stage runs repeatedly."""
         nodes = (node for work in self._unpinned for node in work.nodes)
         return not self.policy.listed and any(
-            costs.operations(node) > _TRIVIAL_OPERATIONS for node in nodes
+            current(costs.operations(node)) > _TRIVIAL_OPERATIONS for node in nodes
         )
 
     def place(self) -> Placement:
         """Return the placement for a first run, for which the time to compile counts too."""
         if self.policy.listed or not self.device_work.by_step:
             return self._preferring(self.policy.listed)
+        self._guard_amount_of_work()
         # Opening a driver is slow, so first try the devices that are open already.
         pinned = [d for work in self.device_work.by_step for d in self.policy.pinned(work.step)[:1]]
         in_use = [d for d in [*pinned, *self.origins.values()] if d is not None and d.costs]
@@ -115,6 +125,23 @@ class Placer:
         ):
             options = self.options()
         return min(options, key=lambda option: option.seconds + option.build_seconds)
+
+    def like(self, other: Placement) -> Placement:
+        """Return a placement that prefers the devices of `other`, which is for other shapes."""
+        if self.policy.listed:
+            return self.place()
+        chosen = Counter(
+            x for work, x in other.devices.items() if not self.policy.pinned(work.step)
+        )
+        return self._preferring([device for device, _ in chosen.most_common()], by_cost=True)
+
+    def _guard_amount_of_work(self) -> None:
+        """Make a sized stage serve only the sizes for which the estimates roughly hold."""
+        total = sum(costs.operations(node) for work in self._unpinned for node in work.nodes)
+        typical = max(current(total), _WORK_RANGE * _TRIVIAL_OPERATIONS)
+        _ = total <= typical * _WORK_RANGE
+        if typical == current(total):
+            _ = total >= typical // _WORK_RANGE
 
     def options(self) -> list[Placement]:
         """Return a placement that prefers each device that a session may choose by itself."""
@@ -275,7 +302,7 @@ class Placer:
                 edges |= {
                     node.output for node in repeated if node.output.id in self.device_work.results
                 }
-                seconds += sum(x.nbytes for x in edges) / speeds.memory_bandwidth
+                seconds += sum(current(x.nbytes) for x in edges) / speeds.memory_bandwidth
             # Nodes with the same op and shape are assumed to share one compiled kernel.
             kernels = {(n.op, n.output.shape) for n in own if costs.starts_kernel(n, speeds)}
             build += speeds.build * (len(kernels) + 1)

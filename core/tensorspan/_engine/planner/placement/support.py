@@ -14,7 +14,8 @@ from tensorspan._engine.planner.blame import backend_fault
 from tensorspan._engine.planner.lowering.device_work import StepNodes, is_literal
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import Device
-from tensorspan.backend.program import Node, Program, Value
+from tensorspan.backend.program import Node, Program, Value, with_sizes_replaced
+from tensorspan.backend.sizes import current
 from tensorspan.backend.tracing import next_id
 
 
@@ -27,6 +28,8 @@ def supported_nodes(
     while undecided:
         # A literal never causes a refusal. If the device cannot make one, it gets it as a constant.
         asked = [node for nodes in undecided.values() for node in nodes if not is_literal(node)]
+        if not device.takes_sizes and any(node.is_sized for node in asked):
+            asked = with_sizes_replaced(asked, current)
         try:
             answers = device.supports_all(asked)
         except Exception as error:

@@ -52,11 +52,11 @@ class PlacementTrial(Generic[_Side]):
     """How many more comparisons the running side has won than the standby."""
     is_over: bool = False
 
-    def record(self, seconds: float) -> None:
-        """Count one run of the running side."""
+    def record(self, seconds: float, work: float = 1.0) -> None:
+        """Count one run of the running side, which did `work` times as much as the first run."""
         self.spent += seconds
         self.runs += 1
-        self.recent.append(seconds)
+        self.recent.append(seconds / work)
 
     @property
     def usual(self) -> float:
@@ -69,10 +69,11 @@ class PlacementTrial(Generic[_Side]):
         """Whether the stage has run for long enough that `review` may have something to try."""
         return self.standby is None and self.spent >= self.review_after
 
-    def review(self, placer: Placer, current: Placement) -> Placement | None:
+    def review(self, placer: Placer, current: Placement, *, is_sized: bool) -> Placement | None:
         """The placement to build now, if there is one. The first call may open every driver."""
         if self.alternative is None:
             others = [option for option in placer.options() if option.devices != current.devices]
+            others = [option for option in others if option.takes_sizes or not is_sized]
             self.alternative = min(others, key=lambda option: option.seconds, default=None)
         alternative = self.alternative
         if alternative is None or alternative.seconds > _MAX_ESTIMATE_ERROR * self.usual:
