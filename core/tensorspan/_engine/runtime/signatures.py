@@ -7,7 +7,7 @@ in which symbols have replaced the numbers that vary.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -68,6 +68,6 @@ def keyed_values(signature: Signature, inputs: int) -> dict[int, NDArray]:
     values = {}
     for position, numbers in signature[inputs:]:
         dtype, shape = signature[position]
-        flat: Sequence[Any] = np.frombuffer(numbers, dtype) if type(numbers) is bytes else numbers
+        flat = np.frombuffer(numbers, dtype) if type(numbers) is bytes else numbers
         values[position] = np.array(flat, object if holds_size(flat) else dtype).reshape(shape)
     return values
