@@ -21,7 +21,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from tensorspan.backend import composites, primitives, transformer_ops
+from tensorspan.backend import composites, primitives, sizes, transformer_ops
 from tensorspan.backend.catalog import PROGRAM_OPS, ProgramOp
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import (
