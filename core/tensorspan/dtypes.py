@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import builtins
+import functools
+import importlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,20 +18,34 @@ NumpyDType: TypeAlias = np.dtype[Any]
 __all__ = [
     "DType",
     "as_dtype",
+    "bfloat16",
     "bool",
     "double",
+    "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
     "float16",
     "float32",
     "float64",
     "half",
+    "int2",
+    "int4",
     "int8",
     "int16",
     "int32",
     "int64",
     "string",
+    "uint2",
+    "uint4",
     "uint8",
     "uint16",
     "uint32",
+    "uint64",
 ]
 
 
@@ -38,12 +54,28 @@ __all__ = [
 
 
 def is_float(dtype: NumpyDType) -> builtins.bool:
-    """Return whether the numpy dtype `dtype` is a floating-point type."""
-    return dtype.kind == "f"
+    """Return whether the numpy dtype `dtype` is a float type that devices compute with."""
+    kind = dtype.kind
+    return dtype.itemsize > 1 if kind == "f" else kind == "V" and is_bfloat16(dtype)
+
+
+def is_half(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is float16 or bfloat16, which add up in float32."""
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def is_bfloat16(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is bfloat16, without importing `ml_dtypes`."""
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_storage(dtype: NumpyDType) -> builtins.bool:
+    """Return whether the numpy dtype `dtype` is a storage type, which is only moved and cast."""
+    return dtype.type.__name__ in _STORAGE_NAMES
 
 
 def is_integer(dtype: NumpyDType) -> builtins.bool:
-    """Return whether the numpy dtype `dtype` is an integer type, signed or unsigned."""
+    """Return whether the numpy dtype `dtype` is an integer type of at least 8 bits."""
     return dtype.kind in "iu"
 
 
@@ -53,8 +85,26 @@ def is_bool(dtype: NumpyDType) -> builtins.bool:
 
 
 def is_numeric(dtype: NumpyDType) -> builtins.bool:
-    """Return whether the numpy dtype `dtype` holds numbers or bools, which devices compute with."""
-    return dtype.kind in "biuf"
+    """Return whether the numpy dtype `dtype` holds numbers or bools, as a device can."""
+    return dtype.kind in "biuf" or dtype.type.__name__ in _EXTRA_BY_NAME
+
+
+def extra_name(dtype: NumpyDType) -> str | None:
+    """Return the name of the numpy dtype `dtype` if it is in `EXTRA`, and otherwise None."""
+    if dtype.kind == "u":
+        return "uint64" if dtype.itemsize == 8 else None
+    name = dtype.type.__name__
+    return name if name in _EXTRA_BY_NAME else None
+
+
+def finfo(dtype: NumpyDType) -> Any:
+    """Return the limits of a float type as `numpy.finfo` does, also for bfloat16 and float8."""
+    return (_ml_dtypes() if extra_name(dtype) else np).finfo(dtype)
+
+
+def _ml_dtypes() -> Any:
+    """Return the package that adds the narrow types to numpy. It is slow to import."""
+    return importlib.import_module("ml_dtypes")
 
 
 class DType:
@@ -66,6 +116,10 @@ class DType:
     `name` is TensorFlow's name for the type, and `as_datatype_enum` its number in graph files.
     `numpy` is the numpy dtype that holds its values, and `size` is the bytes in one element.
     `is_floating`, `is_integer`, `is_unsigned`, `is_bool` and `is_complex` tell its kind.
+
+    Floats of fewer than 16 bits and integers of fewer than 8 are *storage types*, for which only
+    `is_storage` is true. Their tensors can be moved and cast, but not computed with. An element has
+    `bits` bits, and takes a whole byte in memory.
     """
 
     def __init__(self, name: str, enum: int, numpy: npt.DTypeLike = object) -> None:
@@ -77,7 +131,8 @@ class DType:
         self.is_integer = is_integer(self.numpy)
         self.is_unsigned = self.numpy.kind == "u"
         self.is_bool = is_bool(self.numpy)
-        self.is_complex = False
+        self.is_complex = self.is_storage = False
+        self.bits = 8 * self.size
 
     @property
     def base_dtype(self) -> DType:
@@ -100,9 +155,11 @@ class DType:
         return self._limits().max
 
     def _limits(self) -> Any:
-        if not (self.is_floating or self.is_integer):
+        if self in STORAGE_INTEGERS:
+            return _ml_dtypes().iinfo(self.numpy)
+        if not (self.is_floating or self.is_integer or self.is_storage):
             raise InvalidTypeError(f"{self.name} has no smallest or largest value")
-        return np.finfo(self.numpy) if self.is_floating else np.iinfo(self.numpy)
+        return np.iinfo(self.numpy) if self.is_integer else finfo(self.numpy)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         """Return whether `other`, which is anything that `as_dtype` takes, is this type."""
@@ -127,6 +184,22 @@ class DType:
         return f"<dtype: '{self.name}'>"
 
 
+class _AddedDType(DType):
+    """A type that numpy gets from `ml_dtypes`, which is imported once `numpy` is first read."""
+
+    def __init__(self, name: str, enum: int, bits: int) -> None:
+        super().__init__(name, enum, np.float16 if bits == 16 else "V1")
+        del self.numpy  # The stand-in has given the size and the kind.
+        self.bits, self.is_storage = bits, bits < 16
+
+    @functools.cached_property
+    def numpy(self) -> NumpyDType:  # type: ignore[override]
+        """The numpy dtype that holds the type's values."""
+        dtype: NumpyDType = np.dtype(getattr(_ml_dtypes(), self.name))
+        return dtype
+
+
+bfloat16: DType = _AddedDType("bfloat16", 14, 16)
 float16 = DType("float16", 19, np.float16)
 float32 = DType("float32", 1, np.float32)
 float64 = DType("float64", 2, np.float64)
@@ -137,21 +210,46 @@ int64 = DType("int64", 9, np.int64)
 uint8 = DType("uint8", 4, np.uint8)
 uint16 = DType("uint16", 17, np.uint16)
 uint32 = DType("uint32", 22, np.uint32)
+uint64 = DType("uint64", 23, np.uint64)
 bool = DType("bool", 10, np.bool_)
+float8_e5m2: DType = _AddedDType("float8_e5m2", 24, 8)
+float8_e4m3fn: DType = _AddedDType("float8_e4m3fn", 25, 8)
+float8_e4m3fnuz: DType = _AddedDType("float8_e4m3fnuz", 26, 8)
+float8_e5m2fnuz: DType = _AddedDType("float8_e5m2fnuz", 28, 8)
+int4: DType = _AddedDType("int4", 29, 4)
+uint4: DType = _AddedDType("uint4", 30, 4)
+int2: DType = _AddedDType("int2", 31, 2)
+uint2: DType = _AddedDType("uint2", 32, 2)
+float4_e2m1fn: DType = _AddedDType("float4_e2m1fn", 33, 4)
+# TensorFlow lacks the next three types, so their numbers are ours.
+float6_e2m3fn: DType = _AddedDType("float6_e2m3fn", 97, 6)
+float6_e3m2fn: DType = _AddedDType("float6_e3m2fn", 98, 6)
+float8_e8m0fnu: DType = _AddedDType("float8_e8m0fnu", 99, 8)
 # Values of the next three types exist only on the host, as numpy arrays of Python objects.
 string = DType("string", 7)
 resource = DType("resource", 20)
 variant = DType("variant", 21)
 half, double = float16, float64
 
-FLOATS = (float16, float32, float64)
+HALVES = (float16, bfloat16)
+FLOATS = (*HALVES, float32, float64)
 SIGNED_INTEGERS = (int8, int16, int32, int64)
-INTEGERS = (*SIGNED_INTEGERS, uint8, uint16, uint32)
+INTEGERS = (*SIGNED_INTEGERS, uint8, uint16, uint32, uint64)
 NUMBERS = FLOATS + INTEGERS
-ON_DEVICE = (*NUMBERS, bool)
+PLAIN = (*NUMBERS, bool)
+STORAGE_INTEGERS = (int4, uint4, int2, uint2)
+STORAGE = (
+    *(float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu),
+    *(float6_e2m3fn, float6_e3m2fn, float4_e2m1fn, *STORAGE_INTEGERS),
+)
+ON_DEVICE = PLAIN + STORAGE
 ALL = (*ON_DEVICE, string, resource, variant)
+EXTRA = (bfloat16, uint64, *STORAGE)
+"""The types that are offered only to a device that names them in its `extra_dtypes`."""
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in ON_DEVICE}
+_EXTRA_BY_NAME = {dtype.name: dtype for dtype in EXTRA}
+_STORAGE_NAMES = frozenset(dtype.name for dtype in STORAGE)
+_BY_NUMPY = {dtype.numpy: dtype for dtype in PLAIN if dtype is not bfloat16}
 _BY_KEY: dict[object, DType] = {
     **{dtype.name: dtype for dtype in ALL},
     **{dtype.as_datatype_enum: dtype for dtype in ALL},
@@ -177,6 +275,8 @@ def as_dtype(type_value: Any) -> DType:
         numpy = None
     if numpy is not None and numpy.kind in "OSU":
         return string
+    if numpy is not None and (name := extra_name(numpy)):
+        return _EXTRA_BY_NAME[name]
     if numpy is not None and (native := numpy.newbyteorder("=")) in _BY_NUMPY:
         return _BY_NUMPY[native]
     names = ", ".join(dtype.name for dtype in (*ON_DEVICE, string))

@@ -11,7 +11,7 @@ A backend is a plugin that gives tensorspan a new kind of device. It imports onl
   known dtypes and shapes.
 - `PROGRAM_OPS`, the ops that a node can apply. The modules `primitives`, `composites` and
   `transformer_ops` define each op's operands, attributes and result.
-- `is_float`, `is_integer` and `is_bool`, which tell the kind of a value's numpy dtype.
+- `is_float`, `is_integer` and their relatives, which tell the kind of a value's numpy dtype.
 - `trace`, which builds a program from a Python function, for instance to test a device.
 
 `docs/backends.md` is the tutorial.
@@ -22,7 +22,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tensorspan.backend import composites, primitives, sizes, transformer_ops
-from tensorspan.backend.catalog import PROGRAM_OPS, ProgramOp
+from tensorspan.backend.catalog import EXTRA_DTYPES, PROGRAM_OPS, ProgramOp
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import (
     CONTRACT_VERSION,
@@ -37,13 +37,14 @@ from tensorspan.backend.device import (
 from tensorspan.backend.kernel_device import KernelDevice
 from tensorspan.backend.program import Attributes, Node, Program, Value
 from tensorspan.backend.tracing import Array, ancestors, trace
-from tensorspan.dtypes import is_bool, is_float, is_integer
+from tensorspan.dtypes import is_bfloat16, is_bool, is_float, is_half, is_integer, is_storage
 
 if TYPE_CHECKING:
     from tensorspan.backend.hooks import hookimpl
 
 __all__ = [
     "CONTRACT_VERSION",
+    "EXTRA_DTYPES",
     "PROGRAM_OPS",
     "Array",
     "Attributes",
@@ -63,9 +64,12 @@ __all__ = [
     "composites",
     "decompose",
     "hookimpl",
+    "is_bfloat16",
     "is_bool",
     "is_float",
+    "is_half",
     "is_integer",
+    "is_storage",
     "primitives",
     "sizes",
     "trace",

@@ -13,12 +13,15 @@ from tensorspan.dtypes import NumpyDType
 DTypes: TypeAlias = tuple[NumpyDType, ...]
 Family: TypeAlias = Literal["elementwise", "movement", "reduction", "contraction", "other"]
 
-# The sets of dtypes that ops take.
-FLOATS: DTypes = tuple(dtype.numpy for dtype in dtypes.FLOATS)
-INTEGERS: DTypes = tuple(dtype.numpy for dtype in dtypes.INTEGERS)
+# The sets of dtypes that ops take. They leave out the extra dtypes, for which see `takes`.
+FLOATS: DTypes = tuple(x.numpy for x in dtypes.FLOATS if x not in dtypes.EXTRA)
+INTEGERS: DTypes = tuple(x.numpy for x in dtypes.INTEGERS if x not in dtypes.EXTRA)
 NUMBERS: DTypes = FLOATS + INTEGERS
 BITS: DTypes = (*INTEGERS, dtypes.bool.numpy)
 ANY: DTypes = (*NUMBERS, dtypes.bool.numpy)
+
+EXTRA_DTYPES = frozenset(dtype.name for dtype in dtypes.EXTRA)
+"""The names of the dtypes that a device gets only if it lists them in `Device.extra_dtypes`."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,10 @@ class ProgramOp:
     - `other`: none of these.
     """
     dtypes: DTypes
-    """The dtypes that the op's data may have. `meaning` gives those of indices and conditions."""
+    """The dtypes that the op's data may have on any device. `takes` also knows the extra dtypes.
+
+    `meaning` gives the dtypes of indices and conditions.
+    """
     meaning: str
     """What the op computes. x, y and z are its operands, and names in backticks its attributes."""
     definition: Callable[..., Any] | None = None
@@ -66,6 +72,21 @@ class ProgramOp:
 
     Given that operand's buffer to overwrite, such an op touches only the parts that change.
     """
+
+    def takes(self, dtype: NumpyDType) -> bool:
+        """Return whether the op's data may have `dtype`, which may be an extra dtype.
+
+        bfloat16 goes wherever float16 does, and uint64 wherever the narrower unsigned integers do.
+        A storage type is only moved, selected and cast.
+        """
+        if dtype in self.dtypes:
+            return True
+        if dtypes.is_storage(dtype):
+            only_moves = self.family == "movement" or self.name in ("copy", "select", "cast")
+            return only_moves and self.dtypes == ANY
+        if dtypes.is_bfloat16(dtype):
+            return dtypes.float16.numpy in self.dtypes
+        return dtype == dtypes.uint64.numpy and dtypes.uint16.numpy in self.dtypes
 
 
 PROGRAM_OPS: dict[str, ProgramOp] = {}

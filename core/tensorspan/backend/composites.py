@@ -35,7 +35,7 @@ from tensorspan.backend.primitives import Pair
 from tensorspan.backend.program import Attributes, Node, Program, Value
 from tensorspan.backend.sizes import hashing_pins
 from tensorspan.backend.tracing import Array, emit, of_one_dtype, trace
-from tensorspan.dtypes import is_float
+from tensorspan.dtypes import is_float, is_half
 
 Padding: TypeAlias = tuple[Pair, Pair]
 _Arguments = ParamSpec("_Arguments")
@@ -99,11 +99,11 @@ def _composite(
 
 
 def widened(x: Array) -> Array:
-    """Convert float16 to float32, so that a calculation of several steps rounds only once.
+    """Convert a 16-bit float to float32, so that a calculation of several steps rounds once.
 
     An array of any other dtype is returned unchanged.
     """
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    return x.astype(np.float32) if is_half(x.dtype) else x
 
 
 def _signs_differ(remainder: Array, divisor: Array) -> Array:

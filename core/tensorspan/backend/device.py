@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from tensorspan.backend.program import Node, Program
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, NumpyDType, extra_name
 
 CONTRACT_VERSION = 2
 """The version of this contract. It rises with each addition, and nothing is ever removed."""
@@ -103,6 +103,11 @@ class Device(ABC):
     """Whether nodes and programs may hold symbolic sizes, so that one program serves many shapes.
 
     See `tensorspan.backend.sizes`. Other devices are given a new program for each set of shapes.
+    """
+    extra_dtypes: Collection[str] = ()
+    """The names of those `EXTRA_DTYPES` that the device can hold, such as "bfloat16".
+
+    A node or an array of any other extra dtype never reaches the device, not even `supports`.
     """
 
     # tensorspan sets the next three when it lists the devices. A backend leaves them alone.
@@ -199,6 +204,22 @@ class Device(ABC):
 
     def __repr__(self) -> str:
         return f"<{self.type} {self.name}: {self.description}>"
+
+
+def missing_dtype(device: Device, dtypes: Iterable[NumpyDType]) -> str | None:
+    """Return the reason why `device` must not be given one of `dtypes`, or None."""
+    for name in map(extra_name, dtypes):
+        if name and name not in device.extra_dtypes:
+            return f"it has no {name}"
+    return None
+
+
+def offer(device: Device, nodes: Sequence[Node]) -> list[bool | str]:
+    """Return True or a reason for each node. The device is asked only about dtypes that it has."""
+    reasons = [missing_dtype(device, {x.dtype for x in (*n.inputs, n.output)}) for n in nodes]
+    asked = [node for node, reason in zip(nodes, reasons, strict=True) if reason is None]
+    answers = iter(device.supports_all(asked))
+    return [reason or next(answers) for reason in reasons]
 
 
 class Executable(ABC):

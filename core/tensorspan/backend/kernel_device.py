@@ -10,7 +10,7 @@ from tensorspan.backend.catalog import ANY
 from tensorspan.backend.device import Buffer, Device, Executable, KernelTime
 from tensorspan.backend.program import Node, Program
 from tensorspan.backend.sizes import holds_size
-from tensorspan.dtypes import NumpyDType
+from tensorspan.dtypes import NumpyDType, extra_name
 
 
 class KernelDevice(Device):
@@ -28,14 +28,14 @@ class KernelDevice(Device):
     must leave its inputs unchanged.
     """
     dtypes: Collection[NumpyDType] = ANY
-    """The numpy dtypes that the device can hold. By default, all that a program can use."""
+    """The numpy dtypes that the device can hold. By default, all but the extra dtypes."""
 
     def supports(self, node: Node) -> bool | str:
-        """Accept a node if its op is in `kernels` and all of its dtypes are in `dtypes`."""
+        """Accept a node if its op is in `kernels` and the device can hold all of its dtypes."""
         if node.op not in self.kernels:
             return f"it has no kernel for {node.op}"
         for value in (*node.inputs, node.output):
-            if value.dtype not in self.dtypes:
+            if value.dtype not in self.dtypes and extra_name(value.dtype) not in self.extra_dtypes:
                 return f"it has no {value.dtype}"
         return True
 

@@ -9,7 +9,7 @@ These rules hold for every primitive:
 - No value makes an op fail. Integers wrap around, and each op says what a zero divisor or an index
   out of range gives. The session adds checks of its own to raise errors for those.
 - Floats follow IEEE 754, and each node's result is rounded to its dtype. Sums and products of
-  float16 accumulate in float32.
+  16-bit floats accumulate in float32.
 - The operands of an elementwise op broadcast as in numpy. They have one dtype, except for the
   condition of `select`.
 - Unless its meaning says otherwise, an op's result has the dtype of its data.
@@ -155,7 +155,9 @@ _declare(
     "elementwise",
     ANY,
     "x converted to `dtype`. An integer wraps to fit a narrower integer. A float becomes an "
-    "integer by truncating toward 0 and saturating, and NaN becomes 0. As bool, all but 0 is true",
+    "integer by truncating toward 0 and saturating, and NaN becomes 0. As bool, all but 0 is true. "
+    "bfloat16 is reached through float32. A storage type is cast only to or from uint8, and that "
+    "keeps the bits",
 )
 _declare("select", "elementwise", ANY, "y where the bool operand x is true, and z elsewhere")
 
@@ -280,7 +282,9 @@ def pad(
 
 def _as_indices(indices: Array) -> Array:
     """Convert integers to int32 or int64, the only dtypes that devices get as indices."""
-    return indices.astype(_INT64 if indices.dtype in (_INT64, np.uint32) else _INT32)
+    if indices.dtype == np.uint64:  # A huge index must not wrap to a negative one.
+        indices = minimum(indices, 2**63 - 1)
+    return indices.astype(_INT64 if indices.dtype in (_INT64, np.uint32, np.uint64) else _INT32)
 
 
 def gather(x: Array, indices: Array, axis: int = 0) -> Array:

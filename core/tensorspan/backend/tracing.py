@@ -257,7 +257,7 @@ def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
     dtype = next(x.dtype for x in operands if isinstance(x, Array))
     arrays = [x if isinstance(x, Array) else full((), x, dtype) for x in operands]
     if dtype.kind != "O" and (
-        dtype not in PROGRAM_OPS[op].dtypes or any(x.dtype != dtype for x in arrays)
+        not PROGRAM_OPS[op].takes(dtype) or any(x.dtype != dtype for x in arrays)
     ):
         raise InvalidTypeError(f"{op} does not take {', '.join(str(x.dtype) for x in arrays)}")
     return arrays

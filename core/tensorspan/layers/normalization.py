@@ -64,7 +64,7 @@ class BatchNormalization(Declared):
             self._known_size(input_shape, i) if i in self.axis else 1 for i in range(rank)
         ]
         self._shape = self._spread if len(self.axis) > 1 else [self._spread[self.axis[0]]]
-        self._wide = dtypes.float32 if self.dtype == "float16" else as_dtype(self.dtype)
+        self._wide = dtypes.float32 if self.dtype in dtypes.HALVES else as_dtype(self.dtype)
         # This choice shows in the numbers: only the fused form averages the unbiased variance.
         self.fused = (
             self.fused is not False

@@ -15,13 +15,14 @@ import numpy as np
 
 from tensorspan.backend import PROGRAM_OPS, Array, Buffer, Device, Executable, Node, trace
 from tensorspan.backend import primitives as p
-from tensorspan.backend.catalog import ANY
+from tensorspan.backend.device import offer
 from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.testing.outcomes import Broken, Declined, expect, outcome
 from tensorspan.testing.programs import refusal, run_on_reference
 from tensorspan.testing.report import Result
 from tensorspan.testing.samples import samples_of
 from tensorspan.testing.samples.draw import FLOAT32, Draw
+from tensorspan.testing.samples.sample import dtypes_of
 from tensorspan.testing.tolerance import describe
 
 TOPIC = "contract"
@@ -29,7 +30,7 @@ TOPIC = "contract"
 
 def check_contract(device: Device) -> Iterator[Result]:
     """Yield one result for each rule of the contract, and for the transfers of each dtype."""
-    for dtype in ANY:
+    for dtype in dtypes_of("copy"):
         round_trips = functools.partial(_round_trips, device, dtype)
         yield outcome(TOPIC, f"round trips of {dtype}", round_trips)
     for check in _CHECKS:
@@ -40,7 +41,7 @@ def check_contract(device: Device) -> Iterator[Result]:
 def _round_trips(device: Device, dtype: NumpyDType) -> None:
     """Check that arrays of any layout reach the device and come back unchanged, as real copies."""
     nodes = [node for op in PROGRAM_OPS for node in _first_node_in(op, dtype)]
-    if not any(answer is True for answer in device.supports_all(nodes)):
+    if not any(answer is True for answer in offer(device, nodes)):
         raise Declined(f"it takes no op in {dtype}")
     draw = Draw(TOPIC)
     block = draw.wild(dtype, (6, 5, 4))
@@ -115,7 +116,7 @@ def _refusals_give_a_reason(device: Device) -> None:
     """Check that `supports` always answers with True or with a reason."""
     for op in PROGRAM_OPS:
         nodes = [sample.program.nodes[0] for sample in samples_of(op)]
-        for node, answer in zip(nodes, device.supports_all(nodes), strict=True):
+        for node, answer in zip(nodes, offer(device, nodes), strict=True):
             if answer is not True and not (isinstance(answer, str) and answer):
                 raise Broken(f"supports gave {answer!r}, not True or a reason, for {node}")
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tensorspan.backend import Device, Node, Program, Value, decompose
+from tensorspan.backend.device import offer
 from tensorspan.backend.discovery import devices_of
 from tensorspan.backend.program import renumbered
 from tensorspan.dtypes import NDArray
@@ -59,7 +60,7 @@ def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
 
 def as_taken_by(device: Device, program: Program) -> Program:
     """Return `program` as a session would give it to `device`, with refused composites expanded."""
-    return expanded(program, lambda node: device.supports(node) is True)
+    return expanded(program, lambda node: offer(device, [node])[0] is True)
 
 
 def refusal(device: Device, program: Program) -> str | None:
@@ -69,7 +70,7 @@ def refusal(device: Device, program: Program) -> str | None:
 
 def refusals(device: Device, programs: Sequence[Program]) -> list[str | None]:
     """Return the `refusal` of each program. The device, maybe remote, is asked only once."""
-    answers = iter(device.supports_all([node for program in programs for node in program.nodes]))
+    answers = iter(offer(device, [node for program in programs for node in program.nodes]))
     each = [list(itertools.islice(answers, len(program.nodes))) for program in programs]
     return [next((str(answer) for answer in own if answer is not True), None) for own in each]
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Literal, TypeAlias
 
-from tensorspan.backend import PROGRAM_OPS, Device, Program
-from tensorspan.dtypes import NumpyDType
+from tensorspan.backend import Device, Program
+from tensorspan.backend.device import missing_dtype
+from tensorspan.dtypes import NumpyDType, extra_name
 from tensorspan.testing.programs import as_taken_by, refusal
 from tensorspan.testing.samples import samples_of
+from tensorspan.testing.samples.sample import computed_in
 
 # A device's answer may depend on shapes and attributes, so two of these values stand for a mixture.
 Support: TypeAlias = Literal["direct", "decomposed", "direct or decomposed", "some cases", "no"]
@@ -15,11 +17,13 @@ Support: TypeAlias = Literal["direct", "decomposed", "direct or decomposed", "so
 
 def support_for(device: Device, op: str) -> dict[NumpyDType, Support]:
     """Return how `device` runs `op`, for each of the op's dtypes."""
-    found: dict[NumpyDType, set[Support]] = {dtype: set() for dtype in PROGRAM_OPS[op].dtypes}
+    found: dict[NumpyDType, set[Support]] = {dtype: set() for dtype in computed_in(op)}
     for sample in samples_of(op):
         (node,) = sample.program.nodes
         data = node.output if op == "select" or not node.inputs else node.inputs[0]
-        found[data.dtype].add(_support(device, sample.program))
+        # A device that lacks an extra dtype may still have every cast among the other dtypes.
+        if extra_name(data.dtype) or not missing_dtype(device, [node.output.dtype]):
+            found[data.dtype].add(_support(device, sample.program))
     return {dtype: _summed_up(answers) for dtype, answers in found.items()}
 
 

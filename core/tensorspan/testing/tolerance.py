@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, NumpyDType, is_float
+from tensorspan.dtypes import NDArray, NumpyDType, finfo, is_float, is_half, is_storage
 
 
 @dataclass(frozen=True)
 class Tolerance:
     """Bounds on the error of a float, in epsilons of its dtype. Other dtypes must match exactly.
 
-    float16 is held to float32's bounds, plus two epsilons of its own. NaN must match NaN, and an
-    infinity must match itself. A zero may have either sign, and float32 and float64 may flush a
-    subnormal to zero.
+    A 16-bit float is held to float32's bounds, plus two epsilons of its own. NaN must match NaN,
+    and an infinity must match itself. A zero may have either sign, and all floats but float16 may
+    flush a subnormal to zero.
     """
 
     relative: float = 0
@@ -24,14 +24,13 @@ class Tolerance:
     def allowance(self, expected: NDArray) -> NDArray:
         """Return the largest error that is allowed for each element of `expected`."""
         dtype: NumpyDType = expected.dtype
-        size, limits = abs(expected.astype(np.float64)), np.finfo(dtype)
+        size, limits = abs(expected.astype(np.float64)), finfo(dtype)
         epsilon = float(np.finfo(np.promote_types(dtype, np.float32)).eps)
         allowed: NDArray = epsilon * self.relative * size + epsilon * self.absolute
-        if dtype != np.float16:
-            return np.where(size < limits.tiny, allowed + float(limits.tiny), allowed)
-        if self != EXACT:
-            allowed += 2 * float(limits.eps) * np.maximum(size, float(limits.tiny))
-        return allowed
+        tiny = float(limits.tiny)
+        if is_half(dtype) and self != EXACT:
+            allowed += 2 * float(limits.eps) * np.maximum(size, tiny)
+        return allowed if dtype == np.float16 else np.where(size < tiny, allowed + tiny, allowed)
 
 
 EXACT = Tolerance()
@@ -69,6 +68,8 @@ def difference(found: object, expected: NDArray, tolerance: Tolerance = EXACT) -
 def mismatches(found: NDArray, expected: NDArray, tolerance: Tolerance) -> NDArray:
     """Return a bool array that is true where `found` is not within `tolerance` of `expected`."""
     right = found == expected
+    if is_storage(expected.dtype):
+        right |= (found != found) & (expected != expected)
     if is_float(expected.dtype):
         with np.errstate(all="ignore"):
             error = abs(found.astype(np.float64) - expected)

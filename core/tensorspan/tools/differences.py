@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, is_float, is_numeric
+from tensorspan.dtypes import NDArray, finfo, is_float, is_numeric
 
-TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
+TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 # The float64 copies of a block stay in the cache.
 _BLOCK = 2**13
 
@@ -51,8 +51,9 @@ def _typical_size(array: NDArray) -> float:
     """The upper quartile of the sizes that are not zero. A mean would let one mask value of -1e9
     hide every error."""
     sizes = abs(array[np.isfinite(array) & (array != 0)])
+    sizes = sizes.astype(np.promote_types(sizes.dtype, np.float32), copy=False)
     quartile = np.quantile(sizes, 0.75, method="lower", overwrite_input=True) if sizes.size else 1
-    return max(float(quartile), float(np.finfo(array.dtype).tiny))
+    return max(float(quartile), float(finfo(array.dtype).tiny))
 
 
 def tolerance_for(*arrays: NDArray, chosen: float | None = None) -> float:

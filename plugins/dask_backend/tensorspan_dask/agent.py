@@ -54,7 +54,7 @@ class Agent:
 
     def facts(self) -> list[Facts]:
         return [
-            Facts(d.name, d.backend, d.type, d.description, d.costs, d.strict)
+            Facts(d.name, d.backend, d.type, d.description, d.costs, d.strict, (*d.extra_dtypes,))
             for d in self._devices.values()
         ]
 

@@ -50,7 +50,7 @@ class RemoteDevice(Device):
         self.link, self.local_name = link, facts.name
         self.name, self.backend, self.type = facts.name, facts.backend, facts.type
         self.description = f"{facts.description}, at {link.address.worker}"
-        self.strict = facts.strict
+        self.strict, self.extra_dtypes = facts.strict, facts.extra_dtypes
         self.costs = facts.costs and dataclasses.replace(
             facts.costs,
             latency=facts.costs.latency + _LATENCY,

@@ -87,3 +87,4 @@ class Facts:
     description: str
     costs: Costs | None
     strict: bool
+    extra_dtypes: tuple[str, ...]

@@ -6,13 +6,14 @@ import os
 
 import numpy as np
 
-from tensorspan.backend import Costs, Device, Executable, Node, Program
+from tensorspan.backend import EXTRA_DTYPES, Costs, Device, Executable, Node, Program
 from tensorspan_numpy.compiler import CompiledProgram
 from tensorspan_numpy.kernels import BUILDERS, NDArray
 
 
 class NumpyDevice(Device):
     description = f"numpy {np.__version__} on the host"
+    extra_dtypes = EXTRA_DTYPES
     costs = Costs(
         flops=50e9 * min(os.cpu_count() or 1, 16),  # Only BLAS uses more than one core.
         elements=4e9,

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import numpy.typing as npt
 
-from tensorspan.backend import Backend, Device, KernelDevice, hookimpl
+from tensorspan.backend import EXTRA_DTYPES, Backend, Device, KernelDevice, hookimpl
 from tensorspan_reference import elementwise, movement, reductions
 from tensorspan_reference.grid import Grid
 
@@ -18,6 +18,7 @@ class ReferenceDevice(KernelDevice):
     description = "plain Python, element by element; slow, and the judge of the others"
     strict = True
     takes_sizes = True
+    extra_dtypes = EXTRA_DTYPES
     kernels = elementwise.KERNELS | movement.KERNELS | reductions.KERNELS
 
     def upload(self, array: npt.NDArray[np.generic]) -> Grid:

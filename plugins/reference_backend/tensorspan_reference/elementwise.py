@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import is_float, is_integer
+from tensorspan.backend import is_bool, is_float, is_integer, is_storage
 from tensorspan_reference import scalars
 from tensorspan_reference.grid import Grid, Kernels, common_shape
 from tensorspan_reference.movement import broadcast
@@ -27,11 +27,11 @@ def _apply(function: Callable[..., Any], dtype: DType, *operands: Grid) -> Grid:
 
 def _each(function: Callable[..., Any], **by_kind: Callable[..., Any]) -> Callable[..., Grid]:
     """An op that keeps its operands' dtype. `integers` and `bools` may have their own functions."""
-    kinds = {"f": "floats", "i": "integers", "u": "integers", "b": "bools"}
 
     def kernel(*operands: Grid) -> Grid:
         dtype = operands[-1].dtype
-        return _apply(by_kind.get(kinds[dtype.kind], function), dtype, *operands)
+        kind = "bools" if is_bool(dtype) else "integers" if is_integer(dtype) else "floats"
+        return _apply(by_kind.get(kind, function), dtype, *operands)
 
     return kernel
 
@@ -49,10 +49,12 @@ def _shift(function: Callable[[int, int], int]) -> Callable[..., Grid]:
 
 
 def cast(x: Grid, *, dtype: DType) -> Grid:
+    if is_storage(x.dtype) or is_storage(dtype):
+        return Grid(dtype, x.shape, np.array(x.items, x.dtype).view(dtype).tolist())
     if is_float(x.dtype) and is_integer(dtype):
         low, high = integer_range(dtype)
         return _apply(lambda value: scalars.clamp(value, low, high), dtype, x)
-    if x.dtype == np.int64 and dtype in (np.float16, np.float32):
+    if is_integer(x.dtype) and is_float(dtype) and dtype != np.float64:
         return _apply(exact_as_double, dtype, x)
     return Grid.rounded(dtype, x.shape, x.items)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorspan.backend import is_bool, is_integer
+from tensorspan.backend import is_bfloat16, is_bool, is_integer, is_storage
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -25,12 +25,25 @@ def round_to(dtype: DType, exact: Iterable[Any]) -> list[Any]:
     if is_integer(dtype):
         low, count = integer_range(dtype)[0], 2 ** bits(dtype)
         return [(x - low) % count + low for x in exact]
+    if is_storage(dtype):
+        return list(exact)  # Such values are only moved.
+    if is_bfloat16(dtype):
+        return [_to_bfloat16(x) for x in round_to(np.dtype(np.float32), exact)]
     if dtype.itemsize == 8:
         return [float(x) for x in exact]
     code, limit = _NARROW_FLOATS[dtype.itemsize]
     values = [x if -limit < x < limit else x * math.inf for x in exact]
     layout = struct.Struct(f"<{len(values)}{code}")
     return list(layout.unpack(layout.pack(*values)))
+
+
+def _to_bfloat16(x: float) -> float:
+    """Round a float32 to 8 significant bits, or to fewer if it is subnormal."""
+    if not math.isfinite(x):
+        return x
+    step = 2.0 ** (max(math.frexp(x)[1], -125) - 8)
+    size = round(abs(x) / step) * step
+    return math.copysign(size if size < 2.0**128 else math.inf, x)
 
 
 def bits(dtype: DType) -> int:

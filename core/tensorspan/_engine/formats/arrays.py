@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from tensorspan import dtypes
 from tensorspan._engine.formats import disk
 from tensorspan._engine.formats.filesystems import located
 from tensorspan.dtypes import NDArray
@@ -40,9 +41,21 @@ def read_arrays(path: disk.PathLike) -> dict[str, NDArray]:
 
 
 def write_arrays(path: disk.PathLike, arrays: Mapping[str, NDArray]) -> None:
-    """As `numpy.savez`, which cannot store an array named "file" and would pickle strings."""
+    """As `numpy.savez`, which cannot store an array named "file" and would pickle strings.
+
+    The format has no name for bfloat16 or a storage type, so those are written as float32 or int8,
+    which hold their values exactly.
+    """
     with disk.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, array in arrays.items():
-            plain = array.astype(bytes) if array.dtype == object else array
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, plain, allow_pickle=False)
+                np.save(member, _in_a_dtype_of_numpy(array), allow_pickle=False)
+
+
+def _in_a_dtype_of_numpy(array: NDArray) -> NDArray:
+    if array.dtype == object:
+        return array.astype(bytes)
+    if dtypes.is_bfloat16(array.dtype) or dtypes.is_storage(array.dtype):
+        is_whole = dtypes.as_dtype(array.dtype) in dtypes.STORAGE_INTEGERS
+        return array.astype(np.int8 if is_whole else np.float32)
+    return array

@@ -29,7 +29,8 @@ _VALUE_FIELDS = {
     **dict.fromkeys(dtypes.INTEGERS, "int_val"),
     dtypes.int64: "int64_val",
     dtypes.uint32: "uint32_val",
-    dtypes.float16: "half_val",
+    dtypes.uint64: "uint64_val",
+    **dict.fromkeys(dtypes.HALVES, "half_val"),
     dtypes.float32: "float_val",
     dtypes.float64: "double_val",
     dtypes.bool: "bool_val",
@@ -54,7 +55,8 @@ def has_plain_shape(dtype: DType) -> bool:
 
 
 def is_readable(tensor: Proto) -> bool:
-    return read_dtype(tensor.dtype) in _VALUE_FIELDS
+    dtype = read_dtype(tensor.dtype)
+    return dtype in _VALUE_FIELDS or (dtype.is_storage and bool(tensor.tensor_content))
 
 
 def read_shape(shape: Proto) -> Shape:
@@ -86,8 +88,14 @@ def from_bytes(data: bytes | NDArray, dtype: DType, shape: tuple[int, ...]) -> N
         dtype in dtypes.ON_DEVICE and len(data) == wanted,
         f"a tensor of {dtype.name}{list(shape)} cannot be stored in {len(data)} bytes",
     )
-    stored = np.frombuffer(data, np.uint8 if dtype.is_bool else dtype.numpy.newbyteorder("<"))
-    return stored.astype(dtype.numpy, copy=False).reshape(shape)
+    bits = np.frombuffer(data, f"<u{dtype.size}").astype(f"=u{dtype.size}", copy=False)
+    return (bits.astype(bool) if dtype.is_bool else bits.view(dtype.numpy)).reshape(shape)
+
+
+def little_endian(array: NDArray) -> NDArray:
+    """Return the bits of each element, as a contiguous array of little-endian unsigned integers."""
+    bits = array.view(np.dtype(f"u{array.itemsize}").newbyteorder(array.dtype.byteorder))
+    return np.ascontiguousarray(bits, f"<u{array.itemsize}")
 
 
 def read_tensor(tensor: Proto, allowance: limits.Allowance) -> NDArray:
@@ -128,9 +136,10 @@ def _packed_strings(content: bytes, shape: tuple[int, ...]) -> NDArray:
 
 def _listed_values(tensor: Proto, dtype: DType) -> NDArray:
     values = list(getattr(tensor, _VALUE_FIELDS[dtype]))
-    if dtype is dtypes.float16:
-        return np.array(values, np.int64).astype(np.uint16).view(np.float16)
-    return np.array(values, np.int64 if dtype.is_integer else dtype.numpy).astype(dtype.numpy)
+    if dtype in dtypes.HALVES:
+        return np.array(values, np.int64).astype(np.uint16).view(dtype.numpy)
+    wraps = dtype.is_integer and dtype.size < 8
+    return np.array(values, np.int64 if wraps else dtype.numpy).astype(dtype.numpy)
 
 
 def write_tensor(array: NDArray, into: Proto) -> None:
@@ -138,9 +147,9 @@ def write_tensor(array: NDArray, into: Proto) -> None:
     into.dtype = dtype.as_datatype_enum
     write_shape(array.shape, into.tensor_shape)
     is_one_value = array.size == 1 or (array.size and not any(array.strides))
-    if is_one_value or dtype is dtypes.string:
+    if (is_one_value and not dtype.is_storage) or dtype is dtypes.string:
         values = array.flat[:1] if is_one_value else array.ravel()
-        listed = values.view(np.uint16) if dtype is dtypes.float16 else values
+        listed = values.view(np.uint16) if dtype in dtypes.HALVES else values
         getattr(into, _VALUE_FIELDS[dtype]).extend(listed.tolist())
     else:
-        into.tensor_content = array.astype(dtype.numpy.newbyteorder("<"), copy=False).tobytes()
+        into.tensor_content = little_endian(array).tobytes()

@@ -28,7 +28,8 @@ FAMILIES: dict[str, tuple[DType, ...]] = {
     "integer": dtypes.INTEGERS,
     "signed": dtypes.FLOATS + dtypes.SIGNED_INTEGERS,
     "number": dtypes.NUMBERS,
-    "plain": dtypes.ON_DEVICE,
+    "plain": dtypes.PLAIN,
+    "castable": dtypes.ON_DEVICE,
     "index": (dtypes.int32, dtypes.int64),
 }
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}

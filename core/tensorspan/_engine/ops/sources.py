@@ -168,14 +168,31 @@ def as_array(value: Any, dtype: DType | None) -> NDArray:
         return array.astype(
             as_dtype(array.dtype).numpy if is_numpy else _default_dtype(array), copy=False
         )
-    kinds = "biuf" if is_numpy or dtype.is_floating else "b" if dtype.is_bool else "biu"
-    if array.size and (array.dtype.kind not in kinds or dtype not in dtypes.ON_DEVICE):
+    is_whole = dtype.is_integer or dtype in dtypes.STORAGE_INTEGERS
+    if is_numpy or not (is_whole or dtype.is_bool):
+        fits = dtypes.is_numeric(array.dtype)
+    else:
+        array = with_exact_integers(array, value) if dtype is dtypes.uint64 else array
+        fits = array.dtype.kind in ("biu" if is_whole else "b")
+    if array.size and (not fits or dtype not in dtypes.ON_DEVICE):
         raise InvalidTypeError(f"expected {dtype.name}, but got {value!r:.80}")
     with np.errstate(over="ignore"):
         converted = array.astype(dtype.numpy, copy=False)
-    if dtype.is_integer and not is_numpy and not np.array_equal(converted, array):
+    if is_whole and not is_numpy and not np.array_equal(converted, array):
         raise InvalidTypeError(f"{value!r:.80} does not fit in {dtype.name}")
     return converted
+
+
+def with_exact_integers(array: NDArray, value: Any) -> NDArray:
+    """Return `array`, which numpy made of `value`, as uint64 if numpy rounded integers to floats.
+
+    numpy does so to a list in which only some of the integers are too large for int64.
+    """
+    if array.dtype != np.float64 or not isinstance(value, list | tuple):
+        return array
+    items = np.array(value, object)
+    is_unsigned = all(isinstance(x, int | np.integer) and x >= 0 for x in items.flat)
+    return items.astype(np.uint64) if is_unsigned else array
 
 
 def _without_dimensions(value: Any, rank: int = 1) -> Any:
@@ -253,7 +270,9 @@ def convert_to_tensor(
 
 def _suits(value: Any, dtype: DType) -> bool:
     if isinstance(value, np.ndarray | np.generic) and value.size:
-        return bool(np.can_cast(value.dtype, dtype.numpy, "same_kind"))
+        # numpy does not count bfloat16 among the floats.
+        given, wanted = ("f" if dtypes.is_bfloat16(x) else x for x in (value.dtype, dtype.numpy))
+        return bool(np.can_cast(given, wanted, "same_kind"))
     try:
         as_array(value, dtype)
     except InvalidTypeError:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorspan import dtypes
 from tensorspan._engine.graph import limits
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor, TensorLike
-from tensorspan._engine.ops.sources import as_array
+from tensorspan._engine.ops.sources import as_array, with_exact_integers
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan.backend import shapes
 from tensorspan.dtypes import NDArray, is_float, is_numeric
@@ -73,6 +73,8 @@ def _converted(tensor: Tensor, value: Any) -> NDArray:
         if tensor.dtype is dtypes.string:
             return as_array(value, dtypes.string)
         array = np.asarray(value)
+        if tensor.dtype is dtypes.uint64:
+            array = with_exact_integers(array, value)
         if array.dtype == object and all(x is not None for x in array.flat):
             array = np.asarray(array.tolist())
     except InvalidTypeError:
@@ -81,7 +83,7 @@ def _converted(tensor: Tensor, value: Any) -> NDArray:
         raise InvalidValueError(refusal("rows of different lengths")) from None
     if not is_numeric(array.dtype) or not is_numeric(tensor.spec.dtype):
         raise InvalidTypeError(refusal(f"{value!r:.60}"))
-    if not tensor.dtype.is_integer:
+    if not tensor.dtype.is_integer and tensor.dtype not in dtypes.STORAGE_INTEGERS:
         return array.astype(tensor.spec.dtype, copy=False)
     with np.errstate(invalid="ignore"):
         converted = array.astype(tensor.spec.dtype, copy=False)

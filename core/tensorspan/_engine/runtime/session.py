@@ -34,7 +34,7 @@ from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.run import Run
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend import discovery, queries
-from tensorspan.backend.device import Device
+from tensorspan.backend.device import Device, missing_dtype
 from tensorspan.dtypes import as_dtype, is_numeric, with_plain_bools
 from tensorspan.errors import (
     InvalidStateError,
@@ -178,7 +178,8 @@ class Session:
         """Give a device to a result that no device has touched, such as a constant."""
         if not value.copies and value.dtype != object:
             device, *_ = self._state.policy.listed or queries.find_devices("cpu")
-            self._state.transfers.buffer(value, device, name, report)
+            if not missing_dtype(device, [value.dtype]):
+                self._state.transfers.buffer(value, device, name, report)
 
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
@@ -221,6 +222,8 @@ class Session:
         )
         if not is_numeric(array.dtype) or array.dtype != as_dtype(array.dtype).numpy:
             raise InvalidTypeError(f"a device cannot hold an array of {array.dtype}")
+        if reason := missing_dtype(chosen, [array.dtype]):
+            raise InvalidTypeError(f"{chosen.name} cannot hold the array: {reason}")
         transfers, array = self._state.transfers, with_plain_bools(array)
         try:
             buffer = chosen.upload(array)

@@ -12,6 +12,7 @@ from tensorspan.testing.samples import (  # noqa: F401
     movement,
     random_programs,
     reductions,
+    storage,
     transformer_ops,
 )
 from tensorspan.testing.samples.draw import Draw

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, NumpyDType, is_bool, is_float
+from tensorspan.dtypes import NDArray, NumpyDType, finfo, is_bool, is_float
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -21,7 +21,7 @@ def edge_values(dtype: NumpyDType) -> NDArray:
     if is_bool(dtype):
         return np.array([False, True])
     if is_float(dtype):
-        limits = np.finfo(dtype)
+        limits = finfo(dtype)
         sizes = [0, limits.tiny, 1e-4, 0.5, 1, 1.5, 2, 2.5, 3, 9, 100, 1000, limits.max, math.inf]
         return np.array([math.nan, *sizes, *(-size for size in sizes)], dtype)
     low, high, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, 8 * dtype.itemsize
@@ -80,7 +80,7 @@ class Draw:
         """Draw a vector whose elements are spread over many orders of magnitude."""
         vector = self.plain(dtype, (count,))
         if is_float(dtype):
-            vector *= 2.0 ** self.random.integers(-12, 8, count)
+            vector = (vector * 2.0 ** self.random.integers(-12, 8, count)).astype(dtype)
         elif not is_bool(dtype):
             vector >>= self.whole(dtype, (count,), 0, 8 * dtype.itemsize - 1)
         return vector

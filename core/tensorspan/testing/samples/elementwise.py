@@ -93,10 +93,11 @@ def _borders(source: NumpyDType, target: NumpyDType) -> NDArray:
         ]
     elif is_float(source):
         values = [65519, 65520, 1 + 2**-11, 1 + 3 * 2**-11, 1 + 2**-24, 3e-7]
-    elif source == np.int64:
+        values += [1 + 2**-8, 1 + 3 * 2**-8, 1 + 2**-8 + 2**-30, 3.39e38, 3.4e38]
+    elif source in (np.int64, np.uint64):
         values = [2**24 + 1, 2**32, 2**53 + 1, 2**60 + 2**36 + 1]
     with np.errstate(over="ignore"):
-        return np.array(values, source)
+        return np.array([*map(float, values)] if is_float(source) else values, source)
 
 
 @samples_for("select")

@@ -14,7 +14,7 @@ import numpy as np
 from tensorspan.backend import Array, trace
 from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
-from tensorspan.dtypes import is_float
+from tensorspan.dtypes import as_dtype, is_float
 from tensorspan.testing.samples.draw import Draw, Shape
 from tensorspan.testing.samples.sample import Sample, Traced, samples_for
 from tensorspan.testing.tolerance import EXACT, Tolerance, sum_of
@@ -37,7 +37,7 @@ def _program(
 def _fusion(topic: str, draw: Draw) -> Iterator[Sample]:
     """Yield a sample for each registered function and each of its dtypes."""
     for function, shapes, dtypes, tolerance in _PROGRAMS:
-        for dtype in map(np.dtype, dtypes.split()):
+        for dtype in (as_dtype(name).numpy for name in dtypes.split()):
             arrays = tuple(draw.plain(dtype, shape) for shape in shapes)
             name = f"{function.__name__.strip('_').replace('_', ' ')} in {dtype}"
             yield Sample(topic, name, trace(function, *arrays), arrays, tolerance)
@@ -133,14 +133,16 @@ def _the_lowest_integer_between_ops(x: Array) -> list[Array]:
     return [p.concat([y % 10, p.maximum(y, 0), (y < 0).astype(y.dtype)], 0) for y in results]
 
 
-@_program((259,), (259,), dtypes="float16", tolerance=EXACT)
+@_program((259,), (259,), dtypes="float16 bfloat16", tolerance=EXACT)
 def _floats_round_at_each_node(x: Array, y: Array) -> list[Array]:
     """float16 results that must be rounded before the next op, even if registers are wider."""
-    narrowed = (x.astype(np.float32) * 1.001).astype(np.float16)
+    narrowed = (x.astype(np.float32) * 1.001).astype(x.dtype)
     return [(x + 1000) - 1000, p.is_inf(x * 60_000 * 0.5), narrowed.astype(np.float32), x * y - y]
 
 
-@_program((67,), dtypes="float32 float16 float64 int64 int32 uint32 int8", tolerance=EXACT)
+@_program(
+    (67,), dtypes="float32 float16 bfloat16 float64 int64 uint64 int32 uint32 int8", tolerance=EXACT
+)
 def _constants_at_the_extremes(x: Array) -> list[Array]:
     """Constants that are easy to get wrong when they are written into source code."""
     fraction = 1 / 3 if is_float(x.dtype) else 3

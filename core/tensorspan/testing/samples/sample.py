@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorspan.backend import PROGRAM_OPS, Array, Program, trace
 from tensorspan.backend.program import renumbered
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import PLAIN, NDArray, NumpyDType
 from tensorspan.testing.programs import run_on_reference
 from tensorspan.testing.samples.draw import FLOAT32, INT32, Draw
 from tensorspan.testing.tolerance import EXACT, Tolerance, describe, difference, mismatches
@@ -79,9 +79,14 @@ def one_node(
     return Sample(op, name, renumbered(program.inputs, [node], [node.output]), arrays, tolerance)
 
 
+def computed_in(op: str) -> list[NumpyDType]:
+    """Return the dtypes that `op` takes, but for the storage types, which are sampled apart."""
+    return [dtype.numpy for dtype in PLAIN if PROGRAM_OPS[op].takes(dtype.numpy)]
+
+
 def dtypes_of(op: str) -> list[NumpyDType]:
     """Return the dtypes that `op` takes, with the commonest first."""
-    return sorted(PROGRAM_OPS[op].dtypes, key=lambda dtype: (dtype != FLOAT32, dtype != INT32))
+    return sorted(computed_in(op), key=lambda dtype: (dtype != FLOAT32, dtype != INT32))
 
 
 def spread(op: str, cases: Sequence[_Case], everywhere: int = 2) -> list[tuple[NumpyDType, _Case]]:

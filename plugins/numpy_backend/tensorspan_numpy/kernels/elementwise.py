@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import Node, is_float, is_integer
+from tensorspan.backend import Node, is_bfloat16, is_float, is_integer, is_storage
 from tensorspan_numpy.kernels import error_function, loops
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, kernel
 
@@ -115,8 +115,17 @@ builds("shift_right", overwrites=2)(functools.partial(_shift, np.right_shift))
 
 @builds("cast")
 def _cast(node: Node) -> Kernel:
-    dtype = node.output.dtype
-    if not is_float(node.inputs[0].dtype) or not is_integer(dtype):
+    source, dtype = node.inputs[0].dtype, node.output.dtype
+    if is_storage(source) or is_storage(dtype):
+        return lambda x: np.array(x).view(dtype)[()]
+    if is_bfloat16(source) or is_bfloat16(dtype):
+        onward = _conversion(np.dtype(np.float32), dtype)
+        return lambda x: onward(x.astype(np.float32, copy=False))
+    return _conversion(source, dtype)
+
+
+def _conversion(source: np.dtype[Any], dtype: np.dtype[Any]) -> Kernel:
+    if not is_float(source) or not is_integer(dtype):
         return lambda x: x.astype(dtype)
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     # Unlike `high`, both bounds are exact as floats.

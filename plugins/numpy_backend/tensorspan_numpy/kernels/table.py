@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
-from tensorspan.backend import Node, is_float
+from tensorspan.backend import PROGRAM_OPS, Node, Value, is_bfloat16, is_float
 
 NDArray: TypeAlias = npt.NDArray[Any]
 # Operands may have any strides, and one of rank 0 may be a numpy scalar.
@@ -30,13 +30,15 @@ class Builder:
 
 
 BUILDERS: dict[str, Builder] = {}
+# These ops do little arithmetic or none, and a scatter must not copy its whole table.
+_KEEP_BFLOAT16 = ("copy", "select", "cast", "scatter")
 
 
 def builds(op: str, **traits: Any) -> Callable[[_Function], _Function]:
     """Register a function that chooses a kernel for a node."""
 
     def register(build: _Function) -> _Function:
-        BUILDERS[op] = Builder(build, **traits)
+        BUILDERS[op] = Builder(_with_bfloat16(op, build), **traits)
         return build
 
     return register
@@ -50,7 +52,7 @@ def kernel(op: str, *, widen: bool = False, **traits: Any) -> Callable[[_Functio
             bound = functools.partial(function, **node.attrs) if node.attrs else function
             return widened(bound, node) if widen else bound
 
-        BUILDERS[op] = Builder(build, **traits)
+        builds(op, **traits)(build)
         return function
 
     return register
@@ -65,6 +67,32 @@ def widened(function: Kernel, node: Node) -> Kernel:
         return function(*(x.astype(np.float32) for x in operands)).astype(np.float16)
 
     return in_float32
+
+
+def _with_bfloat16(op: str, build: Callable[[Node], Kernel]) -> Callable[[Node], Kernel]:
+    """Make an op that computes do its work on bfloat16 in float32, and round its result once.
+
+    numpy's own loops for bfloat16 are slow, and some of them sort or compare a NaN differently.
+    """
+    if op not in PROGRAM_OPS or PROGRAM_OPS[op].family == "movement" or op in _KEEP_BFLOAT16:
+        return build
+
+    def wide(value: Value) -> Value:
+        return replace(value, dtype=np.dtype(np.float32)) if is_bfloat16(value.dtype) else value
+
+    def build_any(node: Node) -> Kernel:
+        if not is_bfloat16(node.inputs[0].dtype):
+            return build(node)
+        function = build(replace(node, inputs=(*map(wide, node.inputs),), output=wide(node.output)))
+        dtypes, result = [wide(value).dtype for value in node.inputs], node.output.dtype
+
+        def in_float32(*operands: NDArray, out: NDArray | None = None) -> Any:
+            copies = (x.astype(dtype) for x, dtype in zip(operands, dtypes, strict=True))
+            return function(*copies).astype(result)
+
+        return in_float32
+
+    return build_any
 
 
 def gives_floats(node: Node) -> bool:

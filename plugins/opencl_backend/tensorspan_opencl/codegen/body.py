@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 
-from tensorspan.backend import Array, is_bool, is_float
+from tensorspan.backend import Array, is_bool, is_float, is_storage
 from tensorspan_opencl.codegen import c_types
 from tensorspan_opencl.codegen.c_types import DType, Term, literal, register, widen
 from tensorspan_opencl.codegen.choices import CHOICES
@@ -183,6 +183,8 @@ class Body(Writer):
         kind, value = register(node.dtype), node.attrs["value"]
         if is_bool(node.dtype):
             return Term(literal(kind, -int(value)))
+        if is_storage(node.dtype):
+            value = np.array(value, node.dtype).view(np.uint8).item()
         if not is_float(node.dtype):
             return Term(constant(value, kind))
         key = f"full{node.id}"

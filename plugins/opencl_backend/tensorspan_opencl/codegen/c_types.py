@@ -1,18 +1,19 @@
 """How each dtype is held in memory and in registers, in C.
 
-In registers, a float16 is a float, and an integer of up to 16 bits is an int. A bool is an int that
-is 0 or -1, because that is what a comparison of vectors gives. As a result nearly all vectors have
-32-bit lanes, and can be combined without conversions.
+In registers, a 16-bit float is a float, and an integer of up to 16 bits is an int. A bool is an int
+that is 0 or -1, because that is what a comparison of vectors gives. As a result nearly all vectors
+have 32-bit lanes, and can be combined without conversions. A storage type is held as its byte.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorspan.backend import is_bool
+from tensorspan.backend import is_bfloat16, is_bool, is_storage
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -41,16 +42,18 @@ _NAMES = {
     "int32": ("int", "int"),
     "uint32": ("uint", "uint"),
     "int64": ("long", "long"),
+    "uint64": ("ulong", "ulong"),
+    "bfloat16": ("ushort", "float"),
     "float16": ("half", "float"),
     "float32": ("float", "float"),
     "float64": ("double", "double"),
 }
-_TYPES = {np.dtype(name): types for name, types in _NAMES.items()}
 # The numpy type with which a number of each C type is passed to a kernel.
 SCALARS: dict[str, type[np.generic]] = {
     "int": np.int32,
     "uint": np.uint32,
     "long": np.int64,
+    "ulong": np.uint64,
     "float": np.float32,
     "double": np.float64,
 }
@@ -66,14 +69,19 @@ class Term(NamedTuple):
         return self.text
 
 
+@functools.cache
+def _types(dtype: DType) -> tuple[str, str]:
+    return _NAMES["uint8" if is_storage(dtype) else dtype.name]
+
+
 def stored(dtype: DType, width: int = 1) -> str:
     """Return the C type of `width` elements of `dtype` in memory."""
-    return vector(_TYPES[dtype][0], width)
+    return vector(_types(dtype)[0], width)
 
 
 def register(dtype: DType, width: int = 1) -> str:
     """Return the C type of `width` elements of `dtype` in registers."""
-    return vector(_TYPES[dtype][1], width)
+    return vector(_types(dtype)[1], width)
 
 
 def vector(name: str, width: int) -> str:
@@ -99,12 +107,22 @@ def literal(name: str, value: float) -> str:
         else:
             text = f"({name}){'NAN' if math.isnan(value) else '-' * (value < 0) + 'INFINITY'}"
     else:
-        suffix = {"int": "", "uint": "u", "long": "L"}[name]
+        suffix = {"int": "", "uint": "u", "long": "L", "ulong": "UL"}[name]
         # The lowest integer has no literal, because C reads the digits before it applies the minus
         # sign.
         is_lowest = value == -(2 ** (63 if name == "long" else 31))
         text = f"{int(value) + 1}{suffix} - 1" if is_lowest else f"{int(value)}{suffix}"
     return f"({text})" if text[0] in "-(" else text
+
+
+def bfloat16_bits(text: str, width: int) -> str:
+    """Return the C that rounds floats to bfloat16, and gives their 16 bits as uints.
+
+    A tie goes to the even neighbour. A NaN gets its quiet bit, so that it stays a NaN when cut.
+    """
+    bits = f"as_{vector('uint', width)}({text})"
+    nearest = f"{bits} + 0x7fffu + (({bits} >> 16) & 1u)"
+    return f"(({text} != {text} ? {bits} | 0x400000u : {nearest}) >> 16)"
 
 
 def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
@@ -119,6 +137,8 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
         text = f"(int3)(({address})[0], ({address})[1], ({address})[2])"
     else:
         text = f"vload{width}(0, {address})"
+    if is_bfloat16(dtype):
+        return f"as_{vector('float', width)}({convert(text, 'uint', width)} << 16)"
     if dtype.itemsize < 4:
         text = convert(text, "int", width)
     if is_bool(dtype):
@@ -131,6 +151,8 @@ def store(dtype: DType, address: str, text: str, width: int, aligned: bool) -> s
     """Return the C statement that writes the `width` lanes of `text` to memory at `address`."""
     if dtype == np.float16:
         return f"{vector('vstore_half', width)}({text}, 0, {address});"
+    if is_bfloat16(dtype):
+        text = bfloat16_bits(f"(({vector('float', width)})({text}))", width)
     if dtype.itemsize < 4:
         text = convert(f"-{text}" if is_bool(dtype) else text, stored(dtype), width)
     if width == 1:

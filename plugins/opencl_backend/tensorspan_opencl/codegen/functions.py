@@ -30,6 +30,8 @@ ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
   return vload_half{lanes}(0, (half *)bits);
 }}"""
 
+ROUND_TO_BFLOAT16 = "{T} bfloat16_from_{T}({T} a) {{ return as_{T}({bits} << 16); }}"
+
 # OpenCL lets float32 division be 2.5 ulp off, so that floor(x / x) may be 0. This function rounds
 # correctly with only `fma`, `frexp` and `ldexp`, which every driver must compute exactly.
 #

@@ -10,9 +10,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorspan.backend import is_bool, is_float, is_integer
+from tensorspan.backend import is_bfloat16, is_bool, is_float, is_integer, is_storage
 from tensorspan_opencl.codegen import functions
-from tensorspan_opencl.codegen.c_types import DType, convert, register, stored, vector
+from tensorspan_opencl.codegen.c_types import (
+    DType,
+    bfloat16_bits,
+    convert,
+    register,
+    stored,
+    vector,
+)
 
 _BUILT_IN = (
     "exp expm1 log log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
@@ -108,10 +115,11 @@ class Operations:
                 return f"-({text})"
             return convert(text, "int", width) if dtype.itemsize == 8 else text
         if not is_float(dtype) and op in ("div", "rem", "pow"):
-            divide = functions.DIVIDE_UNSIGNED if dtype == np.uint32 else functions.DIVIDE_SIGNED
+            is_unsigned = register(dtype).startswith("u")
+            divide = functions.DIVIDE_UNSIGNED if is_unsigned else functions.DIVIDE_SIGNED
             function = functions.INTEGER_POWER if op == "pow" else divide
             self.helpers[function.format_map(names)] = None
-        template = {"f": _FLOAT, "b": _BOOL}.get(dtype.kind, _INTEGER)[op]
+        template = (_FLOAT if is_float(dtype) else _BOOL if is_bool(dtype) else _INTEGER)[op]
         if op in _CORRECTED and register(dtype) == "float" and not self._exact_division:
             driver = template.format_map(names | {"a": "a", "b": "b"})
             template, function = _CORRECTED[op]
@@ -121,6 +129,8 @@ class Operations:
 
     def cast(self, text: str, source: DType, dtype: DType, width: int) -> str:
         """Return the C that casts `text`, which has `width` lanes, from `source` to `dtype`."""
+        if is_storage(source) or is_storage(dtype):
+            return text
         zero = f"({register(source, width)})(0)"
         if is_bool(dtype):
             return self.apply("not_equal", source, [text, zero], width)
@@ -136,6 +146,9 @@ class Operations:
             odd = f"({text} | (({text} & 0x7ffL) + 0x7ffL)) & ~0x7ffL"
             is_large = f"({text} > {2**53:#x}L) | ({text} < -{2**53:#x}L)"
             text = f"(({is_large}) ? {odd} : {text})"
+        if source == np.uint64 and register(dtype) == "float":
+            odd = f"({text} | (({text} & 0x7ffUL) + 0x7ffUL)) & ~0x7ffUL"
+            text = f"({text} > {2**53:#x}UL ? {odd} : {text})"
         if is_integer(dtype) and not np.can_cast(source, dtype):
             return _wrapped(text, dtype, width)
         if register(source) != register(dtype):
@@ -147,6 +160,10 @@ class Operations:
         if dtype == np.float16:
             self.helpers[functions.ROUND_TO_HALF.format_map(_names(held_as, width))] = None
             return f"half_from_{register(held_as, width)}({text})"
+        if is_bfloat16(dtype):
+            names = _names(dtype, width) | {"bits": bfloat16_bits("a", width)}
+            self.helpers[functions.ROUND_TO_BFLOAT16.format_map(names)] = None
+            return f"bfloat16_from_{register(dtype, width)}({text})"
         if is_integer(dtype) and dtype.itemsize < 4:
             return _wrapped(text, dtype, width)
         return text

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorspan.backend import Array, composites
+from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.compiler.reductions import fold, reduce
@@ -53,13 +53,13 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
     plan = tiles.choose(problem, target)
     tile, parts = plan or (None, matmul_cpu.choose_parts(problem, target))
-    if a.dtype in (np.float16, np.float32):
+    if is_half(a.dtype) or a.dtype == np.float32:
         parts = max(parts, ceil_div(problem.depth, LONGEST_SUM))
     if tile and tile.uses_tensor_cores:
         deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
         is_large = min(problem.rows, problem.columns) >= _WORTH_ALIGNING
         a, b = _in_chunks(a, 0, deeper, is_large), _in_chunks(b, deeper, wider, is_large)
-    dtype = np.float32 if a.dtype == np.float16 else a.dtype
+    dtype = np.float32 if is_half(a.dtype) else a.dtype
     shape = (parts, *shape[:-1], b.shape[-1])
     product = new_node("matmul", dtype, shape, a, b, parts=parts, tile=tile)
     total = reduce(target, "add", product, [0], split=False)

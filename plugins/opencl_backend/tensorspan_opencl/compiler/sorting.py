@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_half
 from tensorspan.backend import primitives as p
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.reductions import COMBINERS, reduce
@@ -36,7 +36,7 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
     sum, because it rounds only once for each element of the table.
     """
     combine = COMBINERS.get(combine, combine)
-    rounds = combine == "add" and table.dtype == np.float16
+    rounds = combine == "add" and is_half(table.dtype)
     if not rounds and (not target.gpu or indices.size <= RUN):
         operands = [table, indices, rows]
         # Compensation needs a second table for the rounding errors. Clearing that table would cost

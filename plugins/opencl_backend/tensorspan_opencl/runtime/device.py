@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from tensorspan.backend import Device, Executable, Node, Program, decompose
+from tensorspan.backend import EXTRA_DTYPES, Device, Executable, Node, Program, decompose
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.inlining import POINTWISE
@@ -36,6 +36,8 @@ _MAX_GROWTH = 16
 
 class OpenCLDevice(Device):
     """One device of an OpenCL driver. `Device` documents the methods that a session calls."""
+
+    extra_dtypes = EXTRA_DTYPES
 
     def __init__(
         self, device: cl.Device, schedule: str | None = None, failure: Failure | None = None

@@ -20,6 +20,7 @@ from tensorspan import dtypes
 from tensorspan._engine.formats import disk, limits
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader, Stored
 from tensorspan._engine.formats.filesystems import located
+from tensorspan._engine.formats.tensors import little_endian
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import DataLossError, FailedPreconditionError, UnimplementedError, require
 
@@ -31,14 +32,15 @@ _CHECKSUM_KEY = "crc32c:{}"
 # safetensors keeps this name for its header. The second is as long, and stands in for the first.
 _RESERVED, _STAND_IN = "__metadata__", "__metadata_~"
 # safetensors calls float32 "F32" and uint8 "U8".
-_DTYPES = {re.sub(r"(?<=.)[a-z]+", "", d.name).upper(): d for d in dtypes.NUMBERS} | {
-    "BOOL": dtypes.bool
+_DTYPES = {
+    **{re.sub(r"(?<=.)[a-z]+", "", d.name).upper(): d for d in dtypes.NUMBERS},
+    "BF16": dtypes.bfloat16,
+    "BOOL": dtypes.bool,
 }
 
 
 def _checksum(array: NDArray) -> str:
-    stored = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
-    return f"{google_crc32c.value(stored):08x}"
+    return f"{google_crc32c.value(little_endian(array)):08x}"
 
 
 def write(path: str, arrays: Mapping[str, NDArray], like: str | None = None) -> None:
@@ -50,6 +52,8 @@ def write(path: str, arrays: Mapping[str, NDArray], like: str | None = None) -> 
     for name, array in arrays.items():
         if array.dtype == object:
             raise UnimplementedError(f"a checkpoint holds only numbers and bools, so not '{name}'")
+        if dtypes.is_storage(array.dtype):
+            raise UnimplementedError(f"a checkpoint holds no {array.dtype}; cast '{name}' first")
     metadata = {_CHECKSUM_KEY.format(name): _checksum(array) for name, array in arrays.items()}
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with disk.replacing(path, like) as draft:
@@ -114,6 +118,8 @@ class SafetensorsReader(CheckpointReader):
                 raise DataLossError(f"{self._path} is cut short or damaged ({error})") from None
 
     def _read(self, name: str) -> NDArray:
+        # Reading `numpy` teaches numpy the name bfloat16, by which safetensors asks for it.
+        _ = self._stored[name].dtype.numpy
         with self._errors():
             array: NDArray = self._file.get_tensor(self._keys[name])
         is_ours = _VERSION_KEY in self._metadata

@@ -156,7 +156,7 @@ class OneHot(Op):
     def lower(self, indices: Array, depth: Array, on: Array, off: Array) -> Array:
         axis = self.axis % (indices.rank + 1)
         front, back = indices.shape[:axis], indices.shape[axis:]
-        wide = indices.astype(np.promote_types(indices.dtype, np.int32))
+        wide = indices.astype(np.int32 if np.can_cast(indices.dtype, np.int32) else np.int64)
         classes = p.iota(depth.item(), wide.dtype).reshape([depth.item(), *[1] * len(back)])
         return p.select(p.equal(wide.reshape([*front, 1, *back]), classes), on, off)
 

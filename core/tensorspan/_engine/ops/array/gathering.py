@@ -183,7 +183,8 @@ class AtCoordinates(Op):
             at = first_position((values < 0) | (values >= indexed))[:-1]
             return f"indices{list(at) or ''} = {values[at].tolist()} is outside the shape {shape}"
 
-        dtype = np.promote_types(coordinates.dtype, _index_dtype(table.shape[0]))
+        is_narrow = np.can_cast(coordinates.dtype, np.int32)
+        dtype = _index_dtype(table.shape[0]) if is_narrow else np.int64
         wide, limits = coordinates.astype(dtype), np.array(indexed, dtype)
         strides = np.array([pymath.prod(indexed[axis + 1 :]) for axis in range(depth)], dtype)
         rows = p.reduce_sum(wide * p.constant(strides) if depth > 1 else wide, [-1])

@@ -10,7 +10,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import NotKnown, Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, is_half
 from tensorspan.errors import require
 
 
@@ -40,7 +40,7 @@ class RangeOrEmpty(Op):
         return np.array(range(start.item(), limit.item(), delta.item()), np.int64)
 
     def lower(self, start: Array, limit: Array, delta: Array) -> Array:
-        wide = np.float32 if start.dtype == np.float16 else start.dtype
+        wide = np.float32 if is_half(start.dtype) else start.dtype
         steps = p.iota(self._length(start, limit, delta), wide)
         if (start.item(), delta.item()) != (0, 1):
             steps = steps * delta.item() + start.item()

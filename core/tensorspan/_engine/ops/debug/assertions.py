@@ -22,7 +22,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray, as_dtype
+from tensorspan.dtypes import NDArray, as_dtype, finfo
 from tensorspan.errors import InvalidArgumentError, InvalidTypeError, require
 
 __all__ = [
@@ -185,7 +185,7 @@ def assert_near(
         x = convert_to_tensor(x, name="x")
         y = convert_to_tensor(y, x.dtype, "y")
         require(x.dtype.is_floating, f"assert_near needs floats, but x is {x.dtype.name}")
-        default = 10 * float(np.finfo(x.dtype.numpy).eps)
+        default = 10 * float(finfo(x.dtype.numpy).eps)
         rtol, atol = (default if given is None else given for given in (rtol, atol))
         holds = abs(x - y) <= atol + rtol * abs(y)
         return _all(holds, data or _labelled(message, "x close to y", x=x, y=y), summarize)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorspan import dtypes
 from tensorspan._engine.graph.op import Gradient, Op
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
@@ -99,8 +98,8 @@ def _global_norms(t_list: Sequence[Any], name: str | None) -> tuple[Tensor, Tens
         values = [_values(t) for t in present]
         squares = [reduce.reduce_sum(math.square(math.widened(x))) for x in values]
         wide = math.sqrt(math.add_n(squares or [0.0]), "global_norm")
-        is_half = {x.dtype for x in values} == {dtypes.float16}
-        return math.cast(wide, dtypes.float16) if is_half else wide, wide
+        dtype, *others = {x.dtype for x in values} or {wide.dtype}
+        return wide if others else math.cast(wide, dtype), wide
 
 
 def clip_by_global_norm(

@@ -14,10 +14,11 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.ops import math
+from tensorspan._engine.ops.math import storage_types
 from tensorspan._engine.ops.math.base import Unary
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, NDArray, as_dtype, is_float
+from tensorspan.dtypes import DType, NDArray, as_dtype, is_float, is_storage
 from tensorspan.errors import UnimplementedError
 
 __all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int64"]
@@ -25,11 +26,13 @@ __all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int
 
 @register
 class Cast(Unary):
-    signature = "x: SrcT=plain -> y: DstT=plain"
+    signature = "x: SrcT=castable -> y: DstT=castable"
     DstT: DType
     Truncate: bool = False
 
     def fold(self, x: NDArray) -> NDArray | None:
+        if is_storage(x.dtype):
+            return None
         if self.DstT.is_bool:
             return x.astype(bool)
         if is_float(x.dtype):
@@ -40,11 +43,23 @@ class Cast(Unary):
     def lower(self, x: Array) -> Array:
         if self.Truncate and self.DstT.is_floating and self.DstT.size < x.dtype.itemsize:
             raise UnimplementedError("a cast always rounds; Truncate=True is not supported")
-        return x.astype(self.DstT.numpy)
+        return storage_types.converted(x, self.DstT)
 
     def gradient(self, op: Operation, grad: Tensor) -> Gradient:
         source = op.inputs[0].dtype
         return cast(grad, source) if source.is_floating and self.DstT.is_floating else None
+
+
+@register
+class RoundingCast(Cast):
+    """A cast to a float storage type, with the choices that `storage_types.encoded` describes."""
+
+    saturate: bool = True
+    round_mode: str = "nearest"
+
+    def lower(self, x: Array) -> Array:
+        number = storage_types.decoded(x)
+        return storage_types.encoded(number, self.DstT, self.saturate, self.round_mode)
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
@@ -66,12 +81,12 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
 
 
 def widened(x: Tensor) -> Tensor:
-    """float16 as float32, and any other tensor as it is.
+    """float16 or bfloat16 as float32, and any other tensor as it is.
 
     A function that is made of several ops starts with this and casts its result back. Otherwise a
     sum or a count on the way would overflow at 65,504, however small the result.
     """
-    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+    return cast(x, dtypes.float32) if x.dtype in dtypes.HALVES else x
 
 
 def as_operands(x: Any, y: Any, names: Sequence[str] = "xy") -> tuple[Tensor, Tensor]:
@@ -87,6 +102,7 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
     """Convert `value` to `dtype`, after clamping it to the range that `dtype` can hold."""
     with name_scope(name, "saturate_cast", [value]) as scope:
         x, dtype = convert_to_tensor(value, name="value"), as_dtype(dtype)
+        x = cast(x, dtypes.float32) if x.dtype.is_storage else x
         lowest = max(x.dtype.min, dtype.min, key=float)
         highest = min(x.dtype.max, dtype.max, key=float)
         x = math.maximum(x, _toward_zero(lowest, x.dtype))
@@ -96,7 +112,8 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Tensor:
 
 def _toward_zero(limit: Any, dtype: DType) -> Any:
     """The value of `dtype` that is nearest to `limit` without passing it."""
-    nearest = dtype.as_numpy_dtype(limit)
+    exact = int(limit) if dtype.is_integer else float(limit)
+    nearest = dtype.as_numpy_dtype(exact)
     passed = abs(int(nearest)) > abs(int(limit))
     return np.nextafter(nearest, dtype.as_numpy_dtype(0)) if passed else nearest
 

@@ -49,7 +49,7 @@ def l2_normalize(
     """Scale `x` to length 1 along `axis`: `x / sqrt(max(sum(x ** 2), epsilon))`."""
     with name_scope(name, "l2_normalize", [x]) as scope:
         x = convert_to_tensor(x, name="x")
-        if x.dtype is dtypes.float16:
+        if x.dtype in dtypes.HALVES:
             wide = l2_normalize(math.widened(x), axis, math.to_float(epsilon), dim=dim)
             return math.cast(wide, x.dtype, scope)
         squares = reduce.reduce_sum(math.square(x), either(axis=axis, dim=dim), keepdims=True)

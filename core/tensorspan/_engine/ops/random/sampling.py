@@ -10,7 +10,7 @@ import numpy as np
 from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NumpyDType
+from tensorspan.dtypes import NumpyDType, finfo
 from tensorspan.errors import require
 
 # A least-squares fit of x / u in -log(1 - u²), where u = erf(x / √2), for |x| <= 2.
@@ -44,7 +44,7 @@ def _working_dtype(dtype: NumpyDType) -> NumpyDType:
 
 def uniform(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
     """Floats in [0, 1). They have no more bits than the dtype holds, so none rounds up to 1."""
-    bits: int = np.finfo(dtype).nmant
+    bits: int = finfo(dtype).nmant
     words = _long_words(state, shape) if bits > 32 else _words(state, shape)
     whole = (words & (1 << bits) - 1).astype(_working_dtype(dtype))
     return (whole * 2.0**-bits).astype(dtype)
@@ -72,7 +72,7 @@ def truncated_normal(state: Array, shape: Sequence[int], dtype: NumpyDType) -> A
 
 def any_integers(state: Array, shape: Sequence[int], dtype: NumpyDType) -> Array:
     """Integers from the dtype's whole range."""
-    return (_long_words if dtype == np.int64 else _words)(state, shape).astype(dtype)
+    return (_long_words if dtype.itemsize == 8 else _words)(state, shape).astype(dtype)
 
 
 def integers(state: Array, shape: Sequence[int], low: Array, high: Array) -> Array:

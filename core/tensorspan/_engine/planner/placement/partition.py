@@ -32,7 +32,7 @@ from tensorspan._engine.planner.lowering.device_work import DeviceWork, constant
 from tensorspan._engine.planner.placement import costs
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan.backend.catalog import PROGRAM_OPS
-from tensorspan.backend.device import Device
+from tensorspan.backend.device import Device, offer
 from tensorspan.backend.program import (
     Attributes,
     Node,
@@ -291,7 +291,7 @@ class _PartitionBuilder:
         """
         literals = [self.literals[key] for key in operands if key in self.literals]
         repeated = {}
-        for node, answer in zip(literals, device.supports_all(literals), strict=True):
+        for node, answer in zip(literals, offer(device, literals), strict=True):
             if answer is True:
                 repeated[node.output.id] = node
             else:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from tensorspan._engine.planner.blame import backend_fault
 from tensorspan._engine.planner.lowering.device_work import StepNodes, is_literal
 from tensorspan.backend.composites import decompose
-from tensorspan.backend.device import Device
+from tensorspan.backend.device import Device, offer
 from tensorspan.backend.program import Node, Program, Value, with_sizes_replaced
 from tensorspan.backend.sizes import current
 from tensorspan.backend.tracing import next_id
@@ -31,7 +31,7 @@ def supported_nodes(
         if not device.takes_sizes and any(node.is_sized for node in asked):
             asked = with_sizes_replaced(asked, current)
         try:
-            answers = device.supports_all(asked)
+            answers = offer(device, asked)
         except Exception as error:
             backend_fault(device, "say what it supports", error)
         refusals = {
