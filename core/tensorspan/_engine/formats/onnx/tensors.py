@@ -17,6 +17,23 @@ from tensorspan.dtypes import NDArray
 from tensorspan.errors import DataLossError, FailedPreconditionError, require
 
 
+def _stored_bytes(count: int, bits: int) -> int:
+    return -(-count * bits // 8)
+
+
+def _unpacked(raw: NDArray, count: int, bits: int) -> NDArray:
+    """Give a byte to each of the `count` elements that are packed into `raw`, low bits first."""
+    if raw.size != _stored_bytes(count, bits):
+        raise ValueError
+    # The shortest run of bytes that holds whole elements is read as one word.
+    word_bytes = math.lcm(bits, 8) // 8
+    runs = np.pad(raw, (0, -raw.size % word_bytes)).reshape(-1, word_bytes)
+    words = runs if word_bytes == 1 else np.pad(runs, [(0, 0), (0, 4 - word_bytes)]).view("<u4")
+    shifts = range(0, 8 * word_bytes, bits)
+    elements = np.concatenate([words >> shift & 2**bits - 1 for shift in shifts], 1)
+    return elements.astype(np.uint8, copy=False).ravel()[:count]
+
+
 class TensorReader:
     """Reads the tensors of the model at `path`, which is None for a model given as bytes."""
 
@@ -31,14 +48,15 @@ class TensorReader:
         require(min(shape, default=0) >= 0, f"a tensor cannot have the shape {list(shape)}")
         limits.check_shape(shape, dtype.size, limits.TENSOR_BYTES)
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = self._external_bytes(tensor, math.prod(shape) * dtype.size)
+            raw = self._external_bytes(tensor, _stored_bytes(math.prod(shape), dtype.bits))
         try:
             if dtype is dtypes.string:
                 array = np.array(list(tensor.string_data), object).reshape(shape)
             elif raw is None:
                 array = numpy_helper.to_array(tensor)
             else:
-                array = raw.view(dtype.numpy).reshape(shape)
+                whole = _unpacked(raw, math.prod(shape), dtype.bits) if dtype.bits < 8 else raw
+                array = whole.view(dtype.numpy).reshape(shape)
         except ValueError:
             wanted = f"{dtype.name}{list(shape)}"
             raise DataLossError(f"the data of '{tensor.name}' does not fill {wanted}") from None

@@ -11,8 +11,19 @@ from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidValueError, UnimplementedError
 
 _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items() if number}
-# ONNX and tensorspan agree on the names of dtypes, but for these two.
-_OUR_NAMES = {"float": "float32", "double": "float64"}
+# ONNX and tensorspan agree on the names of dtypes, but for these.
+_OUR_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+    "float8e8m0": "float8_e8m0fnu",
+    "float6e2m3": "float6_e2m3fn",
+    "float6e3m2": "float6_e3m2fn",
+    "float4e2m1": "float4_e2m1fn",
+}
 _BY_NAME = {dtype.name: dtype for dtype in dtypes.ALL}
 _DTYPES = {
     number: _BY_NAME[ours]

@@ -41,14 +41,18 @@ def decoded(x: Array) -> Array:
 def encoded(x: Array, dtype: DType, saturate: bool = False, round_mode: str = "nearest") -> Array:
     """Convert `x` to the storage type `dtype`.
 
-    An integer type takes the low bits, after a float has been rounded toward 0. A float type takes
-    the nearest value. One that is out of range becomes the end of the range with `saturate`, and
-    otherwise an infinity, or a NaN if the type has only that. `round_mode` may also be "up" or
-    "down" for float8_e8m0fnu, whose values are the powers of two. That type ignores the sign.
+    In an integer type, an integer wraps. A float is rounded toward 0, and gives 0 if it is out of
+    range, as it does in `ml_dtypes`.
+
+    A float type takes the nearest value. A number that is out of range becomes the end of the range
+    with `saturate`, and otherwise an infinity, or a NaN if the type has only that. `round_mode` may
+    also be "up" or "down" for float8_e8m0fnu, which holds powers of two and ignores the sign.
     """
     if dtype in dtypes.STORAGE_INTEGERS:
-        whole = x.astype(np.int32) if is_float(x.dtype) else x
-        return (whole.astype(np.uint8) & 2**dtype.bits - 1).astype(dtype.numpy)
+        if is_float(x.dtype):
+            x = x.astype(np.int32)
+            x = p.select((x >= int(dtype.min)) & (x <= int(dtype.max)), x, 0)
+        return (x.astype(np.uint8) & 2**dtype.bits - 1).astype(dtype.numpy)
 
     x = x if x.dtype == np.float64 else x.astype(np.float32)
     size, is_nan = abs(x), p.is_nan(x)

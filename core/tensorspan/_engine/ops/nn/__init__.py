@@ -9,6 +9,7 @@ from tensorspan._engine.ops.nn import (  # noqa: F401
     convolution_ops,
     cross_entropy,
     heads,
+    linear_quantization,
     local_response,
     normalization,
     packed_weights,

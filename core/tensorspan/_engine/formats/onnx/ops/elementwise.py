@@ -9,7 +9,6 @@ from tensorspan import dtypes
 from tensorspan._engine.formats.onnx.node import Node
 from tensorspan._engine.formats.onnx.ops.common import widened
 from tensorspan._engine.formats.onnx.table import builds
-from tensorspan._engine.formats.onnx.types import dtype_for
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.math import bits, division, logic, powers, sigmoids
@@ -140,13 +139,3 @@ def _bit_shift(node: Node, x: Tensor, count: Tensor) -> Tensor:
     # A count out of range shifts every bit out, which leaves only the copies of a sign bit.
     keeps_sign = shift is bits.right_shift and not x.dtype.is_unsigned
     return math.select_v2(is_in_range, shift(x, count), shift(x, width - 1) if keeps_sign else 0)
-
-
-@builds("Cast", "CastLike")
-def _cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
-    dtype = dtype_for(node["to"]) if like is None else like.dtype
-    if like in node.scope.model.guessed:
-        raise UnimplementedError("a dtype that comes from a missing op")
-    if x.dtype is not dtype and dtypes.string in (x.dtype, dtype):
-        raise UnimplementedError("strings")
-    return math.cast(x, dtype)

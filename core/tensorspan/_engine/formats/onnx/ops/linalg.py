@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tensorspan._engine.formats.onnx.node import Node
 from tensorspan._engine.formats.onnx.ops.common import range_if, rank_of, widened
 from tensorspan._engine.formats.onnx.table import builds
@@ -13,15 +15,18 @@ from tensorspan._engine.ops.linalg.products import BatchMatMulV2, MatMul
 from tensorspan._engine.ops.linalg.solvers import matrix_determinant
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """Multiply as numpy's `matmul` does, which takes a vector as a row or as a column."""
+def matmul(a: Tensor, b: Tensor, multiply: Callable[..., Tensor] | None = None) -> Tensor:
+    """Multiply as numpy's `matmul` does, which takes a vector as a row or as a column.
+
+    `multiply` gives the product of two batches of matrices, if that is not the ordinary one.
+    """
     operands, added = [a, b], []
     for i, x in enumerate(operands):
         if x.spec.shape is None or x.spec.rank < 2:
             axis = range_if(math.equal(rank_of(x), 1)) + (i - 2)
             operands[i] = InsertAxes()(x, axis)
             added.append(axis)
-    product = BatchMatMulV2()(*operands)
+    product = (multiply or BatchMatMulV2())(*operands)
     return RemoveAxes()(product, array.concat(added, 0)) if added else product
 
 
