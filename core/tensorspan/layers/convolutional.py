@@ -84,19 +84,22 @@ class _Conv(_Convolutional):
 
 
 class Conv1D(_Conv):
-    """A convolution of sequences. With the padding "causal", no output sees a later input."""
+    """A layer that convolves sequences with `filters` learned filters, and adds a bias.
+
+    With the padding "causal", no output depends on a later input.
+    """
 
     rank = 1
 
 
 class Conv2D(_Conv):
-    """A convolution of images."""
+    """A layer that convolves images with `filters` learned filters, and adds a bias."""
 
     rank = 2
 
 
 class Conv3D(_Conv):
-    """A convolution of volumes."""
+    """A layer that convolves volumes with `filters` learned filters, and adds a bias."""
 
     rank = 3
 

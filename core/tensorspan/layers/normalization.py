@@ -25,9 +25,10 @@ from tensorspan.layers.stateless import by_phase
 
 @dataclass(eq=False, repr=False)
 class BatchNormalization(Declared):
-    """Normalises by the batch's statistics in training, and by their moving averages otherwise.
+    """A layer that normalises each channel, and then applies a learned scale and offset.
 
-    The averages move only when the ops in `GraphKeys.UPDATE_OPS` run.
+    In training it uses the batch's mean and variance, and otherwise their moving averages. The
+    averages move only when the operations in `GraphKeys.UPDATE_OPS` run.
     """
 
     axis: Any = -1

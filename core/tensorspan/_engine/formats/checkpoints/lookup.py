@@ -22,7 +22,7 @@ class NoCheckpointError(NotFoundError, InvalidValueError):
 
 
 def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
-    """Whether there is a checkpoint with this prefix, ours or TensorFlow's."""
+    """Return whether there is a checkpoint with this prefix, tensorspan's or TensorFlow's."""
     prefix = os.fspath(checkpoint_prefix)
     return disk.is_file(prefix + safetensors_file.SUFFIX) or tensorflows_file(prefix) is not None
 
@@ -41,7 +41,7 @@ def prefix_of(path: PathLike) -> str:
 
 
 def open_checkpoint(given: PathLike) -> CheckpointReader:
-    """A reader for the checkpoint with this prefix, or for the one that this file is part of."""
+    """Return a reader for a checkpoint, given its prefix or the path of one of its files."""
     prefix = prefix_of(given)
     has_ours, theirs = disk.is_file(prefix + safetensors_file.SUFFIX), tensorflows_file(prefix)
     if has_ours and (theirs is None or _means_ours(os.fspath(given), prefix, theirs)):

@@ -28,7 +28,10 @@ _MOST_SUBFOLDERS = 8
 def get_checkpoint_state(
     checkpoint_dir: PathLike, latest_filename: str | None = None
 ) -> Proto | None:
-    """The folder's `model_checkpoint_path` and `all_model_checkpoint_paths`, if it lists any."""
+    """Return a folder's list of checkpoints, or None if it has none.
+
+    `model_checkpoint_path` is the latest one, and `all_model_checkpoint_paths` has them all.
+    """
     folder = os.fspath(checkpoint_dir)
     path = disk.join(folder, latest_filename or LIST_NAME)
     if not disk.is_file(path):
@@ -98,7 +101,7 @@ def update_checkpoint_state(
     all_model_checkpoint_paths: Sequence[PathLike] | None = None,
     latest_filename: str | None = None,
 ) -> None:
-    """List a folder's checkpoints, with `model_checkpoint_path` as the latest."""
+    """Write a folder's list of checkpoints, with `model_checkpoint_path` as the latest."""
     folder = os.fspath(save_dir)
     latest = _entry_for(folder, os.fspath(model_checkpoint_path))
     names = [_entry_for(folder, os.fspath(prefix)) for prefix in all_model_checkpoint_paths or ()]
@@ -123,7 +126,7 @@ def _entry_for(folder: str, prefix: str) -> str:
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """The prefix of the checkpoint that was last saved in a folder."""
+    """Return the prefix of the checkpoint that was last saved in a folder, or None."""
     state = get_checkpoint_state(checkpoint_dir, latest_filename)
     prefix = state and state.model_checkpoint_path
     return prefix if prefix and checkpoint_exists(prefix) else None
@@ -135,16 +138,16 @@ def meant_by(path: PathLike) -> str:
 
 
 def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
-    """A reader for a checkpoint, or for the latest one in a folder."""
+    """Return a reader for a checkpoint, or for the latest one in a folder."""
     return open_checkpoint(meant_by(ckpt_dir_or_file))
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
-    """The name and the shape of each tensor in a checkpoint, sorted by name."""
+    """Return the name and the shape of each tensor in a checkpoint, sorted by name."""
     return sorted(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
 def load_variable(ckpt_dir_or_file: PathLike, name: str) -> NDArray:
-    """The value of one tensor in a checkpoint."""
+    """Return the value of the tensor `name` in a checkpoint."""
     reader = load_checkpoint(ckpt_dir_or_file)
     return reader.get_tensor(name if reader.has_tensor(name) else name.removesuffix(":0"))

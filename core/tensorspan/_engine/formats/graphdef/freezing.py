@@ -36,7 +36,10 @@ def convert_variables_to_constants(
     variable_names_whitelist: Iterable[str] | None = None,
     variable_names_blacklist: Iterable[str] | None = None,
 ) -> Proto:
-    """The nodes that the outputs need, with each variable's value in `sess` as a constant."""
+    """Freeze a graph: return a GraphDef with each variable's value in `sess` as a constant.
+
+    It keeps only the nodes that `output_node_names` need.
+    """
     graph_def = schema.as_own(input_graph_def, schema.GraphDef)
     graph, needed = _needed(graph_def, output_node_names)
     names = {operation.name for operation in needed if operation.definition._is_variable}
@@ -48,7 +51,7 @@ def convert_variables_to_constants(
 
 
 def extract_sub_graph(graph_def: Proto, dest_nodes: Sequence[str]) -> Proto:
-    """The nodes that those in `dest_nodes` need."""
+    """Return a GraphDef with the nodes named in `dest_nodes`, and those that they need."""
     graph_def = schema.as_own(graph_def, schema.GraphDef)
     return _write(*_needed(graph_def, dest_nodes), {}, former_refs(graph_def))
 
