@@ -5,6 +5,8 @@ import numpy as np
 import tensorspan as ts
 from tensorspan._engine.ops.array.along_axes import PadAxes, SliceAxes
 from tensorspan._engine.ops.array.rank_dependent import FlattenToMatrix, InsertAxes
+from tensorspan._engine.ops.image.resample import Resample
+from tensorspan._engine.ops.linalg.fourier import FourierSums
 from tensorspan._engine.ops.lists import element_ops, element_shapes, positional
 from tensorspan._engine.ops.nn.precise_softmax import PreciseLogSoftmax
 from tests.ops.gradient_cases.math import normal
@@ -20,7 +22,17 @@ def stacked(x):
     return ts.sin(stack(items, element_shapes.encoded(None)))
 
 
+def resampled(roi=(), **attributes):
+    return lambda x: Resample(**attributes)(x, np.float64(roi), [], np.int64([5, 2]))
+
+
+CROP = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 2.0}
 CASES = {
+    "resample_nearest": (resampled(), [normal(2, 5)]),
+    "resample_blurred": (resampled(mode="cubic", antialias=True), [normal(2, 5)]),
+    "resample_cropped": (resampled([0.2, 0, 1.3, 0.9], mode="linear", **CROP), [normal(3, 5)]),
+    "fourier_cut": (lambda x: FourierSums()(x, 4, 3), [normal(2, 5, 1)]),
+    "fourier_filled": (lambda x: FourierSums(inverse=True)(x, 6, 6), [normal(4, 2)]),
     "slice_axes": (lambda x: SliceAxes()(x, [-1], [0], [1], [-2]), [normal(2, 5)]),
     "pad_constant": (padded("constant"), [normal(2, 3), normal()]),
     "pad_reflect": (padded("reflect"), [normal(2, 3), normal()]),

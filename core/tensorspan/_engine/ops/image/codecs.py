@@ -250,3 +250,37 @@ def decode_png(
 def encode_png(image: Any, compression: int = -1, name: str | None = None) -> Tensor:
     """Encode a uint8 or uint16 [height, width, channels] image as the bytes of a PNG file."""
     return EncodePng(compression=compression)(image, name=name)
+
+
+@register
+class DecodeImageBytes(HostOp):
+    """A file, given as a uint8 vector, as a uint8 image with 1 or 3 channels.
+
+    A file that cannot be read gives an image without pixels, as ONNX asks.
+    """
+
+    signature = "contents: uint8 -> image: uint8"
+    differentiable = False
+    channels: int = 3
+
+    def infer(self, contents: Spec) -> Shape:
+        contents.with_rank(1, "the contents")
+        require(self.channels in (1, 3), f"channels is 1 or 3, not {self.channels}")
+        return (None, None, self.channels)
+
+    @_needing_image_extra()
+    def run(self, contents: NDArray) -> NDArray:
+        from PIL import Image
+
+        formats = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
+        try:
+            with Image.open(io.BytesIO(contents.tobytes()), formats=formats) as image:
+                is_deep = image.mode.startswith("I")  # Pillow would clip 16 bits, not scale them.
+                shallow = (
+                    Image.fromarray((np.array(image) >> 8).astype(np.uint8)) if is_deep else image
+                )
+                return np.atleast_3d(np.array(shallow.convert(_MODES[self.channels])))
+        except Image.DecompressionBombError as error:
+            raise InvalidArgumentError(f"the image is too large: {error}") from None
+        except (OSError, SyntaxError, ValueError):
+            return np.zeros((0, 0, self.channels), np.uint8)

@@ -227,3 +227,30 @@ def combined_non_max_suppression(
     settings = max_output_size_per_class, max_total_size, iou_threshold, score_threshold
     with name_scope(name, "combined_non_max_suppression", [boxes, scores]):
         return Detections(*op.apply(boxes, scores, *settings).outputs)
+
+
+@register
+class NonMaxSuppressionByClass(HostOp):
+    """A row of (image, class, box) for each box that is chosen. Classes do not affect each other.
+
+    `boxes` is [images, boxes, 4], and `scores` is [images, classes, boxes].
+    """
+
+    signature = (
+        "boxes: T=float, scores: T, max_output_size_per_class: int64, iou_threshold: T, "
+        "score_threshold: T -> selected_indices: int64"
+    )
+    differentiable = False
+
+    def infer(self, boxes: Spec, scores: Spec, *settings: Spec) -> Shape:
+        images, _, count = scores.with_rank(3, "the scores")
+        shapes.merge(boxes.with_rank(3, "the boxes"), (images, count, 4))
+        return (None, 3)
+
+    def run(self, boxes: NDArray, scores: NDArray, limit: NDArray, *thresholds: NDArray) -> NDArray:
+        rows = [
+            (image, kind, box)
+            for image, kind in np.ndindex(scores.shape[:2])
+            for box in _choose(boxes[image], scores[image, kind], limit.clip(0), *thresholds)[0]
+        ]
+        return np.array(rows, np.int64).reshape(-1, 3)

@@ -16,6 +16,7 @@ from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, control, math
+from tensorspan._engine.ops.array.along_axes import PadAxes
 from tensorspan._engine.ops.control.loops import add_loop
 from tensorspan._engine.ops.lists import element_shapes
 from tensorspan._engine.ops.lists.element_ops import TensorListPushBack, empty_list
@@ -23,7 +24,7 @@ from tensorspan._engine.ops.lists.positional import ListStackOrEmpty
 from tensorspan._engine.ops.sources import constant
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
-from tensorspan.errors import UnimplementedError, require
+from tensorspan.errors import require
 
 
 @builds("If")
@@ -42,7 +43,7 @@ def _if(node: Node, condition: Tensor) -> list[Tensor]:
     return [node.typed(x, node.type_of(y)) for x, y in zip(results, inner, strict=True)]
 
 
-def _repeat(
+def repeat(
     count: Tensor | None,
     first: Sequence[Tensor],
     invariants: Sequence[Shape],
@@ -120,7 +121,7 @@ def _loop(
     require(len(invariants) == 1 + len(first), "its body has too few inputs or outputs")
     # ONNX says to ignore the body's condition if the loop has none. Exporters rely on onnxruntime,
     # which heeds it all the same.
-    _, *outputs = _repeat(count, [starts, *first], invariants, step, stops_early=True)
+    _, *outputs = repeat(count, [starts, *first], invariants, step, stops_early=True)
     for i, (before, after) in enumerate(zip(first, inner, strict=False)):
         node.typed(outputs[i], node.type_of(before))
         if not is_optional(node, after):
@@ -154,7 +155,7 @@ def _scanned(
     longest = lengths[0]
     for length in lengths[1:]:
         longest = math.maximum(longest, length)
-    return _repeat(longest, states, [x.spec.shape for x in states], turn_of)
+    return repeat(longest, states, [x.spec.shape for x in states], turn_of)
 
 
 def _reversed_if(backwards: int, x: Tensor, axis: int) -> Tensor:
@@ -173,9 +174,22 @@ def _scan_once(node: Node, inputs: Sequence[Tensor], directions: str) -> list[Te
 @builds("Scan", since=8)
 def _scan_batches(node: Node, lengths: Tensor | None, *inputs: Tensor) -> list[Tensor]:
     """At opset 8, every input and output has a batch axis in front."""
-    if lengths is not None:
-        raise UnimplementedError("sequence_lens")
-    return _scanned([], inputs, [0] * len(inputs), lambda *xs: _scan_once(node, xs, "directions"))
+    if lengths is None:
+        return _scanned(
+            [], inputs, [0] * len(inputs), lambda *xs: _scan_once(node, xs, "directions")
+        )
+    kept = len(inputs) - node["num_scan_inputs"]
+
+    def scan_start(length: Tensor, *xs: Tensor) -> list[Tensor]:
+        """Scan the first `length` slices, and fill the outputs up with zeros."""
+        starts = [array.gather(x, array.range(length)) for x in xs[kept:]]
+        results = _scan_once(node, [*xs[:kept], *starts], "directions")
+        pads = array.stack([integers(0), size_along(xs[-1], 0) - length])
+        return results[:kept] + [
+            PadAxes()(x, pads, array.zeros([], x.dtype), integers([0])) for x in results[kept:]
+        ]
+
+    return _scanned([], [lengths, *inputs], [0] * (1 + len(inputs)), scan_start)
 
 
 @builds("Scan", since=9)

@@ -48,7 +48,8 @@ def _sliding(window: Window) -> dict[str, Any]:
     }
 
 
-def _with_bias(x: Tensor, bias: Tensor | None, rank: int) -> Tensor:
+def with_bias(x: Tensor, bias: Tensor | None, rank: int) -> Tensor:
+    """Add a bias, if there is one, to each channel of `x`, which has `rank` spatial axes."""
     return x if bias is None else x + array.reshape(bias, [-1, *[1] * rank])
 
 
@@ -69,7 +70,7 @@ def convolve(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None)
         x = windows.padded(x, padding)
     op = Conv3D(**attrs) if rank == 3 else Conv2D(**attrs)
     result = op(windows.as_images(x, rank), _filters(weights, rank))
-    return _with_bias(windows.from_images(result, rank), bias, rank)
+    return with_bias(windows.from_images(result, rank), bias, rank)
 
 
 builds("Conv")(convolve)
@@ -117,4 +118,4 @@ def _conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None 
     op = Conv3DBackpropInputV2(**attrs) if rank == 3 else Conv2DBackpropInput(**attrs)
     whole = op(shape, _filters(weights, rank), windows.as_images(x, rank))
     result = windows.padded(windows.from_images(whole, rank), [(-a, -b) for a, b in trimming])
-    return _with_bias(result, bias, rank)
+    return with_bias(result, bias, rank)

@@ -12,6 +12,7 @@ from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.math import bits, division, logic, powers, sigmoids
+from tensorspan._engine.ops.text.strings import StringsEqual
 from tensorspan.errors import UnimplementedError
 
 # The ops that mean just what one of ours does.
@@ -62,8 +63,8 @@ _FOLDED = {"Max": math.maximum, "Min": math.minimum, "Sum": math.add}
 
 @builds(*_SAME)
 def _same(node: Node, *inputs: Tensor) -> Tensor:
-    if any(x.dtype is dtypes.string for x in inputs):
-        raise UnimplementedError("strings")
+    if node.op_type == "Equal" and inputs[0].dtype is dtypes.string:
+        return StringsEqual()(*inputs)
     return _SAME[node.op_type](*inputs)
 
 

@@ -23,6 +23,7 @@ from tensorspan._engine.formats.onnx.ops.windows import Padding, Window
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
+from tensorspan._engine.ops.array.open_range import RangeOrEmpty
 from tensorspan._engine.ops.nn.pooling_ops import AvgPool, AvgPool3D, MaxPool, MaxPool3D
 from tensorspan.backend.primitives import lowest
 from tensorspan.errors import require
@@ -160,7 +161,7 @@ def _lp_pool(node: Node, x: Tensor) -> Tensor:
 
 def spatial_axes(x: Tensor) -> Tensor:
     """Return the numbers of all the axes after the batch and the channels."""
-    return array.range(integers(2), rank_of(x))
+    return RangeOrEmpty()(integers(2), rank_of(x), integers(1))
 
 
 @builds("GlobalAveragePool")

@@ -1,0 +1,132 @@
+"""Ops that compare, join, split and clean strings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorspan._engine.graph.op import HostOp
+from tensorspan._engine.graph.registry import register
+from tensorspan.backend import shapes
+from tensorspan.backend.shapes import Shape
+from tensorspan.backend.spec import Spec
+from tensorspan.dtypes import NDArray
+from tensorspan.errors import UnimplementedError, require
+
+_CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+
+
+def _decoded(strings: NDArray) -> list[str]:
+    return [item.decode(errors="surrogateescape") for item in strings.flat]
+
+
+def encoded(text: str) -> bytes:
+    """Return text as an element of a string tensor."""
+    return text.encode(errors="surrogateescape")
+
+
+class _OfPairs(HostOp):
+    differentiable = False
+
+    def infer(self, x: Spec, y: Spec) -> Shape:
+        return shapes.broadcast(x.dims, y.dims)
+
+
+@register
+class StringsEqual(_OfPairs):
+    """Whether the strings of each pair are the same. The operands broadcast."""
+
+    signature = "x: string, y: string -> bool"
+
+    def run(self, x: NDArray, y: NDArray) -> NDArray:
+        return np.asarray(x == y, bool)
+
+
+@register
+class ConcatStrings(_OfPairs):
+    """Each string of `x`, followed by its string of `y`. The operands broadcast."""
+
+    signature = "x: string, y: string -> string"
+
+    def run(self, x: NDArray, y: NDArray) -> NDArray:
+        return np.asarray(x + y, object)
+
+
+@register
+class SplitStrings(HostOp):
+    """The pieces of each string along a new last axis, which is filled up with empty strings.
+
+    It also counts the pieces. Without a delimiter, it splits at runs of spaces. A negative
+    `maxsplit` sets no limit.
+    """
+
+    signature = "input: string -> pieces: string, counts: int64"
+    differentiable = False
+    delimiter: str = ""
+    maxsplit: int = -1
+
+    def infer(self, x: Spec) -> list[Shape]:
+        return [(*x.dims, None), x.shape]
+
+    def run(self, x: NDArray) -> list[NDArray]:
+        delimiter = encoded(self.delimiter) or None
+        rows = [item.split(delimiter, self.maxsplit) if item else [] for item in x.flat]
+        counts = np.array(list(map(len, rows)), np.int64).reshape(x.shape)
+        width = int(counts.max(initial=0))
+        pieces = np.array([row + [b""] * (width - len(row)) for row in rows], object)
+        return [pieces.reshape(*x.shape, width), counts]
+
+
+@register
+class NormalizeStrings(HostOp):
+    """A row of words without its stop words, in a new case. If none is left, one is empty."""
+
+    signature = "input: string -> string"
+    differentiable = False
+    stopwords: tuple[str, ...] = ()
+    is_case_sensitive: bool = False
+    case: str = "NONE"
+
+    def infer(self, x: Spec) -> Shape:
+        require(self.case in _CASES, f"the case must be one of {list(_CASES)}, not {self.case!r}")
+        is_row = x.rank and x.dims[:-1] in ((), (1,), (None,))
+        require(is_row, f"the input must be one row of words, not {shapes.show(x.shape)}")
+        return (*x.dims[:-1], None)
+
+    def run(self, x: NDArray) -> NDArray:
+        key, change = _CASES["NONE" if self.is_case_sensitive else "LOWER"], _CASES[self.case]
+        stops = set(map(key, self.stopwords))
+        words = [encoded(change(word)) for word in _decoded(x) if key(word) not in stops]
+        return np.array(words or [b""], object).reshape(*x.shape[:-1], -1)
+
+
+@register
+class MatchStrings(HostOp):
+    """Whether the whole of each string matches a pattern, in the syntax of RE2.
+
+    Python's `re` does the matching, so a pattern that it would read differently is refused.
+    """
+
+    signature = "input: string -> bool"
+    differentiable = False
+    pattern: str
+
+    def _compiled(self) -> re.Pattern[str]:
+        if re.search(r"\[:\^?[a-z]+:\]|\{,", self.pattern):
+            raise UnimplementedError("a pattern that holds a POSIX class or '{,'")
+        if re.search(r"\(\?[a-z]*i", self.pattern) and not self.pattern.isascii():
+            raise UnimplementedError("a pattern that ignores the case of letters beyond ASCII")
+        try:
+            return re.compile(self.pattern, re.ASCII)
+        except re.error as error:
+            raise UnimplementedError(f"a pattern that Python cannot read ({error})") from None
+
+    def infer(self, x: Spec) -> Shape:
+        self._compiled()
+        return x.shape
+
+    def run(self, x: NDArray) -> NDArray:
+        matches = map(self._compiled().fullmatch, _decoded(x))
+        return np.array(list(map(bool, matches)), bool).reshape(x.shape)
