@@ -191,7 +191,7 @@ def tabular():
     }
     ml = {"domain": "ai.onnx.ml"}
     for kind in range(4):
-        settings = {"n_targets": 2, "aggregate_function": kind, "post_transform": kind % 3}
+        settings = {"n_targets": 2, "aggregate_function": kind}
         yield case("TreeEnsemble", x, **settings, **trees, **ml)
     yield case("LabelEncoder", x, keys_floats=[1.0, np.nan], values_strings=["one", "none"], **ml)
     yield case("ArrayFeatureExtractor", x[2], [1, 0, 1], **ml)

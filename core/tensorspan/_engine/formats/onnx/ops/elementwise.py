@@ -13,7 +13,6 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.math import bits, division, logic, powers, sigmoids
 from tensorspan._engine.ops.text.strings import StringsEqual
-from tensorspan.errors import UnimplementedError
 
 # The ops that mean just what one of ours does.
 _SAME: dict[str, Callable[..., Tensor]] = {

@@ -31,7 +31,7 @@ from tensorspan.errors import require
 
 
 def _bins(count: int, axis: int, like: Tensor) -> Tensor:
-    """Number the bins along one spatial axis, so that they broadcast to [regions, rows, columns]."""
+    """Number the bins along one spatial axis, shaped to broadcast to [regions, rows, columns]."""
     require(count > 0, f"the result's height and width must be positive, not {count}")
     numbers = math.cast(array.range(count), like.dtype)
     return numbers if axis else numbers[:, None]
