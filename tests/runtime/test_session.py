@@ -83,8 +83,8 @@ def test_a_variable_does_not_follow_the_array_that_it_was_given(session):
 def test_plans_are_kept_up_to_the_limit():
     x, session = ts.placeholder(ts.float32), ts.Session(devices="numpy", max_plans=3)
     y, planned = x + 1, []
-    for size in [1, 2, 3, 1, 4, 1, 2]:
-        session.run(y, {x: np.zeros(size)})
+    for rank in [1, 2, 3, 1, 4, 1, 2]:
+        session.run(y, {x: np.zeros([1] * rank)})
         planned.append(session.last_run.stages_planned)
     assert planned == [1, 1, 1, 0, 1, 0, 1]
 

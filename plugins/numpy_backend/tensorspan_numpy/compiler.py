@@ -1,6 +1,7 @@
 """Turns a program into one Python function, so that a call spends no time on bookkeeping.
 
-The source holds only numbered names: `v3` is a value and `k3` the kernel that computes it.
+The source holds only numbered names: `v3` is a value and `k3` the kernel that computes it. The
+symbols of a sized program, `s0` and so on, are parameters, and its sizes are written as formulas.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Executable, KernelTime, Node, Program, Value
+from tensorspan.backend.sizes import holds_size
 from tensorspan_numpy import strips
 from tensorspan_numpy.kernels import BUILDERS, NDArray
 from tensorspan_numpy.kernels.table import Kernel, builds
@@ -39,7 +41,7 @@ _WORTH_FREEING = 4096  # bytes
 class CompiledProgram(Executable):
     def __init__(self, program: Program) -> None:
         self._given, self._program = program, strips.with_strips(program)
-        self._run = _Writer(self._program).function()
+        self._run = _quietly(_Writer(self._program).function())
         self.launches = sum(BUILDERS[node.op].result == "new" for node in self._program.nodes)
 
     def __call__(self, *inputs: NDArray) -> Sequence[NDArray]:
@@ -47,7 +49,7 @@ class CompiledProgram(Executable):
 
     @functools.cached_property
     def _run_timed(self) -> Callable[..., Sequence[NDArray]]:
-        return _Writer(self._program, timed=True).function()
+        return _quietly(_Writer(self._program, timed=True).function())
 
     def profile(self, *inputs: NDArray) -> tuple[Sequence[NDArray], Sequence[KernelTime]]:
         run, marks = self._run_timed, [time.perf_counter()]
@@ -67,7 +69,11 @@ class CompiledProgram(Executable):
 
 @builds(strips.STRIPS, overwrites=2)
 def _strips(node: Node) -> Kernel:
-    return strips.build(node, lambda program: _Writer(program).function())
+    return strips.build(node, _Writer(node.attrs["program"]).function())
+
+
+def _quietly(run: Callable[..., Sequence[NDArray]]) -> Callable[..., Sequence[NDArray]]:
+    return np.errstate(all="ignore")(run)
 
 
 def _rows_at(table: NDArray, indices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
@@ -87,7 +93,7 @@ class _Writer:
         self._program, self._timed = program, timed
         self._storage = Storage(program)
         self._globals: dict[str, Any] = {"array": np.array, "asarray": np.asarray}
-        self._globals["rows_at"] = _rows_at
+        self._globals |= {"rows_at": _rows_at, "np": np}
         self._lines: list[str] = []
 
     def function(self) -> Callable[..., Sequence[NDArray]]:
@@ -105,11 +111,15 @@ class _Writer:
             body = [f"    {line}" for line in self._lines]
             self._lines = ["saved = []", "try:", *body, "except MemoryError:"]
             self._lines += ["    for x, at, rows in saved: x[at] = rows", "    raise"]
-        parameters = [*map(_name, program.inputs), *["mark"] * self._timed]
+        parameters = [
+            *map(_name, program.inputs),
+            *map(repr, program.sizes),
+            *["mark"] * self._timed,
+        ]
         source = "\n    ".join([f"def run({', '.join(parameters)}):", *self._lines])
         exec(compile(source, "<numpy program>", "exec"), self._globals)
         run: Callable[..., Sequence[NDArray]] = self._globals.pop("run")
-        return np.errstate(all="ignore")(run)
+        return run
 
     def _receive(self, value: Value, donated: bool) -> None:
         name = _name(value)
@@ -121,7 +131,8 @@ class _Writer:
     def _compute(self, node: Node, position: int) -> None:
         builder, name = BUILDERS[node.op], _name(node.output)
         kernel, arguments = builder.build(node), [_name(value) for value in node.inputs]
-        if builder.result == "constant":
+        arguments += [f"{key}={item!r}" for key, item in node.attrs.items() if holds_size(item)]
+        if builder.result == "constant" and not arguments:
             self._globals[name] = kernel()
         elif not node.output.shape and kernel in _SCALAR_OPERATORS:
             self._lines.append(f"{name} = {_SCALAR_OPERATORS[kernel].format(*arguments)}")
@@ -139,7 +150,7 @@ class _Writer:
         self._lines += [
             f"del {_name(value)}"
             for value in dict.fromkeys((*node.inputs, node.output))
-            if value.nbytes >= _WORTH_FREEING
+            if (holds_size(value.shape) or value.nbytes >= _WORTH_FREEING)
             and self._storage.dies_at(value, position)
             and _name(value) not in self._globals
         ]

@@ -14,6 +14,7 @@ from tensorspan_numpy.kernels import BUILDERS, NDArray
 class NumpyDevice(Device):
     description = f"numpy {np.__version__} on the host"
     extra_dtypes = EXTRA_DTYPES
+    takes_sizes = True
     costs = Costs(
         flops=50e9 * min(os.cpu_count() or 1, 16),  # Only BLAS uses more than one core.
         elements=4e9,

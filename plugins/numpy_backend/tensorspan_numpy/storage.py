@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tensorspan.backend import Node, Program, Value
+from tensorspan.backend.sizes import identical
 from tensorspan_numpy.kernels import BUILDERS
 
 
@@ -43,7 +44,8 @@ class Storage:
         return (
             operand.id in self._owners
             and self._block_ends[block] == position
-            and (operand.dtype, operand.shape) == (node.output.dtype, node.output.shape)
+            and operand.dtype == node.output.dtype
+            and identical(operand.shape, node.output.shape)
             and all(x.id == operand.id or self._block[x.id] != block for x in node.inputs)
         )
 

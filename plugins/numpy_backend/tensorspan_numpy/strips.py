@@ -1,11 +1,15 @@
 """Runs a chain of ops on large arrays a strip at a time, so that its temporaries stay in the cache.
 
-A chain becomes one node of the op `STRIPS`. Its attributes are the chain as a `program`, and the
-`axis` that strips are cut along, counted from the end as in broadcasting.
+A chain becomes one node of the op `STRIPS`. Its attributes are the chain as a `program`, the `axis`
+that strips are cut along, counted from the end as in broadcasting, the `shape` of its result, and
+the `size` of its largest array. Any array with a symbolic size may turn out to be large, so such a
+chain decides at each call whether to cut its arrays.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import PROGRAM_OPS, Attributes, Node, Program, Value
+from tensorspan.backend.sizes import current, holds_size, identical
 from tensorspan_numpy.kernels.table import Kernel, NDArray
 
 STRIPS = "strips"
@@ -33,12 +38,12 @@ def with_strips(program: Program) -> Program:
     made: set[Value] = set()
     for position, node in enumerate(program.nodes):
         if chain and not _follows(node, _lead(next(iter(chain.values())))):
-            if node.output.size < _STRIP and made.isdisjoint(node.inputs):
+            if _elements(node.output) < _STRIP and made.isdisjoint(node.inputs):
                 nodes.append(node)  # Such as a literal, which can as well come before the chain.
                 continue
             nodes += _joined(chain, last_read)
             chain, made = {}, set()
-        if chain or (_widest(node).size >= _LARGE and _follows(node, _lead(node))):
+        if chain or (_may_be_large(_widest(node)) and _follows(node, _lead(node))):
             chain[position] = node
             made.add(node.output)
         else:
@@ -46,24 +51,32 @@ def with_strips(program: Program) -> Program:
     return replace(program, nodes=(*nodes, *_joined(chain, last_read)))
 
 
+def _elements(value: Value) -> int:
+    return math.prod(map(current, value.shape))
+
+
+def _may_be_large(value: Value) -> bool:
+    return holds_size(value.shape) or value.size >= _LARGE
+
+
 def _widest(node: Node) -> Value:
-    return max((node.output, *node.inputs), key=lambda value: value.size)
+    return max((node.output, *node.inputs), key=_elements)
 
 
 def _lead(node: Node) -> tuple[int, int]:
-    """The first axis that is longer than 1, and its length."""
+    """The first axis that may be longer than 1, and its length."""
     shape = _widest(node).shape
-    return next((axis - len(shape), size) for axis, size in enumerate(shape) if size > 1)
+    return next((i - len(shape), size) for i, size in enumerate(shape) if not identical(size, 1))
 
 
 def _is_cut(value: Value, axis: int) -> bool:
-    return len(value.shape) >= -axis and value.shape[axis] > 1
+    return len(value.shape) >= -axis and not identical(value.shape[axis], 1)
 
 
 def _follows(node: Node, lead: tuple[int, int]) -> bool:
     """Whether a strip of the node's result needs only the same strip of its operands."""
     (axis, length), shape = lead, node.output.shape
-    if not _is_cut(node.output, axis) or shape[axis] != length:
+    if not _is_cut(node.output, axis) or not identical(shape[axis], length):
         return False
     if node.op in _ALONG_ROWS:
         return node.op != "softmax" or axis != -1
@@ -77,44 +90,39 @@ def _joined(chain: dict[int, Node], last_read: dict[int, int]) -> list[Node]:
         count = i if in_use_until <= position else count
         in_use_until = max(in_use_until, last_read.get(node.output.id, position))
     body = nodes[:count]
-    if sum(_ALONG_ROWS.get(x.op, 1) for x in body if _widest(x).size >= _LARGE) >= _PASSES:
+    if not body:
+        return nodes
+    widest = max(map(_widest, body), key=_elements)
+    large = min(_LARGE, _elements(widest)) if holds_size(widest.shape) else _LARGE
+    if sum(_ALONG_ROWS.get(x.op, 1) for x in body if _elements(_widest(x)) >= large) >= _PASSES:
         made = {node.output for node in body}
         inputs = tuple(dict.fromkeys(x for node in body for x in node.inputs if x not in made))
-        program = Program(inputs, tuple(body), (body[-1].output,))
-        attrs = Attributes(program=program, axis=_lead(body[0])[0])
-        nodes[:count] = [Node(STRIPS, inputs, body[-1].output, attrs)]
+        result, axis = body[-1].output, _lead(body[0])[0]
+        program = Program(inputs, tuple(body), (result,))
+        attrs = Attributes(program=program, axis=axis, shape=result.shape, size=widest.size)
+        nodes[:count] = [Node(STRIPS, inputs, result, attrs)]
     return nodes
 
 
-def build(node: Node, compile_: Callable[[Program], Callable[..., Sequence[NDArray]]]) -> Kernel:
-    program, axis, result = node.attrs["program"], node.attrs["axis"], node.output
-    length, size = result.shape[axis], max(_widest(x).size for x in program.nodes)
-    step = min(max(_STRIP * length // size, 1), length)
-    runs = {n: compile_(_narrowed(program, axis, n)) for n in {step, length % step or step}}
+def build(node: Node, run: Callable[..., Sequence[NDArray]]) -> Kernel:
+    """The kernel of a `STRIPS` node. `run` computes the chain, on strips of any length."""
+    axis, dtype = node.attrs["axis"], node.output.dtype
     cut, rest = [_is_cut(value, axis) for value in node.inputs], (slice(None),) * ~axis
 
-    def kernel(*operands: NDArray, out: NDArray | None = None) -> NDArray:
-        out = np.empty(result.shape, result.dtype) if out is None else out
+    def kernel(
+        *operands: NDArray, shape: tuple[int, ...], size: int, out: NDArray | None = None
+    ) -> NDArray:
+        if size < _LARGE:
+            return run(*operands)[0]
+        out = np.empty(shape, dtype) if out is None else out
+        step = max(_STRIP * shape[axis] // size, 1)
         with np.errstate():  # This also restores the size of the buffer.
             np.setbufsize(_BUFFER)
-            for start in range(0, length, step):
+            for start in range(0, shape[axis], step):
                 at: Any = (..., slice(start, start + step), *rest)
                 strips = [x[at] if is_cut else x for x, is_cut in zip(operands, cut, strict=True)]
-                (out[at],) = runs[min(step, length - start)](*strips)
+                (out[at],) = run(*strips)
         return out
 
-    return kernel
-
-
-def _narrowed(program: Program, axis: int, length: int) -> Program:
-    def narrow(value: Value) -> Value:
-        shape = list(value.shape)
-        if _is_cut(value, axis):
-            shape[axis] = length
-        return replace(value, shape=tuple(shape))
-
-    nodes = [
-        replace(node, inputs=tuple(map(narrow, node.inputs)), output=narrow(node.output))
-        for node in program.nodes
-    ]
-    return Program(tuple(map(narrow, program.inputs)), tuple(nodes), (nodes[-1].output,))
+    fixed = {name: node.attrs[name] for name in ("shape", "size")}
+    return functools.partial(kernel, **{k: x for k, x in fixed.items() if not holds_size(x)})

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node, is_float
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_numpy.kernels.matmul import product
 from tensorspan_numpy.kernels.table import NDArray, gives_floats, kernel
 from tensorspan_numpy.kernels.windows import Padding, Pair, padded, unfold
@@ -16,7 +17,8 @@ _BAND_BYTES = 1 << 22  # Of windows copied for one matrix product.
 
 
 def _is_dense_or_depthwise(node: Node) -> bool:
-    return gives_floats(node) and node.attrs["groups"] in (1, node.inputs[0].shape[3])
+    groups, channels = node.attrs["groups"], node.inputs[0].shape[3]
+    return gives_floats(node) and (identical(groups, 1) or identical(groups, channels))
 
 
 @kernel("conv2d", widen=True, takes=_is_dense_or_depthwise)
@@ -37,11 +39,12 @@ def _full_padding(window: Sequence[int], dilations: Pair, padding: Padding) -> P
 
 def _is_a_convolution_too(node: Node) -> bool:
     attrs, (*window, depth, outputs) = node.attrs, node.inputs[1].shape
+    padding = _full_padding(window, attrs["dilations"], attrs["padding"])
     return (
         gives_floats(node)
-        and attrs["strides"] == (1, 1)
-        and (attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"]))
-        and min(map(min, _full_padding(window, attrs["dilations"], attrs["padding"]))) >= 0
+        and identical(attrs["strides"], (1, 1))
+        and (identical(attrs["groups"], 1) or identical((depth, outputs), (1, attrs["groups"])))
+        and all(surely_at_most(0, amount) for pair in padding for amount in pair)
     )
 
 

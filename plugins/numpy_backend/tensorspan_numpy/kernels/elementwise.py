@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node, is_bfloat16, is_float, is_integer, is_storage
+from tensorspan.backend.sizes import holds_size
 from tensorspan_numpy.kernels import error_function, loops
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, kernel
 
@@ -60,7 +61,13 @@ def _copy(x: NDArray) -> NDArray:
 def _select(node: Node) -> Kernel:
     if not node.output.shape:
         return lambda x, y, z: y if x else z
+    if holds_size(node.output.shape):
+        return _select_at_any_size
     return np.where if node.output.size <= loops.FEW else loops.select
+
+
+def _select_at_any_size(x: NDArray, y: NDArray, z: NDArray) -> Any:
+    return (np.where if max(x.size, y.size, z.size) <= loops.FEW else loops.select)(x, y, z)
 
 
 @kernel("rsqrt", widen=True, overwrites=1)

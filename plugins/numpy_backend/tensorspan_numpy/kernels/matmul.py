@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
+from tensorspan.backend.sizes import identical
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, widened
 
 _WORTH_CONVERTING = 1 << 15  # Multiplications.
@@ -20,14 +21,17 @@ _LONGEST_RUN = 1 << 14
 def _matmul(node: Node) -> Kernel:
     left, right = (value.shape for value in node.inputs)
     shape, multiply = node.output.shape, product if gives_floats(node) else integer_product
-    if left[-1] == 1:
+    if identical(left[-1], 1):
         return np.multiply
-    if len(shape) > 2 and math.prod(right[:-2]) == 1:
-        # One tall product is quicker than a batch of short ones.
-        return widened(
-            lambda a, b: multiply(a.reshape(-1, left[-1]), b.reshape(right[-2:])).reshape(shape),
-            node,
-        )
+    if len(shape) > 2 and identical(math.prod(right[:-2]), 1):
+        added_axes = (1,) * (len(shape) - len(left))
+
+        def as_one_product(a: NDArray, b: NDArray) -> Any:
+            """One tall product is quicker than a batch of short ones."""
+            tall = multiply(a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:]))
+            return tall.reshape(added_axes + a.shape[:-1] + b.shape[-1:])
+
+        return widened(as_one_product, node)
     return widened(multiply, node)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -9,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
+from tensorspan.backend.sizes import holds_size
 from tensorspan_numpy.kernels.loops import FEW
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, kernel
 
 
 @kernel("full", result="constant")
 def _full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Any:
-    element = np.array(value, dtype)
+    # A size that an integer dtype cannot hold wraps around, as in a cast.
+    element = np.array(value).astype(dtype) if type(value) is int else np.array(value, dtype)
     return np.broadcast_to(element, shape) if shape else element[()]
 
 
@@ -26,6 +30,8 @@ def _iota(*, size: int, dtype: np.dtype[Any]) -> NDArray:
 
 @builds("reshape", result="view")
 def _reshape(node: Node) -> Kernel:
+    if holds_size(node.output.shape):
+        return lambda x, shape: x.reshape(shape)
     if node.output.shape:
         return operator.methodcaller("reshape", node.output.shape)
     return operator.itemgetter((0,) * len(node.inputs[0].shape))
@@ -36,16 +42,13 @@ def _transpose(node: Node) -> Kernel:
     return operator.methodcaller("transpose", node.attrs["axes"])
 
 
-@builds("broadcast", result="view")
-def _broadcast(node: Node) -> Kernel:
-    shape, dtype = node.output.shape, node.output.dtype
-
-    def fill(x: NDArray) -> NDArray:
-        result = np.empty(shape, dtype)
-        result[...] = x
-        return result
-
-    return fill if node.output.size <= FEW else lambda x: np.broadcast_to(x, shape)
+@kernel("broadcast", result="view")
+def _broadcast(x: NDArray, *, shape: tuple[int, ...]) -> NDArray:
+    if math.prod(shape) > FEW:
+        return np.broadcast_to(x, shape)
+    result = np.empty(shape, x.dtype)
+    result[...] = x
+    return result
 
 
 def span(start: int, count: int, step: int) -> slice:
@@ -55,8 +58,17 @@ def span(start: int, count: int, step: int) -> slice:
 
 @builds("slice", result="view")
 def _slice(node: Node) -> Kernel:
+    fixed = {name: item for name, item in node.attrs.items() if not holds_size(item)}
+    if len(fixed) < len(node.attrs):
+        return functools.partial(_slice_at_any_size, **fixed)
     spans = map(span, node.attrs["starts"], node.output.shape, node.attrs["steps"])
     return operator.itemgetter(tuple(spans))
+
+
+def _slice_at_any_size(
+    x: NDArray, *, starts: Sequence[int], shape: Sequence[int], steps: Sequence[int]
+) -> Any:
+    return x[tuple(map(span, starts, shape, steps))]
 
 
 @kernel("concat")

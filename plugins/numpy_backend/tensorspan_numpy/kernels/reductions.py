@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Node
+from tensorspan.backend.sizes import surely_at_most
 from tensorspan_numpy.kernels.loops import FEW
 from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, gives_floats, kernel, widened
 
@@ -29,13 +30,26 @@ builds("reduce_prod")(lambda node: widened(_reduce(np.multiply, node), node))
 
 @builds("reduce_sum")
 def _reduce_sum(node: Node) -> Kernel:
-    source, shape = node.inputs[0], node.output.shape
-    if not gives_floats(node) or (source.size <= FEW and source.size <= _RUN * node.output.size):
+    axes = node.attrs["axes"]
+    if not gives_floats(node) or _is_short_sum(node.inputs[0].size, node.output.size):
         return widened(_reduce(np.add, node), node)
+    return widened(lambda x: _float_sum(x.shape, axes)(x), node)
+
+
+def _is_short_sum(terms: int, totals: int) -> bool:
+    return surely_at_most(terms, FEW) and surely_at_most(terms, _RUN * totals)
+
+
+@functools.lru_cache(maxsize=256)
+def _float_sum(source: tuple[int, ...], axes: tuple[int, ...]) -> Kernel:
+    """The kernel that sums floats of the shape `source` over `axes`."""
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(source))
+    passes, outer, inner = [], 1, math.prod(source)
+    if _is_short_sum(inner, math.prod(shape)) or shape == source:
+        return lambda x: np.add.reduce(x, axes, keepdims=True)
 
     # Neighbouring axes that are all summed, or all kept, act as one.
-    runs = itertools.groupby(zip(source.shape, shape, strict=True), lambda pair: pair[1] == 1)
-    passes, outer, inner = [], 1, source.size
+    runs = itertools.groupby(zip(source, shape, strict=True), lambda pair: pair[1] == 1)
     for summed, pairs in runs:
         size = math.prod(before for before, _ in pairs)
         inner //= size
@@ -49,7 +63,7 @@ def _reduce_sum(node: Node) -> Kernel:
             x = _sum_middle(np.ascontiguousarray(x).reshape(three_axes))
         return x.reshape(shape)
 
-    return widened(total, node)
+    return total
 
 
 def _sum_middle(x: NDArray) -> Any:

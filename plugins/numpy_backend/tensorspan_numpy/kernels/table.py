@@ -1,4 +1,9 @@
-"""The table that says how to make the kernel for a node."""
+"""The table that says how to make the kernel for a node.
+
+A node may hold symbolic sizes, and its kernel must then serve all their values. So a kernel keeps
+no such size: it reads shapes from its operands, and each call gives it, by keyword, the attributes
+that hold sizes. A builder compares sizes only in the ways that record no guard.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +16,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorspan.backend import PROGRAM_OPS, Node, Value, is_bfloat16, is_float
+from tensorspan.backend.sizes import holds_size
 
 NDArray: TypeAlias = npt.NDArray[Any]
 # Operands may have any strides, and one of rank 0 may be a numpy scalar.
@@ -49,7 +55,8 @@ def kernel(op: str, *, widen: bool = False, **traits: Any) -> Callable[[_Functio
 
     def register(function: _Function) -> _Function:
         def build(node: Node) -> Kernel:
-            bound = functools.partial(function, **node.attrs) if node.attrs else function
+            fixed = {name: item for name, item in node.attrs.items() if not holds_size(item)}
+            bound = functools.partial(function, **fixed) if fixed else function
             return widened(bound, node) if widen else bound
 
         builds(op, **traits)(build)
@@ -63,8 +70,8 @@ def widened(function: Kernel, node: Node) -> Kernel:
     if node.output.dtype != np.float16:
         return function
 
-    def in_float32(*operands: NDArray, out: NDArray | None = None) -> Any:
-        return function(*(x.astype(np.float32) for x in operands)).astype(np.float16)
+    def in_float32(*operands: NDArray, out: NDArray | None = None, **attrs: Any) -> Any:
+        return function(*(x.astype(np.float32) for x in operands), **attrs).astype(np.float16)
 
     return in_float32
 
@@ -86,9 +93,9 @@ def _with_bfloat16(op: str, build: Callable[[Node], Kernel]) -> Callable[[Node],
         function = build(replace(node, inputs=(*map(wide, node.inputs),), output=wide(node.output)))
         dtypes, result = [wide(value).dtype for value in node.inputs], node.output.dtype
 
-        def in_float32(*operands: NDArray, out: NDArray | None = None) -> Any:
+        def in_float32(*operands: NDArray, out: NDArray | None = None, **attrs: Any) -> Any:
             copies = (x.astype(dtype) for x, dtype in zip(operands, dtypes, strict=True))
-            return function(*copies).astype(result)
+            return function(*copies, **attrs).astype(result)
 
         return in_float32
 

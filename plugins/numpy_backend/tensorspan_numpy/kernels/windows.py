@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tensorspan.backend import Node, primitives
+from tensorspan.backend.sizes import surely_at_most
 from tensorspan_numpy.kernels.loops import select
 from tensorspan_numpy.kernels.movement import span, with_border
 from tensorspan_numpy.kernels.table import NDArray, kernel
@@ -65,7 +66,7 @@ def _pool(ufunc: np.ufunc, x: NDArray, window: Pair, strides: Pair) -> Any:
 
 
 def _has_small_window(node: Node) -> bool:
-    return bool(max(node.attrs["window"]) <= 16)
+    return all(surely_at_most(taps, 16) for taps in node.attrs["window"])
 
 
 @kernel("max_pool", widen=True, takes=_has_small_window)
