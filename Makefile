@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 FORMATS := core/tensorspan/_engine/formats
 PROTOC := $(BIN)/python -m grpc_tools.protoc --proto_path=$(FORMATS) schema.proto
 
-.PHONY: demo test test-all lint schema
+.PHONY: demo test test-all lint docs schema
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/export_model.py build/demo.pb
@@ -24,6 +24,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(PROTOC) --descriptor_set_out=$(VENV)/schema.binpb
 	cmp $(VENV)/schema.binpb $(FORMATS)/schema.binpb  # If these differ, run `make schema`.
 
+docs: $(VENV)/.docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
 schema: $(VENV)/.lint
 	$(PROTOC) --descriptor_set_out=$(FORMATS)/schema.binpb
 
@@ -34,6 +37,7 @@ $(BIN)/python:
 $(VENV)/.demo: EXTRA := pocl
 $(VENV)/.test: EXTRA := test
 $(VENV)/.lint: EXTRA := lint
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint: pyproject.toml | $(BIN)/python
+$(VENV)/.docs: EXTRA := docs
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.docs: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRA)]'
 	touch $@

@@ -25,6 +25,7 @@ _DEFINED_IN = {
     "tools": "compare",
 }
 NAMES = {name: module for module, names in _DEFINED_IN.items() for name in names.split()}
+# `python -m tests.docs` lists these names in docs/tensorflow.md, to which their error points.
 _LEFT_OUT = frozenset(
     "app complex64 complex128 contrib data estimator feature_column flags function keras "
     "python_io queue ragged sparse strings tpu FIFOQueue PaddingFIFOQueue RandomShuffleQueue "
@@ -36,7 +37,7 @@ _LEFT_OUT = frozenset(
 
 
 def public_names(loaded: Mapping[str, object]) -> list[str]:
-    """The package's `__all__`. A submodule that importing has left in it is not public."""
+    """The package's `__all__`, without the internal submodules that imports have added to it."""
     names = {
         name
         for name, value in loaded.items()
@@ -47,6 +48,7 @@ def public_names(loaded: Mapping[str, object]) -> list[str]:
 
 
 def missing(name: str) -> AttributeError:
+    """The error for a name that the package lacks, which says so if it is left out on purpose."""
     if name in _LEFT_OUT:
         return LeftOutError(f"tensorspan leaves out tf.{name} on purpose; see docs/tensorflow.md")
     return AttributeError(f"module 'tensorspan' has no attribute {name!r}")

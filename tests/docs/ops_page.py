@@ -1,7 +1,6 @@
-"""Writes ops.md from the registries. Run it after adding an op: `python docs/make_ops_page.py`."""
+"""The text of docs/ops.md, from the registries of graph ops and of program ops."""
 
 from collections import defaultdict
-from pathlib import Path
 
 import tensorspan._engine.formats  # noqa: F401  (It registers the ops that read and write files.)
 from tensorspan._engine.graph.op import HostOp, Op
@@ -9,7 +8,6 @@ from tensorspan._engine.graph.registry import registered
 from tensorspan._engine.graph.signature import FAMILIES, parse
 from tensorspan.backend import PROGRAM_OPS, catalog
 
-PAGE = Path(__file__).with_name("ops.md")
 TITLES = {
     "math": "Elementwise math",
     "reduce": "Reductions",
@@ -36,17 +34,18 @@ PROGRAM_DTYPES = {
 INTRODUCTION = """\
 # Ops
 
-<!-- make_ops_page.py writes this page. -->
+<!-- `python -m tests.docs` writes this page. -->
 
 These are the op types that a graph or a file may hold. Running any other raises `NotFoundError`,
 and `tensorspan inspect` lists those in a file.
 
-- **dtypes** are those of the op's data, as a dtype's name or one of the families below. The cell is
-  empty where no one dtype is the op's own. Each [TOSA](tosa.md) op has a narrower table of its own.
-- **gradient** is *yes*, *none* where none flows through the op, or *error* where differentiating
-  it raises one.
+- **dtypes** are the types that the op's data may have, given as a dtype's name or as one of the
+  families below. The cell is empty if the op has no single data type. Each [TOSA](tosa.md) op takes
+  only the types that its specification lists.
+- **gradient** is *yes* if the op has one, *none* if no gradient flows through the op, and *error*
+  if differentiating it raises an error.
 - **runs on** is *devices* for an op that any device can compute, *host* for one that the session
-  runs between device programs, or *planner* for one that is resolved before the run.
+  runs between device programs, and *planner* for one that is resolved before the run.
 
 | family | dtypes |
 | --- | --- |"""
@@ -86,9 +85,9 @@ def runs_on(op):
 def page():
     sections = {title: defaultdict(list) for title in (*TITLES.values(), OTHERS)}
     for name, op in sorted(registered().items()):
-        package, *path = op.__module__.split(".")
-        if package == "tensorspan":
-            rows = sections[TITLES.get(path[1], OTHERS)]
+        if op.__module__.startswith("tensorspan."):
+            family = op.__module__.removeprefix("tensorspan._engine.ops.").split(".")[0]
+            rows = sections[TITLES.get(family, OTHERS)]
             rows[data_dtypes(op), gradient(op), runs_on(op)].append(f"`{name}`")
 
     lines = [INTRODUCTION]
@@ -102,7 +101,3 @@ def page():
         dtypes = PROGRAM_DTYPES.get(op.dtypes) or ", ".join(dtype.name for dtype in op.dtypes)
         lines.append(row(f"`{name}`", kind, dtypes, op.meaning))
     return "\n".join(lines) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
