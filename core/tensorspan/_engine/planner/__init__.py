@@ -5,9 +5,10 @@ is `build_routine`, which runs once for each set of fetches and feeds. The secon
 stage of the routine and each set of input shapes:
 
 1. `specialise` lowers the steps to program ops.
-2. `device_work` keeps the nodes that the stage's results need.
-3. `Placer` chooses a device for each step.
-4. `partition` groups each device's nodes into programs.
+2. `simplify` merges equal nodes, and cancels transposes.
+3. `device_work` keeps the nodes that the stage's results need.
+4. `Placer` chooses a device for each step.
+5. `partition` groups each device's nodes into programs.
 
 No pass recurses along a graph's edges, so a long chain cannot overflow the stack. A pass recurses
 only into the bodies of control flow.

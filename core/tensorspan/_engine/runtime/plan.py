@@ -14,6 +14,7 @@ from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.ir import Routine, Slot, Step
 from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
+from tensorspan._engine.planner.lowering.simplify import simplify
 from tensorspan._engine.planner.lowering.specialise import NeedsValues, RemainingSteps, specialise
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.policy import Policy
@@ -129,6 +130,7 @@ class Plan:
         else:
             following = StageEntry.after(lowered, entry.depth)
 
+        lowered = simplify(lowered)
         needed = device_work(lowered, routine.targets)
         origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()

@@ -172,6 +172,8 @@ def _op_devices(partitioning: Partitioning, lowered: Lowered) -> Mapping[str, st
     names = {}
     for step in lowered.steps:
         values = [lowered.arrays[slot].id for slot in step.outputs]
+        # `simplify` may have handed the op's work to a later one, which then reads its operand.
+        values += [x.id for slot in step.outputs for x in lowered.arrays[slot].operands]
         found = working.get(step) or next((holders[key] for key in values if key in holders), None)
         if found and (step in working or step.origin.name not in names):
             names[step.origin.name] = found.name

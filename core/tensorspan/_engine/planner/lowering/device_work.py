@@ -8,7 +8,6 @@ are chosen step by step.
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -78,9 +77,9 @@ def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
         elif is_literal(node := array.as_node()):
             literals[array.id] = node
         else:
-            nodes.setdefault(bisect.bisect(lowered.first_ids, array.id) - 1, []).append(node)
+            nodes.setdefault(lowered.step_number(array), []).append(node)
     return DeviceWork(
-        [StepNodes(lowered.steps[i], members) for i, members in nodes.items()],
+        [StepNodes(lowered.steps[i], members) for i, members in sorted(nodes.items())],
         literals,
         {key: array.value() for key, array in from_host.items() if array.is_known},
         {key: array for key, array in from_host.items() if array.is_sized},

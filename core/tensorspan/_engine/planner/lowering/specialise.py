@@ -22,6 +22,7 @@ Shapes and those values may hold symbolic sizes, which ops treat like ints. See 
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -79,6 +80,13 @@ class Lowered:
     """The inputs of the next stage or, in the last stage, the routine's results."""
     rest: RemainingSteps | None
     """The start of the next stage, or None if this stage is the last."""
+    rewritten: Mapping[int, int] = field(default_factory=dict)
+    """For the id of each array that `simplify` has made, the position of its step in `steps`."""
+
+    def step_number(self, array: Array) -> int:
+        """Return the position in `steps` of the step that made `array`, or -1 if none did."""
+        number = self.rewritten.get(array.id)
+        return bisect.bisect(self.first_ids, array.id) - 1 if number is None else number
 
 
 # The status of a check that holds. It is the largest int32, so any failure is smaller.
@@ -108,8 +116,8 @@ def specialise(
     inputs = [Array(dtype, shape) for dtype, shape in types]
     arrays = {slot: p.constant(value) for slot, value in remaining.constants.items()}
     for i, (slot, array) in enumerate(zip(remaining.slots, inputs, strict=True)):
-        array.known = remaining.partly_known.get(slot)
-        arrays[slot] = p.constant(values[i], array.dtype) if i in values else array
+        array.known = values.get(i, remaining.partly_known.get(slot))
+        arrays[slot] = p.constant(array.value()) if array.is_known else array
 
     stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
     token = hashing_pins.set(True)
