@@ -313,5 +313,5 @@ class ResampleGrad(_Resampling):
         return grad.astype(x.dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
-        linear = Resample(**self.attrs | {"extrapolation_value": 0.0})
-        return [linear(grad, *op.inputs[2:])]
+        linear: dict[str, Any] = {**self.attrs, "extrapolation_value": 0.0}
+        return [Resample(**linear)(grad, *op.inputs[2:])]

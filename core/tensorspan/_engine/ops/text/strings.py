@@ -72,7 +72,9 @@ class SplitStrings(HostOp):
 
     def run(self, x: NDArray) -> list[NDArray]:
         delimiter = encoded(self.delimiter) or None
-        rows = [item.split(delimiter, self.maxsplit) if item else [] for item in x.flat]
+        rows: list[list[bytes]] = [
+            item.split(delimiter, self.maxsplit) if item else [] for item in x.ravel().tolist()
+        ]
         counts = np.array(list(map(len, rows)), np.int64).reshape(x.shape)
         width = int(counts.max(initial=0))
         pieces = np.array([row + [b""] * (width - len(row)) for row in rows], object)

@@ -198,7 +198,7 @@ def _col2im(node: Node, x: Tensor, image: Tensor, block: Tensor) -> Tensor:
     lengths = [(each.spec.shape or (None,))[0] for each in (image, block)]
     rank = lengths[0] or lengths[1] or windows.spatial_rank(node)
     window = Window.of(node, [block[axis] for axis in range(rank)])
-    pixels, grown = integers([[0]]), []
+    pixels, grown = array.zeros([1, 1], dtypes.int64), []
     for axis, (before, after) in enumerate(window.pads):
         size, stride = image[axis] + (before + after), window.strides[axis]
         starts = array.range((size - window.reaches[axis]) // stride + 1) * stride

@@ -59,7 +59,7 @@ class Pixels:
 class Tap(NamedTuple):
     """Along one axis, one of the pixels that each sample blends."""
 
-    index: Tensor
+    pixel: Tensor
     weight: Tensor
 
 
@@ -85,7 +85,7 @@ def _cubic_taps(positions: Tensor) -> list[Tap]:
 def weighted(read: Callable[[Sequence[Tensor]], Tensor], taps: Sequence[list[Tap]]) -> list[Tensor]:
     """Return a weighted term for each way to choose one tap on every axis."""
     return [
-        read([tap.index for tap in corner])
+        read([tap.pixel for tap in corner])
         * functools.reduce(operator.mul, (tap.weight for tap in corner))[..., None]
         for corner in itertools.product(*taps)
     ]

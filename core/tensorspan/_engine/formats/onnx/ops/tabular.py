@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,8 @@ _OUTCOMES = np.array(
     bool,
 )
 _MEMBERSHIP = 6
+# These are ONNX's numbers. onnxruntime 1.32 takes 1 for the sigmoid and 2 for the softmax.
+_TRANSFORMS: dict[int, Callable[[Tensor], Tensor]] = {0: widened, 1: Softmax(), 2: math.sigmoid}
 
 
 def _members(node: Node, modes: Any) -> Any:
@@ -148,7 +151,7 @@ def _tree_ensemble(node: Node, x: Tensor) -> Tensor:
         scores = math.select_v2(total(array.ones_like(slots), slots, rows * targets) > 0, scores, 0)
     elif node["aggregate_function"] == 0:
         scores /= len(node["tree_roots"])
-    transform = {0: widened, 1: Softmax(), 2: math.sigmoid}.get(node["post_transform"])
+    transform = _TRANSFORMS.get(node["post_transform"])
     if transform is None:
         raise UnimplementedError(f"the post_transform {node['post_transform']}")
     return math.cast(transform(reshaped(scores, rows, targets)), x.dtype)
