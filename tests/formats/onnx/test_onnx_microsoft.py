@@ -152,6 +152,22 @@ CASES = {
         activation="Clip",
         activation_params=[-1.0, 2.0],
     ),
+    "integer_to_float": case(
+        "MatMulIntegerToFloat",
+        octets(3, 8),
+        INT8,
+        SMALL,
+        normal(24) / 99,
+        octets(),
+        INT8[0],
+        normal(24),
+    ),
+    "dynamic_quantize": case("DynamicQuantizeMatMul", X, INT8, SMALL, None, normal(24)),
+    "quantized_attention": case(
+        "QAttention",
+        *(octets(2, 3, 8), INT8, normal(24), SMALL, SMALL / 4, PADDING, np.uint8(120), np.int8(3)),
+        num_heads=2,
+    ),
 }
 
 
