@@ -149,7 +149,7 @@ def unpacked(packed: Array, bits: int) -> Array:
         return packed
     *leading, count = packed.shape
     shifts = (p.iota(8 // bits) * bits).astype(np.uint8)
-    fields = (packed.reshape([*leading, count, 1]) >> shifts) & (2**bits - 1)
+    fields: Array = (packed.reshape([*leading, count, 1]) >> shifts) & (2**bits - 1)
     return fields.reshape([*leading, count * (8 // bits)])
 
 

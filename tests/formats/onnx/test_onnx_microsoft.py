@@ -74,6 +74,13 @@ CASES = {
         *(IDS, IDS % 2, *TABLES, normal(2, 8), ROW, normal(8), PADDING, i32([[3, 0, 1]])),
         outputs="yms",
     ),
+    "embed_quantized": case(
+        "QEmbedLayerNormalization",
+        *(IDS, IDS % 2, octets(5, 8), octets(4, 8), octets(2, 8), octets(8), octets(8), PADDING),
+        *(SMALL * np.arange(1, 6, dtype=np.float32)),
+        *octets(5),
+        outputs="ym",
+    ),
     "rotary_start": case("RotaryEmbedding", normal(2, 3, 32), np.int64([4]), *TURNS),
     "rotary_heads": case("RotaryEmbedding", normal(2, 2, 3, 16), np.int64(IDS), *TURNS),
     "rotary_part": case(
@@ -193,6 +200,16 @@ def test_the_answers_are_those_of_onnxruntime(name):
     for tried in model, without_ranks:
         for got, want in zip(session_for(tried).run(None, feeds), wanted, strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
+
+
+def test_one_session_follows_a_growing_past():
+    steps = [grouped(1, past, [past + 1, past], *TURNS, do_rotary=1) for past in range(2, 9)]
+    model, _ = model_and_feeds(*steps[0], known_shapes=False)
+    ours, theirs = session_for(model), onnxruntime.InferenceSession(model.SerializeToString())
+    for step in steps:
+        _, feeds = model_and_feeds(*step)
+        for got, want in zip(ours.run(None, feeds), theirs.run(None, feeds), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-4, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tensorspan import dtypes
 from tensorspan._engine.formats.onnx import types
 from tensorspan._engine.formats.onnx.node import Node
@@ -9,6 +11,7 @@ from tensorspan._engine.formats.onnx.ops.common import integers, rank_of, size_a
 from tensorspan._engine.formats.onnx.table import MICROSOFT, Results, builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
+from tensorspan.errors import require
 
 
 def normalized(
@@ -103,3 +106,18 @@ def _embed_layer_norm(
     is_token = array.zeros_like(ids) if mask is None else math.equal(mask, 1)
     lengths = reduce.reduce_sum(math.cast(is_token, dtypes.int32), 1)
     return [result, lengths, math.cast(total, words.dtype)]
+
+
+@builds("QEmbedLayerNormalization", domain=MICROSOFT)
+def _quantized_embed_layer_norm(
+    node: Node, ids: Tensor, segment_ids: Tensor | None, *others: Tensor | None
+) -> Results:
+    """The three tables, the scale and the shift are quantised, each by one scale and zero point."""
+    require(len(others) == 16, f"it takes 18 inputs, not {len(others) + 2}")
+    quantized, mask, scales, zero_points = others[:5], others[5], others[6:11], others[11:]
+    floats: list[Any] = [
+        None if parts[0] is None else node.standard("DequantizeLinear", *parts)[0]
+        for parts in zip(quantized, scales, zero_points, strict=True)
+    ]
+    words, positions, segments, scale, shift = floats
+    return _embed_layer_norm(node, ids, segment_ids, words, positions, segments, scale, shift, mask)

@@ -64,7 +64,8 @@ def _attend(
         scale=node.get("scale") or None, causal=bool(node.get("unidirectional"))
     )
     if attend.causal:
-        # A single query sees every key, even where no past accounts for them.
+        # A single query sees every key, even where no past accounts for them. The CPU kernel lets
+        # the last of several queries do so too, which is not causal, and is not followed here.
         is_single = math.equal(size_along(query, 2), 1)
         offset = math.select_v2(is_single, size_along(key, 2), offset)
     masking = [math.cast(offset, dtypes.int32), *([] if bias is None else [bias])]
