@@ -11,14 +11,13 @@ from tensorspan._engine.graph.registry import registered
 from tests.recorded import record_attributes
 
 TENSORFLOW = record_attributes.read()
-OUR_OWN = ("TOSA_", "ImageScale")
 # TensorFlow's defaults that are spelled in another way here.
 SPELLINGS = {("bad_indices_policy", '""'): None, ("dtype", '"uint64"'): "int64"}
 
 
 def test_the_table_has_every_op():
     ours = {name for name, op in registered().items() if op.__module__.startswith("tensorspan.")}
-    missing = {name for name in ours - TENSORFLOW.keys() if not name.startswith(OUR_OWN)}
+    missing = (ours & record_attributes.op_names()) - TENSORFLOW.keys()
     assert not missing, "record the table again; see record_attributes.py"
 
 

@@ -5,14 +5,22 @@ It needs both libraries, which may be in two environments:
     python -m tests.recorded.record_attributes PYTHON_WITH_TENSORFLOW
 
 Each line of the table is an op, then its attributes, each with its default after `=` if it has one.
+A second file lists the names of all of TensorFlow's ops, which tells them from this project's own.
 """
 
+import gzip
 import json
 import subprocess
 import sys
 from pathlib import Path
 
 TABLE = Path(__file__).with_name("attributes.txt")
+OP_NAMES = Path(__file__).with_name("op_names.txt.gz")
+
+
+def op_names():
+    """The names of all of TensorFlow's ops, whether or not they are registered here."""
+    return set(gzip.decompress(OP_NAMES.read_bytes()).decode().split())
 
 
 def read():
@@ -40,8 +48,11 @@ def spelled(attribute):
 
 
 def record(names):
+    import tensorflow as tf
     from tensorflow.python.framework import op_def_registry
 
+    every = "\n".join(sorted(filter(op_def_registry.get, {*dir(tf.raw_ops), *names})))
+    OP_NAMES.write_bytes(gzip.compress(every.encode(), mtime=0))
     known = filter(None, map(op_def_registry.get, names))
     TABLE.write_text("".join(" ".join([op.name, *map(spelled, op.attr)]) + "\n" for op in known))
 

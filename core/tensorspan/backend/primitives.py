@@ -60,6 +60,7 @@ from tensorspan.backend.tracing import (
 )
 from tensorspan.backend.tracing import constant as constant
 from tensorspan.backend.tracing import full as full
+from tensorspan.backend.tracing import table as table
 from tensorspan.dtypes import NumpyDType, is_bool, is_float
 from tensorspan.errors import require
 

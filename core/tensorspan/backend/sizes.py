@@ -331,7 +331,12 @@ class Size(_Int):
         __le__ = _operator(lambda a, b: not a > b, operator.le)
         __lt__ = _operator(lambda a, b: not a >= b, operator.lt)
         __float__, __pow__, __round__ = _pinned(float), _pinned(pow), _pinned(round)
-        bit_length = _pinned(int.bit_length)
+
+    def bit_length(self) -> int:
+        """As for an int. It guards that the size stays between the same two powers of two."""
+        bits = self.value.bit_length()
+        _ = (1 << bits) // 2 <= abs(self) < 1 << bits
+        return bits
 
     def __neg__(self) -> int:
         return self * -1

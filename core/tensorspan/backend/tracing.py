@@ -21,12 +21,15 @@ import numpy.typing as npt
 from tensorspan.backend import shapes
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
-from tensorspan.backend.sizes import Size, identical, surely_at_most
+from tensorspan.backend.sizes import Size, holds_size, identical
 from tensorspan.backend.spec import Spec, partly_known
 from tensorspan.dtypes import NDArray, NumpyDType, is_float, with_plain_bools
 from tensorspan.errors import InvalidTypeError, UnimplementedError, require
 
 Operand: TypeAlias = "Array | float"
+
+Recipe: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A function that computes an array on the host, and its arguments, which hold symbolic sizes."""
 
 _BOOL = np.dtype(bool)
 _NO_ATTRIBUTES = Attributes()
@@ -57,7 +60,7 @@ class Array(Spec):
     - An array has no truth value. Use `primitives.select` in place of `if`.
     """
 
-    __slots__ = ("attrs", "id", "op", "operands")
+    __slots__ = ("attrs", "id", "op", "operands", "recipe")
     # This makes numpy leave `numpy_scalar * array` to our `__rmul__`.
     __array_ufunc__ = None
     shape: tuple[int, ...]
@@ -76,6 +79,8 @@ class Array(Spec):
         self.op = op
         self.operands = tuple(operands)
         self.attrs = attrs
+        self.recipe: Recipe | None = None
+        """For a `table` of symbolic sizes, how the session computes it in each run."""
 
     @property
     def size(self) -> int:
@@ -219,7 +224,7 @@ def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
     with np.errstate(over="ignore"):
         element = np.array(value, dtype)
     result = emit("full", [], dtype, shape, shape=shape, value=element.item(), dtype=dtype)
-    if surely_at_most(result.size, 1):
+    if not holds_size(shape) and result.size <= 1:
         result.known = np.full(shape, element)
     return result
 
@@ -247,6 +252,25 @@ def constant(value: NDArray, dtype: NumpyDType | None = None) -> Array:
     result = Array(dtype, value.shape)
     result.known = with_plain_bools(value)
     return result
+
+
+def table(
+    compute: Callable[..., Any], sizes: Sequence[Any], shape: Iterable[int], dtype: npt.DTypeLike
+) -> Array:
+    """Return the array `compute(*sizes)`, which numpy works out, with this `shape` and `dtype`.
+
+    Use it for a small table that follows from sizes alone, such as the positions that a resize
+    reads. Each of `sizes` is a size or a tuple of them, and `compute` always gets plain ints. If
+    none is symbolic, the result is a constant. Otherwise the session calls `compute` in each run,
+    so the function must use no size except those that it is given.
+    """
+    result = Array(dtype, shape)
+    if 0 in result.shape:
+        return full(result.shape, 0, dtype)
+    if holds_size(sizes):
+        result.recipe = compute, tuple(sizes)
+        return result
+    return constant(np.asarray(compute(*sizes)).astype(dtype).reshape(result.shape))
 
 
 def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:

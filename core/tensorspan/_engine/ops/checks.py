@@ -59,10 +59,14 @@ def check_indices(indices: Array, limit: int, what: str = "indices", lowest: int
         at = first_position((values < lowest) | (values >= limit))
         return f"{what}{list(at) or ''} = {values[at]} is not in [{lowest}, {limit})"
 
-    if indices.is_known:
-        values = indices.value()
-        if not ((values >= lowest) & (values < limit)).all():
-            require(False, describe(values))
+    if indices.is_known or indices.is_sized:
+        values = indices.ints() if indices.is_sized else _extremes(indices.value())
+        if not all(lowest <= index < limit for index in values):
+            require(False, describe(indices.value()))
     else:
         wide = indices if indices.dtype == np.int32 and limit < 2**31 else indices.astype(np.int64)
         check((wide >= lowest) & (wide < limit), describe, indices)
+
+
+def _extremes(values: NDArray) -> tuple[int, ...]:
+    return (int(values.min()), int(values.max())) if values.size else ()

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
+
+import numpy as np
 
 from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.lowering.specialise import PASSED
@@ -12,6 +15,9 @@ from tensorspan._engine.runtime.launch import Launcher, Values
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.stage import CompiledStage, Stage
 from tensorspan._engine.runtime.state import ConstantResults, SessionState
+from tensorspan.backend.sizes import Symbols
+from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import NDArray
 from tensorspan.errors import UnavailableError, UnimplementedError, printable
 
 
@@ -48,11 +54,23 @@ def compile_stage(
         for part in compiled.at_commit:
             Launcher(state, report).copying_program(part, compiled)
         compiled.size_values = [
-            (key, array, symbols.function([*array.ints()]))
+            (key, _from_sizes(symbols, array))
             for key, array in stage.placer.device_work.size_values.items()
         ]
         compiled.guards_hold = symbols.guard_function()
     return compiled
+
+
+def _from_sizes(symbols: Symbols, array: Array) -> Callable[..., NDArray]:
+    """Return a function from the values of the symbols to the value of `array`."""
+    compute, sizes = array.recipe or (lambda *elements: elements, array.ints())
+    filled_in, dtype = symbols.function((sizes, array.shape)), array.dtype
+
+    def value(*numbers: int) -> NDArray:
+        arguments, shape = filled_in(*numbers)
+        return np.array(compute(*arguments), dtype).reshape(shape)
+
+    return value
 
 
 def activate(state: SessionState, stage: Stage, compiled: CompiledStage) -> CompiledStage:

@@ -19,7 +19,8 @@ from tensorspan._engine.runtime.resident import HOST, Resident
 from tensorspan._engine.runtime.signatures import Pattern, Place, Signature
 from tensorspan.backend.device import Device
 from tensorspan.backend.sizes import holds_size
-from tensorspan.backend.tracing import Array, next_id
+from tensorspan.backend.tracing import next_id
+from tensorspan.dtypes import NDArray
 
 # A size counts as staying only while fewer than this many others come between its runs.
 _STREAKS_KEPT = 8
@@ -70,7 +71,7 @@ class CompiledStage:
     """Keeps alive the cache entries through which other stages find those results."""
     guards_hold: Callable[..., bool] = lambda: True
     """For a sized stage, whether the plan and the programs are right for the given sizes."""
-    size_values: Sequence[tuple[int, Array, Callable[..., list[int]]]] = ()
+    size_values: Sequence[tuple[int, Callable[..., NDArray]]] = ()
     """Each value that follows from the sizes: its id, its array, and a function for its items."""
 
     def __post_init__(self) -> None:

@@ -15,8 +15,6 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tensorspan._engine.planner.lowering.specialise import NeedsValues
 from tensorspan._engine.runtime.compile_stage import activate, compile_stage
 from tensorspan._engine.runtime.launch import Values
@@ -85,8 +83,8 @@ def _values(compiled: CompiledStage, sizes: tuple[int, ...]) -> Values:
     """The values that a sized stage starts from: its constants, and what follows from `sizes`."""
     values = Values(compiled.constants)
     values.sizes = sizes
-    for key, array, elements in compiled.size_values:
-        values[key] = Resident.on_host(np.array(elements(*sizes), array.dtype).reshape(array.shape))
+    for key, value in compiled.size_values:
+        values[key] = Resident.on_host(value(*sizes))
     return values
 
 

@@ -12,7 +12,7 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, reduce
-from tensorspan._engine.ops.array.operands import along, vector
+from tensorspan._engine.ops.array.operands import along, known_part, vector
 from tensorspan._engine.ops.array.rank_dependent import distinct_axes
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
@@ -65,7 +65,8 @@ class SliceAxes(Op):
                 slices[axis] = None
             else:
                 # Python takes nothing if a backward slice starts before the first element.
-                slices[axis] = slice(max(start, -size), None if end in _OPEN_ENDS else end, step)
+                first = start if start >= 0 else max(start, -size)
+                slices[axis] = slice(first, None if end in _OPEN_ENDS else end, step)
         return slices
 
     def infer(self, x: Spec, *bounds: Spec) -> Shape:
@@ -74,13 +75,13 @@ class SliceAxes(Op):
         except NotKnown:
             return (None,) * x.rank
         return tuple(
-            None if size is None or part is None else len(range(size)[part])
+            None if size is None or part is None else shapes.span(size, part).length
             for size, part in zip(x.dims, slices, strict=True)
         )
 
     def fold_specs(self, x: Spec, *bounds: Spec) -> NDArray | None:
-        key: Any = (*self._slices(x, *bounds), ...)
-        return None if x.known is None else x.known[key]
+        slices = self._slices(x, *bounds)
+        return None if None in slices else known_part(x, tuple(slices))
 
     def lower(self, x: Array, *bounds: Array) -> Array:
         return x[tuple(self._slices(x, *bounds))]
@@ -122,15 +123,23 @@ class PadAxes(Op):
         if self.mode == "constant":
             x = p.pad(x, [[max(width, 0) for width in pair] for pair in widths], value)
         for axis, (before, after) in enumerate(widths):
-            kept = range(max(-before, 0), x.shape[axis] - max(-after, 0))
-            if self.mode == "constant" or max(before, after) <= 0:
-                x = x[along(axis, slice(kept.start, kept.stop))]
-            else:
-                require(kept, f"axis {axis} has no elements to repeat")
-                mode: Any = self.mode
-                sources = np.pad(np.array(kept, np.int32), (max(before, 0), max(after, 0)), mode)
-                x = p.gather(x, p.constant(sources), axis)
+            front, back = (-width if width < 0 else 0 for width in (before, after))
+            x = x[along(axis, slice(front, max(x.shape[axis] - back, 0)))]
+            if self.mode != "constant" and (before > 0 or after > 0):
+                x = self._repeated(x, axis, max(before, 0), max(after, 0))
         return x
+
+    def _repeated(self, x: Array, axis: int, before: int, after: int) -> Array:
+        """Extend one axis with copies of its own elements, as the mode says."""
+        size = x.shape[axis]
+        mode: Any = self.mode
+        require(size, f"axis {axis} has no elements to repeat")
+
+        def sources(size: int, before: int, after: int) -> Any:
+            return np.pad(np.arange(size), (before, after), mode)
+
+        table = p.table(sources, (size, before, after), [before + size + after], np.int32)
+        return p.gather(x, table, axis)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
         x, pads, value, axes = op.inputs

@@ -10,7 +10,7 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.argument_aliases import either
-from tensorspan._engine.ops.array.operands import concrete, pairs, vector
+from tensorspan._engine.ops.array.operands import concrete, negated, pairs, vector
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dim, Dims, Shape
@@ -81,7 +81,7 @@ class BatchToSpaceND(_BatchBlocks):
     def infer(self, x: Spec, *others: Spec) -> Shape:
         block, crops = self._geometry(x, *others)
         space = [
-            shapes.total([shapes.product([size, step]), *(crop and -crop for crop in pair)])
+            shapes.total([shapes.product([size, step]), *map(negated, pair)])
             for size, pair, step in zip(x.dims[1:], crops, block, strict=False)
         ]
         require(all((n or 0) >= 0 for n in space), "the crops are larger than the image")

@@ -14,8 +14,14 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.array.operands import axis_of, check_value, concrete, integers
-from tensorspan._engine.ops.checks import check_indices, first_position
+from tensorspan._engine.ops.array.operands import (
+    axis_of,
+    check_value,
+    concrete,
+    constant_of_sizes,
+    integers,
+)
+from tensorspan._engine.ops.checks import check, check_indices, first_position
 from tensorspan._engine.ops.sources import convert_to_tensor, static_value
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
@@ -185,14 +191,16 @@ class AtCoordinates(Op):
 
         is_narrow = np.can_cast(coordinates.dtype, np.int32)
         dtype = _index_dtype(table.shape[0]) if is_narrow else np.int64
-        wide, limits = coordinates.astype(dtype), np.array(indexed, dtype)
-        strides = np.array([pymath.prod(indexed[axis + 1 :]) for axis in range(depth)], dtype)
-        rows = p.reduce_sum(wide * p.constant(strides) if depth > 1 else wide, [-1])
+        wide, limits = coordinates.astype(dtype), constant_of_sizes(indexed, dtype)
+        strides = [pymath.prod(indexed[axis + 1 :]) for axis in range(depth)]
+        rows = p.reduce_sum(wide * constant_of_sizes(strides, dtype) if depth > 1 else wide, [-1])
+        is_inside = (wide >= 0) & (wide < limits)
         if self.ignores_bad_indices:
-            is_inside = p.reduce_min((wide >= 0) & (wide < p.constant(limits)), [-1])
-            return table, p.select(is_inside, rows, -1)
-        bound: Any = limits if wide.is_known else p.constant(limits)
-        check_value(wide, lambda i: (i >= 0) & (i < bound), describe)
+            return table, p.select(p.reduce_min(is_inside, [-1]), rows, -1)
+        if wide.is_known and limits.is_known:
+            check_value(wide, lambda i: (i >= 0) & (i < limits.value()), describe)
+        else:
+            check(is_inside, describe, wide)
         return table, rows
 
 

@@ -20,7 +20,10 @@ from tensorspan._engine.ops.array.operands import (
     along,
     axis_of,
     concrete,
+    constant_of_sizes,
     integers,
+    known_part,
+    none_below,
     vector,
     with_size,
 )
@@ -118,12 +121,12 @@ class ConcatOffset(Op):
         sizes = [x.ints() for x in parts]
         _joined_shape(sizes, axis)
         at = axis.item()
-        offsets = np.zeros((len(sizes), len(sizes[0])), parts[0].dtype)
-        offsets[1:, at] = np.cumsum([dims[at] for dims in sizes[:-1]])
+        offsets = np.zeros((len(sizes), len(sizes[0])), object)
+        offsets[1:, at] = [*accumulate(dims[at] for dims in sizes[:-1])]
         return list(offsets)
 
     def lower(self, axis: Array, *parts: Array) -> list[Array]:
-        return [p.constant(offset) for offset in self.fold_specs(axis, *parts)]
+        return [constant_of_sizes(x, parts[0].dtype) for x in self.fold_specs(axis, *parts)]
 
 
 @register
@@ -218,8 +221,11 @@ class _Splitting(Op):
         return [along(axis, slice(start, stop)) for start, stop in pairwise(edges)]
 
     def fold_specs(self, *operands: Spec) -> list[NDArray] | None:
-        known = self._value_and_axis(operands)[0].known
-        return None if known is None else [known[key] for key in self._keys(operands)]
+        x = self._value_and_axis(operands)[0]
+        if x.known is None:
+            return None
+        pieces = [part for key in self._keys(operands) if (part := known_part(x, key)) is not None]
+        return pieces if len(pieces) == self.num_split else None
 
     def lower(self, *operands: Array) -> list[Array]:
         return [self._value_and_axis(operands)[0][key] for key in self._keys(operands)]
@@ -255,7 +261,7 @@ class SplitV(_Splitting):
         asked = vector(operands[1], "size_splits", self.num_split)
         problem = f"cannot split a size of {total} into {shapes.show(asked)}"
         require(asked.count(-1) <= 1, f"{problem}: only one size may be -1")
-        require(all((n or 0) >= -1 for n in asked), f"{problem}: a size is negative")
+        require(none_below(-1, asked), f"{problem}: a size is negative")
         taken = shapes.total(n for n in asked if n != -1)
         rest = None if total is None or taken is None else total - taken
         require(not rest or (rest > 0 and -1 in asked), problem)

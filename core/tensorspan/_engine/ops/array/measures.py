@@ -12,9 +12,8 @@ from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops.array.operands import counts
+from tensorspan._engine.ops.array.operands import constant_of_sizes, counts
 from tensorspan._engine.ops.sources import constant, convert_to_tensor
-from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
@@ -40,9 +39,9 @@ class _Measure(Op):
 
     def lower(self, *operands: Array) -> Sequence[Array]:
         dtype: DType = self.attrs.get("out_type", dtypes.int32)
-        values = [np.array(self.measure(x.shape), np.int64) for x in operands]
+        values = [np.array(self.measure(x.shape), object) for x in operands]
         require(all((v <= dtype.max).all() for v in values), "the size needs out_type=int64")
-        return [p.constant(value.astype(dtype.numpy)) for value in values]
+        return [constant_of_sizes(value, dtype.numpy) for value in values]
 
 
 @register
@@ -127,7 +126,7 @@ class BroadcastArgs(Op):
         return np.array(shapes.broadcast(counts(first, "shape"), counts(second, "shape")), object)
 
     def lower(self, first: Array, second: Array) -> Array:
-        return p.constant(self.fold_specs(first, second).astype(first.dtype))
+        return constant_of_sizes(self.fold_specs(first, second), first.dtype)
 
 
 def broadcast_dynamic_shape(shape_x: Any, shape_y: Any) -> Tensor:

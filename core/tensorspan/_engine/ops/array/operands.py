@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
+
 from tensorspan._engine.ops.checks import check
+from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dim, Dims, Shape
-from tensorspan.backend.spec import Spec
+from tensorspan.backend.sizes import holds_size
+from tensorspan.backend.spec import NotKnown, Spec, partly_known
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray
+from tensorspan.dtypes import NDArray, NumpyDType
 from tensorspan.errors import InvalidValueError, require
 
 
@@ -44,10 +48,20 @@ def vector(operand: Spec, what: str, length: int | None = None) -> Dims:
     return values
 
 
+def none_below(least: int, values: Dims) -> bool:
+    """Return whether each of the values is unknown, or at least `least`."""
+    return all(n is None or n >= least for n in values)
+
+
+def negated(size: Dim) -> Dim:
+    """Return `-size`, or None if the size is unknown."""
+    return None if size is None else -size
+
+
 def counts(operand: Spec, what: str, length: int | None = None) -> Dims:
     """A `vector` in which nothing may be negative."""
     values = vector(operand, what, length)
-    require(all((n or 0) >= 0 for n in values), f"{what} {shapes.show(values)} is negative")
+    require(none_below(0, values), f"{what} {shapes.show(values)} is negative")
     return values
 
 
@@ -61,7 +75,7 @@ def pairs(operand: Spec, what: str, length: int | None) -> list[Dims]:
     if length is not None and not _has_count(operand):
         return [(None, None)] * length
     values = operand.sizes()
-    require(all((n or 0) >= 0 for n in values), f"{what} {shapes.show(values)} is negative")
+    require(none_below(0, values), f"{what} {shapes.show(values)} is negative")
     return [values[i : i + 2] for i in range(0, len(values), 2)]
 
 
@@ -80,8 +94,28 @@ def concrete(shape: Shape) -> tuple[int, ...]:
 
 
 def integers(value: NDArray) -> list[int]:
-    """The elements of a value rule's operand. One that is not known ends the rule."""
+    """The elements of a value rule's operand. One that is unknown or symbolic ends the rule."""
+    if holds_size([*value.flat]):
+        raise NotKnown
     return [int(element) for element in value.flat]
+
+
+def known_part(x: Spec, key: tuple[Any, ...]) -> NDArray | None:
+    """For a value rule, what is known of `x[key]`, where `key` holds a slice for each axis.
+
+    A slice with a symbolic bound takes other elements in each run, so then nothing is known.
+    """
+    if x.known is None or holds_size([(part.start, part.stop, part.step) for part in key]):
+        return None
+    index: Any = (*key, ...)
+    return x.known[index]
+
+
+def constant_of_sizes(sizes: Any, dtype: NumpyDType) -> Array:
+    """Return an integer array of one size or of a sequence of them, which may be symbolic."""
+    known = partly_known(np.array(sizes, object), dtype)
+    assert known is not None
+    return p.constant(known, np.dtype(dtype))
 
 
 def along(axis: int, key: slice | int) -> tuple[slice | int, ...]:
@@ -91,7 +125,7 @@ def along(axis: int, key: slice | int) -> tuple[slice | int, ...]:
 
 def check_value(operand: Array, holds: Callable[[Any], Any], describe: Callable[..., str]) -> None:
     """Fail the run unless `holds(operand)`, which is settled at once if the value is known."""
-    if not operand.is_known:
+    if not (operand.is_known or operand.is_sized):
         check(holds(operand), describe, operand)
-    elif not holds(operand.value()).all():
+    elif not np.all(holds(operand.known)):
         raise InvalidValueError(describe(operand.value()))

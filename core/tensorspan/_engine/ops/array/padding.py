@@ -11,7 +11,14 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.array.operands import along, integers, pairs, rank_if_known
+from tensorspan._engine.ops.array.operands import (
+    along,
+    concrete,
+    integers,
+    negated,
+    pairs,
+    rank_if_known,
+)
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dims, Shape
@@ -28,6 +35,10 @@ def _dims_and_widths(x: Spec, paddings: Spec) -> list[tuple[int | None, Dims]]:
     return list(zip(x.with_rank(len(widths), "the input"), widths, strict=True))
 
 
+def _widths(paddings: Array) -> list[tuple[int, ...]]:
+    return [concrete(pair) for pair in pairs(paddings, "paddings", None)]
+
+
 @register
 class Pad(Op):
     signature = "input: T, paddings: Tpaddings=index -> T"
@@ -39,10 +50,10 @@ class Pad(Op):
 
     def fold(self, x: NDArray, paddings: NDArray, filler: Any = 0) -> NDArray:
         widths = np.reshape(integers(paddings), (-1, 2))
-        return np.pad(x, widths, constant_values=int(filler)) if x.ndim else x
+        return np.pad(x, widths, constant_values=integers(np.asarray(filler))[0]) if x.ndim else x
 
     def lower(self, x: Array, paddings: Array, *filler: Array) -> Array:
-        return p.pad(x, paddings.value().tolist(), *filler[:1])  # type: ignore[arg-type]
+        return p.pad(x, _widths(paddings), *filler[:1])  # type: ignore[arg-type]
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         x, paddings = op.inputs[:2]
@@ -66,11 +77,11 @@ class _Mirroring(Op):
         return modes.index(self.mode)
 
     def _check_fit(self, size: int | None, widths: Dims) -> None:
-        widest = max(width or 0 for width in widths)
-        require(
-            size is None or widest <= max(size - self._skipped, 0),
-            f"an axis of size {size} is too short for a {self.mode} padding of {widest}",
-        )
+        for width in widths:
+            require(
+                size is None or width is None or width <= max(size - self._skipped, 0),
+                f"an axis of size {size} is too short for a {self.mode} padding of {width}",
+            )
 
 
 def _flipped(x: Array, axis: int, start: int, count: int) -> Array:
@@ -86,7 +97,7 @@ class MirrorPad(_Mirroring):
         return tuple(shapes.total([size, *widths]) for size, widths in axes)
 
     def lower(self, x: Array, paddings: Array) -> Array:
-        for axis, (before, after) in enumerate(paddings.value().tolist()):
+        for axis, (before, after) in enumerate(_widths(paddings)):
             front = _flipped(x, axis, self._skipped, before)
             back = _flipped(x, axis, x.shape[axis] - self._skipped - after, after)
             x = p.concat([front, x, back], axis)
@@ -101,14 +112,14 @@ class MirrorPadGrad(_Mirroring):
     def infer(self, grad: Spec, paddings: Spec) -> Shape:
         dims = []
         for padded, widths in _dims_and_widths(grad, paddings):
-            size = shapes.total([padded, *(width and -width for width in widths)])
+            size = shapes.total([padded, *(negated(width) for width in widths)])
             require((size or 0) >= 0, f"a size of {padded} is less than its padding")
             self._check_fit(size, widths)
             dims.append(size)
         return tuple(dims)
 
     def lower(self, grad: Array, paddings: Array) -> Array:
-        for axis, (before, after) in enumerate(paddings.value().tolist()):
+        for axis, (before, after) in enumerate(_widths(paddings)):
             size = grad.shape[axis] - before - after
             total = grad[along(axis, slice(before, before + size))]
             for source, count, target in (

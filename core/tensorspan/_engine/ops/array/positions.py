@@ -9,11 +9,12 @@ import numpy as np
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.registry import register
-from tensorspan._engine.ops.array.operands import with_size
+from tensorspan._engine.ops.array.operands import constant_of_sizes, with_size
 from tensorspan._engine.ops.checks import check_indices
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
+from tensorspan.backend.sizes import holds_size
 from tensorspan.backend.spec import NotKnown, Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
@@ -40,19 +41,24 @@ class IndicesFromFront(Op):
         if count is None or None in sizes:
             raise NotKnown(data)
         require(len(sizes) == count, f"{count} coordinates are too many for rank {data.rank}")
-        return np.array(sizes if count != 1 else sizes[0], indices.dtype)
+        return np.array(
+            sizes if count != 1 else sizes[0], object if holds_size(sizes) else indices.dtype
+        )
 
     def infer(self, indices: Spec, data: Spec) -> Shape:
         return indices.shape
 
     def fold_specs(self, indices: Spec, data: Spec) -> NDArray:
-        values, sizes = indices.value(), self._sizes(indices, data)
+        sizes = self._sizes(indices, data)
+        values: Any = indices.known if indices.is_sized else indices.value()
+        if (values >= 0).all():
+            return np.asarray(values)
         return np.where((values < 0) & (values >= -sizes), values + sizes, values)
 
     def lower(self, indices: Array, data: Array) -> Array:
-        if indices.is_known:
+        sizes = constant_of_sizes(self._sizes(indices, data), indices.dtype)
+        if indices.is_known and (sizes.is_known or (indices.value() >= 0).all()):
             return p.constant(self.fold_specs(indices, data))
-        sizes = p.constant(self._sizes(indices, data))
         return p.select((indices < 0) & (indices >= -sizes), indices + sizes, indices)
 
 

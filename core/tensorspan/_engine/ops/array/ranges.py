@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tensorspan._engine.graph.op import Op
@@ -17,9 +18,10 @@ from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors, sta
 from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import widened
 from tensorspan.backend.shapes import Shape
+from tensorspan.backend.sizes import identical
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray, is_float
+from tensorspan.dtypes import NDArray, is_float, is_integer
 from tensorspan.errors import require
 
 __all__ = ["range"]
@@ -38,6 +40,48 @@ def _range_length(start: NDArray, limit: NDArray, delta: NDArray) -> int:
     return int(length)
 
 
+def sized_bounds(*bounds: Spec) -> tuple[int, ...] | None:
+    """The start, limit and step of a range as whole numbers, if any of them is a symbolic size.
+
+    A float counts too if it is whole, or was cast from a size, and is small enough to be exact.
+    """
+    sources = [x.operands[0] if _is_cast_size(x) else x for x in bounds]  # type: ignore[attr-defined]
+    if not any(x.is_sized for x in sources):
+        return None
+    numbers = [x.item() for x in sources]
+    if any(isinstance(x, float) and not x.is_integer() for x in numbers):
+        return None
+    whole = tuple(int(x) if isinstance(x, float) else x for x in numbers)
+    if is_integer(bounds[0].dtype):
+        return whole
+    largest = 2 ** (ml_dtypes.finfo(bounds[0].dtype).nmant - 1)
+    return whole if all(-largest < x < largest for x in whole) else None
+
+
+def _is_cast_size(x: Spec) -> bool:
+    return isinstance(x, Array) and x.op == "cast" and is_float(x.dtype) and x.operands[0].is_sized
+
+
+def counted(start: int, length: int, step: int) -> NDArray:
+    """The elements of a short range, for a value rule. `start` and `step` may be symbolic."""
+    return np.array([start + i * step for i in builtins.range(length)], object)
+
+
+def _length(*bounds: Spec) -> int:
+    if (whole := sized_bounds(*bounds)) is None:
+        return _range_length(*(bound.value() for bound in bounds))
+    start, limit, delta = whole
+    require(start <= limit if delta > 0 else delta < 0 and start >= limit, "the range never ends")
+    return -((start - limit) // delta)
+
+
+def spaced(length: int, dtype: Any, start: Array, limit: Array, delta: Array) -> Array:
+    """The `length` elements of a range, computed in `dtype`."""
+    first, _, step = sized_bounds(start, limit, delta) or (start.item(), None, delta.item())
+    steps = p.iota(length, dtype)
+    return steps if identical((first, step), (0, 1)) else steps * step + first
+
+
 @register
 class Range(Op):
     signature = "start: Tidx=number, limit: Tidx, delta: Tidx -> Tidx"
@@ -48,17 +92,13 @@ class Range(Op):
             bound.with_rank(0, what)
         if not all(bound.is_known or isinstance(bound, Array) for bound in bounds):
             return (None,)
-        return (_range_length(*(bound.value() for bound in bounds)),)
+        return (_length(*bounds),)
 
-    def fold(self, start: NDArray, limit: NDArray, delta: NDArray) -> NDArray:
-        return np.array(builtins.range(int(start), int(limit), int(delta)), np.int64)
+    def fold_specs(self, start: Spec, limit: Spec, delta: Spec) -> NDArray:
+        return counted(start.item(), _length(start, limit, delta), delta.item())
 
-    def lower(self, start: Array, limit: Array, delta: Array) -> Array:
-        length = _range_length(start.value(), limit.value(), delta.value())
-        steps = p.iota(length, start.dtype)
-        if (start.item(), delta.item()) == (0, 1):
-            return steps
-        return steps * delta.item() + start.item()  # type: ignore[no-any-return]
+    def lower(self, *bounds: Array) -> Array:
+        return spaced(_length(*bounds), bounds[0].dtype, *bounds)
 
 
 def range(

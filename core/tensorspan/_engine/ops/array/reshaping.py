@@ -19,6 +19,7 @@ from tensorspan._engine.ops.array.operands import (
     concrete,
     counts,
     integers,
+    none_below,
     rank_if_known,
     vector,
 )
@@ -56,7 +57,7 @@ class Reshape(_Reshaping):
         asked = vector(others[0], "the shape")
         problem = f"cannot reshape {shapes.show(x.shape)} to {shapes.show(asked)}"
         require(asked.count(-1) <= 1, f"{problem}: only one size may be -1")
-        require(all((n or 0) >= -1 for n in asked), f"{problem}: a size is negative")
+        require(none_below(-1, asked), f"{problem}: a size is negative")
         dims = tuple(None if n == -1 else n for n in asked)
         if x.shape is None or None in x.shape:
             return dims

@@ -11,7 +11,15 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
-from tensorspan._engine.ops.array.operands import concrete, counts, rank_if_known, vector
+from tensorspan._engine.ops.array.operands import (
+    concrete,
+    counts,
+    known_part,
+    negated,
+    none_below,
+    rank_if_known,
+    vector,
+)
 from tensorspan._engine.ops.array.strided import Strided
 from tensorspan._engine.ops.checks import check
 from tensorspan.backend import primitives as p
@@ -45,12 +53,13 @@ class Slice(Op):
         lengths: list[Dim] = []
         for axis, whole in enumerate(x.with_rank(len(asked), "the input")):
             start, length = starts[axis], asked[axis]
-            least = 0 if length == -1 else length or 0
+            least = 0 if length is None or length == -1 else length
+            end = least if start is None else start + least
             require(
-                min(start or 0, least) >= 0 and (whole is None or (start or 0) + least <= whole),
+                none_below(0, (start, least)) and (whole is None or end <= whole),
                 _outside(starts, asked, x.shape),
             )
-            lengths.append(shapes.total([whole, start and -start]) if length == -1 else length)
+            lengths.append(shapes.total([whole, negated(start)]) if length == -1 else length)
         return starts, tuple(lengths)
 
     def infer(self, x: Spec, begin: Spec, size: Spec) -> Shape:
@@ -60,7 +69,7 @@ class Slice(Op):
         if x.known is None:
             return None
         spans = zip(begin.ints(), concrete(self.infer(x, begin, size)), strict=True)
-        return x.known[tuple(builtins.slice(start, start + n) for start, n in spans)]
+        return known_part(x, tuple(builtins.slice(start, start + n) for start, n in spans))
 
     def lower(self, x: Array, begin: Array, size: Array) -> Array:
         starts, box = self._box(x, begin, size)
@@ -109,8 +118,8 @@ class StridedSlice(Strided):
         if x.known is None:
             return None
         region = self.region(x.dims, *bounds)
-        key: Any = (*region.key, ...)
-        return None if region.picks else x.known[key].reshape(concrete(region.shape))
+        part = None if region.picks else known_part(x, region.key)
+        return None if part is None else part.reshape(concrete(region.shape))
 
     def lower(self, x: Array, *bounds: Array) -> Array:
         return self.region(x.shape, *bounds).read(x, bounds[0])

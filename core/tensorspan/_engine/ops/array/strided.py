@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.ops.array.operands import along, check_value, concrete
@@ -42,22 +42,23 @@ class Region:
     def spread(self, values: Array, begin: Array) -> Array:
         """An array of the input's shape that has `values` in the region, and zeros elsewhere."""
         dims = concrete(self.dims)
-        spans = [range(size)[part] for size, part in zip(dims, self.key, strict=True)]
+        spans = list(map(shapes.span, dims, self.key))
         sizes, chosen = list(dims), []
         for pick in self.picks:
             places = p.iota(dims[pick.axis], begin.dtype)
             match = p.equal(places, self._index(pick, begin))
             chosen.append(match.reshape([match.size, *[1] * (len(dims) - 1 - pick.axis)]))
-            spans[pick.axis], sizes[pick.axis] = range(1), 1
+            spans[pick.axis], sizes[pick.axis] = shapes.Span(0, 1, 1), 1
         if not values.size:
             return p.full(dims, 0, values.dtype)
 
-        values = values.reshape(map(len, spans))
-        for axis, span in enumerate(spans):
-            if span.step < 0:
-                values, spans[axis] = values[along(axis, slice(None, None, -1))], span[::-1]
-        widths = [(span[0], size - 1 - span[-1]) for span, size in zip(spans, sizes, strict=True)]
-        gaps = [span.step - 1 if len(span) > 1 else 0 for span in spans]
+        values, widths = values.reshape(span.length for span in spans), []
+        for axis, (first, length, step) in enumerate(spans):
+            last = first + (length - 1) * step
+            if step < 0:
+                values, first, last = values[along(axis, slice(None, None, -1))], last, first
+            widths.append((first, sizes[axis] - 1 - last))
+        gaps = [abs(span.step) - 1 for span in spans]
         values = p.pad(values, widths, between=gaps)
         for match in chosen:
             values = p.select(match, values, 0)
@@ -133,7 +134,8 @@ class Strided(Op):
                     part = slice(index, index + 1 or None)
             else:
                 part, is_known = self._span(entry, starts, stops, steps)
-                shape.append(len(range(size)[part]) if is_known and size is not None else None)
+                has_length = is_known and size is not None
+                shape.append(shapes.span(cast(int, size), part).length if has_length else None)
             key.append(part)
         return Region(dims, tuple(key), tuple(picks), tuple(shape))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +14,9 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.image import sampling
 from tensorspan._engine.ops.image.resize import original_shape, resized_shape
-from tensorspan._engine.ops.image.sampling import Taps
+from tensorspan._engine.ops.image.sampling import Filter, Samples, Taps
 from tensorspan.backend.shapes import Shape
+from tensorspan.backend.sizes import minimum
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
@@ -42,18 +45,29 @@ class _Filtering(Op):
 
     def filters(
         self, size: tuple[int, ...], counts: tuple[int, ...], scale: Array, translation: Array
-    ) -> list[Taps]:
+    ) -> list[Filter]:
         require(self.kernel_type.lower() in _KERNELS, f"there is no kernel {self.kernel_type!r}")
         require(scale.size == translation.size == 2, "scale and translation must be pairs")
         require((scale.value() > 0).all(), f"the scale must be positive, but is {scale.value()}")
-        return list(map(self._taps, size, counts, scale.value(), translation.value()))
+        return list(map(self._filter, size, counts, scale.value(), translation.value()))
+
+    def _filter(self, size: int, count: int, scale: np.float32, shift: np.float32) -> Filter:
+        taps = functools.partial(self._taps, scale=scale, shift=shift)
+        return Filter(Samples(taps, size, count), self._width(size, scale))
+
+    def _stretch(self, scale: np.float32) -> Any:
+        return np.maximum(1 / scale, 1) if self.antialias else 1
+
+    def _width(self, size: int, scale: np.float32) -> int:
+        radius, _ = _KERNELS[self.kernel_type.lower()]
+        return minimum(int(min(2 * np.ceil(radius * self._stretch(scale)) + 1, 2.0**62)), size)
 
     def _taps(self, size: int, count: int, scale: np.float32, shift: np.float32) -> Taps:
         (radius, kernel), step = _KERNELS[self.kernel_type.lower()], 1 / scale
-        stretch = np.maximum(step, 1) if self.antialias else 1
+        stretch = self._stretch(scale)
         centers = (np.arange(count, dtype=np.float32)[:, None] + 0.5) * step - step * shift
         first = np.ceil(centers - radius * stretch - 0.5).clip(0)
-        indices = first + np.arange(min(2 * np.ceil(radius * stretch) + 1, size), dtype=np.float32)
+        indices = first + np.arange(self._width(size, scale), dtype=np.float32)
         distances = abs((indices + 0.5 - centers) * (1 / stretch))
         counts = (distances < radius) & (indices < size) & (centers >= 0) & (centers <= size)
         weights = np.where(counts, kernel(distances), 0)
@@ -90,4 +104,4 @@ class ScaleAndTranslateGrad(_Filtering):
     def lower(self, grad: Array, images: Array, scale: Array, translation: Array) -> Array:
         size = images.shape[1:3]
         filters = self.filters(size, grad.shape[1:3], scale, translation)
-        return sampling.filtered(grad, *map(Taps.transposed, filters, size))
+        return sampling.adjoint(grad, *filters)

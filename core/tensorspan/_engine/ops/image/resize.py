@@ -16,7 +16,7 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
 from tensorspan._engine.ops.array.operands import counts
 from tensorspan._engine.ops.image import sampling
-from tensorspan._engine.ops.image.sampling import Taps
+from tensorspan._engine.ops.image.sampling import Filter, Samples, Taps, sampled
 from tensorspan._engine.ops.sources import constant, convert_to_tensor
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dims, Shape
@@ -69,8 +69,16 @@ class _Resize(Op):
         """The filter that makes `count` samples of `size` pixels."""
         raise NotImplementedError
 
+    def width(self, size: int, count: int) -> int:
+        """How many taps that filter gives each sample."""
+        raise NotImplementedError
+
+    def filter(self, size: int, count: int) -> Filter:
+        """The same filter, for sizes that may be symbolic."""
+        return Filter(Samples(self.taps, size, count), self.width(size, count))
+
     def lower(self, images: Array, size: Array) -> Array:
-        filters = map(self.taps, images.shape[1:3], size.ints())
+        filters = map(self.filter, images.shape[1:3], size.ints())
         return sampling.filtered(images.astype(np.float32), *filters)
 
 
@@ -86,13 +94,16 @@ class _Interpolation(_Resize):
 class ResizeBilinear(_Interpolation):
     signature = "images: T=number, size: int32 -> resized_images: float32"
 
+    def width(self, size: int, count: int) -> int:
+        return 2
+
     def taps(self, size: int, count: int) -> Taps:
         return Taps.linear(self.positions(size, count))
 
     def lower(self, images: Array, size: Array) -> Array:
         if images.shape[1:3] == size.ints():
             return images.astype(np.float32)
-        rows, columns = map(self.positions, images.shape[1:3], size.ints())
+        rows, columns = sampled(self.positions, images.shape[1:3], size.ints())
         return sampling.bilinear(images, rows, columns)
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
@@ -102,6 +113,9 @@ class ResizeBilinear(_Interpolation):
 @register
 class ResizeBicubic(_Interpolation):
     signature = ResizeBilinear.signature
+
+    def width(self, size: int, count: int) -> int:
+        return 4
 
     def taps(self, size: int, count: int) -> Taps:
         positions, offsets = self.positions(size, count)[:, None], np.arange(-1, 3)
@@ -121,10 +135,14 @@ class ResizeBicubic(_Interpolation):
 class ResizeArea(_Resize):
     signature = ResizeBilinear.signature
 
+    def width(self, size: int, count: int) -> int:
+        numerator, denominator = sampling.ratio(size, count, self.align_corners)
+        return (numerator + denominator - 1) // denominator + 1
+
     def taps(self, size: int, count: int) -> Taps:
         step = self.step(size, count)
         edges = np.arange(count + 1, dtype=np.float32)[:, None] * step
-        indices = np.floor(edges[:-1]) + np.arange(np.ceil(step) + 1)
+        indices = np.floor(edges[:-1]) + np.arange(self.width(size, count), dtype=np.float64)
         covered = np.minimum(edges[1:], indices + 1) - np.maximum(edges[:-1], indices)
         return Taps(indices, covered.clip(0) / step if step else np.ones_like(covered))
 
@@ -137,11 +155,14 @@ class ResizeNearestNeighbor(_Interpolation):
         positions = self.positions(size, count, back=0).astype(np.float64)
         return np.floor(positions + 0.5 if self.align_corners else positions)
 
+    def width(self, size: int, count: int) -> int:
+        return 1
+
     def taps(self, size: int, count: int) -> Taps:
         return Taps.single(self.nearest(size, count))
 
     def lower(self, images: Array, size: Array) -> Array:
-        return sampling.pick(images, *map(self.nearest, images.shape[1:3], size.ints()))
+        return sampling.pick(images, *sampled(self.nearest, images.shape[1:3], size.ints()))
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         return [ResizeNearestNeighborGrad(**self.attrs)(grad, array.shape(op.inputs[0])[1:3])]
@@ -160,7 +181,9 @@ class _ResizeGrad(Op):
         return self.spread(grad, images.shape[1:3]).astype(images.dtype)
 
     def spread(self, grad: Array, size: tuple[int, ...]) -> Array:
-        return sampling.adjoint(grad, size, self.forward(**self.attrs).taps)
+        return sampling.adjoint(
+            grad, *map(self.forward(**self.attrs).filter, size, grad.shape[1:3])
+        )
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         return [self.forward(**self.attrs)(grad, array.shape(op.inputs[0])[1:3])]

@@ -13,13 +13,14 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array
 from tensorspan._engine.ops.image.resize import original_shape, resized_shape
 from tensorspan._engine.ops.image.sampling import (
-    HEIGHT,
+    Filter,
+    Samples,
     Taps,
     adjoint,
     bilinear,
     pick,
     ratio,
-    table,
+    sampled,
 )
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
@@ -77,7 +78,7 @@ class ImageScale(_Scaling):
         return resized_shape(images, size)
 
     def lower(self, images: Array, size: Array) -> Array:
-        rows, columns = map(self.positions, images.shape[1:3], size.ints())
+        rows, columns = sampled(self.positions, images.shape[1:3], size.ints())
         if self.interpolation == "nearest":
             return pick(images, rows, columns)
         scaled = bilinear(images, rows, columns, np.promote_types(images.dtype, np.float32))
@@ -85,15 +86,18 @@ class ImageScale(_Scaling):
             scaled = self._bordered(scaled, images.shape, rows, columns)
         return scaled.astype(images.dtype)
 
-    def _bordered(self, scaled: Array, image: tuple[int, ...], *positions: NDArray) -> Array:
+    def _bordered(self, scaled: Array, image: tuple[int, ...], *samples: Samples) -> Array:
         """The edge stood in for what lies outside. This gives that share to the constant."""
-        down, across = (
-            1 - abs(at - at.clip(0, size - 1))
-            for at, size in zip(positions, image[1:3], strict=True)
-        )
+        rows, columns = samples
+
+        def shares(size: int, count: int, channels: int) -> NDArray:
+            at = self.positions(size, count)
+            return np.repeat(1 - abs(at - at.clip(0, size - 1)), channels)
+
+        down = p.table(shares, (*rows[1:], 1), [rows.length, 1, 1], scaled.dtype)
         # With a share for each channel, a device can read the shares of a row in whole vectors.
-        across = np.repeat(across[:, None], image[3], 1).astype(scaled.dtype)
-        inside = table(down, HEIGHT, scaled.dtype) * p.constant(across)
+        across = p.table(shares, (*columns[1:], image[3]), scaled.shape[2:], scaled.dtype)
+        inside = down * across
         mixed = (scaled - self.constant_value) * inside + self.constant_value
         return p.select(inside < 1, mixed, scaled)
 
@@ -114,7 +118,8 @@ class ImageScaleGrad(_Scaling):
         return taps.within(size) if self.border == "constant" else taps
 
     def lower(self, grad: Array, images: Array) -> Array:
-        return adjoint(grad, images.shape[1:3], self._taps)
+        axes = sampled(self._taps, images.shape[1:3], grad.shape[1:3])
+        return adjoint(grad, *(Filter(samples, 2) for samples in axes))
 
     def gradient(self, op: Operation, grad: Tensor) -> list[Tensor]:
         return [ImageScale(**self.attrs)(grad, array.shape(op.inputs[0])[1:3])]

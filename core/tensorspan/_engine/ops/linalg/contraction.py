@@ -13,6 +13,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.scopes import name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math
+from tensorspan._engine.ops.linalg.diagonals import diagonal_of
 from tensorspan._engine.ops.linalg.products import multiply_matrices
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
@@ -157,9 +158,7 @@ class _Term(NamedTuple):
         while repeated := [label for label in labels if labels.count(label) > 1]:
             pair = [axis for axis, label in enumerate(labels) if label == repeated[0]][:2]
             others = [axis for axis in range(x.rank) if axis not in pair]
-            x = x.transpose(others + pair)
-            size = x.shape[-1]
-            x = x.reshape([*x.shape[:-2], size * size])[..., :: size + 1]
+            x = diagonal_of(x.transpose(others + pair))
             labels = [labels[axis] for axis in others] + repeated[:1]
         return _Term(x, labels)
 

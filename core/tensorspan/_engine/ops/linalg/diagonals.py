@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dim, Shape
+from tensorspan.backend.sizes import holds_size, minimum
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.errors import UnimplementedError, require
@@ -29,15 +31,18 @@ def _length(rows: Dim, columns: Dim, k: int) -> Dim:
     if rows is None or columns is None:
         return None
     require(k == 0 or -rows < k < columns, f"a {rows} by {columns} matrix has no diagonal {k}")
-    return min(rows + min(k, 0), columns - max(k, 0))
+    return minimum(rows + min(k, 0), columns - max(k, 0))
 
 
-def _read(x: Array, k: int = 0) -> Array:
+def diagonal_of(x: Array, k: int = 0) -> Array:
+    """Return the diagonal of each matrix that lies `k` places above the main one."""
     *batch, rows, columns = x.shape
     start = k if k >= 0 else -k * columns
-    return x.reshape([*batch, rows * columns])[..., start :: columns + 1][
-        ..., : _length(rows, columns, k)
-    ]
+    flat, length = x.reshape([*batch, rows * columns]), _length(rows, columns, k)
+    assert length is not None
+    if holds_size(columns):  # The step of a slice cannot be symbolic.
+        return p.gather(flat, p.iota(length, np.int64) * (columns + 1) + start, -1)
+    return flat[..., start :: columns + 1][..., :length]
 
 
 def _write(x: Array, diagonal: Array, k: int = 0) -> Array:
@@ -88,7 +93,7 @@ class DiagPart(Op):
 
     def lower(self, x: Array) -> Array:
         shape = x.shape[: x.rank // 2]
-        return _read(x.reshape([int(np.prod(shape))] * 2)).reshape(shape)
+        return diagonal_of(x.reshape([prod(shape)] * 2)).reshape(shape)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         return diag(grad)
@@ -168,7 +173,7 @@ class MatrixDiagPartV3(Op):
         return (*x.dims[:-2], _length(x.dims[-2], x.dims[-1], 0 if k is None else _offset(k)))
 
     def lower(self, x: Array, k: Array | None = None, _: Array | None = None) -> Array:
-        return _read(x, 0 if k is None else _offset(k))
+        return diagonal_of(x, 0 if k is None else _offset(k))
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         x, *rest = op.inputs

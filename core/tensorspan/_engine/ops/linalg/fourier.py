@@ -41,6 +41,7 @@ def _times(x: Array, factors: NDArray) -> Array:
 
 def _direct(x: Array, length: int, count: int, sign: int) -> Array:
     signals, size, parts = x.shape
+    size, parts = int(size), int(parts)  # The table is too large to compute in each run.
     roots = _roots(np.outer(np.arange(size), np.arange(count)), length, sign)
     by_part = np.stack([roots, 1j * roots][:parts], 1)
     table = np.stack([by_part.real, by_part.imag], -1).reshape(size * parts, 2 * count)

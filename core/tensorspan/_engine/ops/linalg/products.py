@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
-
-import numpy as np
 
 from tensorspan import dtypes
 from tensorspan._engine.graph.op import Gradient, Op
@@ -29,7 +28,7 @@ __all__ = ["matmul", "matrix_transpose", "tensordot"]
 def multiply_matrices(a: Array, b: Array) -> Array:
     if b.rank == 2 and a.rank > 2:
         # One tall product is faster than a batch of short ones.
-        rows = a.reshape([int(np.prod(a.shape[:-1])), a.shape[-1]])
+        rows = a.reshape([prod(a.shape[:-1]), a.shape[-1]])
         return p.matmul(rows, b).reshape([*a.shape[:-1], b.shape[-1]])
     return p.matmul(a, b)
 

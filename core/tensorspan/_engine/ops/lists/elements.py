@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,8 +16,11 @@ from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray
 
-# Joining at most this many at once lets lists of any length share a few small programs.
-_JOINED_AT_ONCE = 64
+# Parts are joined this many at a time, so that lists of any length share a few small programs.
+_JOINED_AT_ONCE = 8
+# A smaller last group is filled up with repeats, unless the full group would have more bytes than
+# this. Copying that much takes about as long as planning a join of fewer parts.
+_MOST_FILLED_BYTES = 2**22
 
 
 class Rows(NamedTuple):
@@ -54,12 +58,18 @@ class _Join(Op):
 
 
 class _Zeros(Op):
-    signature = "-> dtype"
+    signature = "shape: int64 -> dtype"
     dtype: DType
-    shape: tuple[int, ...]
 
-    def lower(self) -> Array:
-        return p.full(self.shape, 0, self.dtype.numpy)
+    def lower(self, shape: Array) -> Array:
+        return p.full(shape.ints(), 0, self.dtype.numpy)
+
+
+class _FirstRows(Op):
+    signature = "source: T, count: int64 -> T"
+
+    def lower(self, source: Array, count: Array) -> Array:
+        return source[: count.item()]
 
 
 def joined(host: Host, parts: Sequence[Held], stacks: bool) -> Held:
@@ -67,19 +77,28 @@ def joined(host: Host, parts: Sequence[Held], stacks: bool) -> Held:
     shapes.merge(*{x.shape if stacks else (None, *x.shape[1:]) for x in parts})
     if parts[0].dtype == object:
         return host.hold((np.stack if stacks else np.concatenate)([host.read(x) for x in parts]))
+    rows = len(parts) if stacks else sum(x.shape[0] for x in parts)
     while stacks or len(parts) > 1:
-        parts = [
-            host.apply(_Join(stacks=stacks), *parts[start : start + _JOINED_AT_ONCE])[0]
-            for start in range(0, len(parts), _JOINED_AT_ONCE)
-        ]
-        stacks = False
-    return parts[0]
+        starts = range(0, len(parts), _JOINED_AT_ONCE)
+        groups = (_filled_up(parts[start : start + _JOINED_AT_ONCE]) for start in starts)
+        parts, stacks = [host.apply(_Join(stacks=stacks), *x)[0] for x in groups], False
+    if parts[0].shape[0] == rows:
+        return parts[0]
+    return host.apply(_FirstRows(), parts[0], host.hold(np.array(rows, np.int64)))[0]
+
+
+def _filled_up(group: Sequence[Held]) -> Sequence[Held]:
+    """Repeat the last part until the group is full, if that is cheap. The repeats are cut off."""
+    last = group[-1]
+    if math.prod(last.shape) * last.dtype.itemsize * _JOINED_AT_ONCE > _MOST_FILLED_BYTES:
+        return group
+    return [*group, *[last] * (_JOINED_AT_ONCE - len(group))]
 
 
 def zeros(host: Host, dtype: DType, shape: tuple[int, ...]) -> Held:
     if dtype.numpy.hasobject:
         return host.hold(np.full(shape, b"", object))
-    return host.apply(_Zeros(dtype=dtype, shape=shape))[0]
+    return host.apply(_Zeros(dtype=dtype), host.hold(np.array(shape, np.int64)))[0]
 
 
 def boxed(host: Host, value: object) -> Held:

@@ -17,7 +17,7 @@ from tensorspan._engine.ops.identity import identity
 from tensorspan._engine.ops.math.base import Binary, Unary
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import primitives as p
-from tensorspan.backend import shapes
+from tensorspan.backend import shapes, sizes
 from tensorspan.backend.composites import widened
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
@@ -216,7 +216,7 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
 @register
 class Maximum(Binary):
     def fold(self, x: NDArray, y: NDArray) -> Any:
-        return np.maximum(x, y)
+        return np.frompyfunc(sizes.maximum, 2, 1)(x, y)
 
     def lower(self, x: Array, y: Array) -> Array:
         return p.maximum(x, y)
@@ -233,7 +233,7 @@ def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:
 @register
 class Minimum(Binary):
     def fold(self, x: NDArray, y: NDArray) -> Any:
-        return np.minimum(x, y)
+        return np.frompyfunc(sizes.minimum, 2, 1)(x, y)
 
     def lower(self, x: Array, y: Array) -> Array:
         return p.minimum(x, y)

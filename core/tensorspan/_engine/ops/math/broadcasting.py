@@ -31,19 +31,19 @@ class BroadcastGradientArgs(Op):
             return [(None,), (None,)]
         return [axes.shape for axes in self._axes(first.sizes(), second.sizes())]
 
-    def fold(self, first: NDArray, second: NDArray) -> list[NDArray]:
-        return self._axes(tuple(map(int, first)), tuple(map(int, second)))
+    def fold_specs(self, first: Spec, second: Spec) -> list[NDArray]:
+        return self._axes(first.ints(), second.ints())
 
     def lower(self, first: Array, second: Array) -> Sequence[Array]:
         return [p.constant(x.astype(first.dtype)) for x in self._axes(first.ints(), second.ints())]
 
     @staticmethod
     def _axes(first: Dims, second: Dims) -> list[NDArray]:
-        if first == second:
+        if len(first) == len(second) and first == second:
             return [np.zeros(0, int), np.zeros(0, int)]
         rank = len(shapes.broadcast(first, second))
-        padded = np.array([(1,) * (rank - len(dims)) + dims for dims in (first, second)])
-        return [np.flatnonzero(dims == 1) for dims in padded]
+        padded = [(1,) * (rank - len(dims)) + dims for dims in (first, second)]
+        return [np.flatnonzero([size == 1 for size in dims]) for dims in padded]
 
 
 def unbroadcast(grad: Tensor, x: Tensor, against: Shape = None) -> Tensor:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorspan import dtypes
 from tensorspan._engine.graph.op import Gradient
 from tensorspan._engine.graph.operation import Operation
@@ -35,6 +37,10 @@ __all__ = [
 ]
 
 
+def _is_never_zero(y: Array) -> bool:
+    return all(y.ints()) if y.is_sized else y.is_known and bool(y.value().all())
+
+
 class _Division(Binary):
     """An op that fails the run if an integer divisor is 0."""
 
@@ -42,7 +48,7 @@ class _Division(Binary):
         raise NotImplementedError
 
     def lower(self, x: Array, y: Array) -> Array:
-        if not is_float(y.dtype) and x.size and not (y.is_known and y.value().all()):
+        if not is_float(y.dtype) and x.size and not _is_never_zero(y):
             check(p.not_equal(y, 0), lambda: "Integer division by zero")
         return self.divide(x, y)
 
@@ -62,6 +68,8 @@ class Div(RealDiv):
 
     def fold(self, x: NDArray, y: NDArray) -> Any:
         quotient = x // y
+        if np.all(quotient >= 0):  # Asking for the remainder of a symbolic size would guard it.
+            return quotient
         return quotient + ((quotient < 0) & (quotient * y != x))
 
 

@@ -101,7 +101,8 @@ class _Equality(_Comparison):
 
     def clash(self, x: Spec, y: Spec) -> bool:
         pairs = zip(x.dims[::-1], y.dims[::-1], strict=False)
-        return not self.incompatible_shape_error and any(len({*pair} - {1}) > 1 for pair in pairs)
+        differ = (a != b and 1 not in (a, b) for a, b in pairs)
+        return not self.incompatible_shape_error and any(differ)
 
     def infer(self, x: Spec, y: Spec) -> Shape:
         if not self.incompatible_shape_error and None in x.dims + y.dims and x.dims and y.dims:

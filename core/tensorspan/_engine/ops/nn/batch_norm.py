@@ -91,7 +91,7 @@ class FusedBatchNorm(_BatchNorm):
         batch_variance = self.total(centered * centered) / count
         factor = scale * p.rsqrt(batch_variance + self.epsilon)
         y = centered * self.spread(factor, x) + self.spread(offset, x)
-        unbiased = batch_variance * (count / max(count - 1, 1))
+        unbiased = batch_variance * p.table(lambda n: n / max(n - 1, 1), [count], (), x.dtype)
         running = self._moved(mean, batch_mean), self._moved(variance, unbiased)
         return [y, *running, batch_mean, batch_variance]
 

@@ -24,6 +24,7 @@ from tensorspan._engine.ops.nn.layout import (
 )
 from tensorspan._engine.ops.nn.windows import (
     Sliding,
+    pixels_in_windows,
     require_gradient_shape,
     spatial_part,
     with_windows,
@@ -33,6 +34,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.composites import Padding, widened
 from tensorspan.backend.primitives import Pair
 from tensorspan.backend.shapes import Dims, Shape
+from tensorspan.backend.sizes import identical
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType
@@ -65,7 +67,7 @@ class _Pool(Op):
         window, sliding = self._sliding(settings)
         padding = sliding.padding(in_nhwc_order(image, self.data_format)[1:-1], window)
         require(
-            all(max(pair) < size for pair, size in zip(padding, window, strict=True)),
+            all(n < size for pair, size in zip(padding, window, strict=True) for n in pair),
             f"the padding {padding} must be smaller than the window {window}",
         )
         return {"window": window, "strides": sliding.strides, "padding": padding}
@@ -226,14 +228,15 @@ class _AveragePool(_Pool):
     def averaged(self, totals: Array, image: tuple[int, ...]) -> Array:
         """An NHWC value for each window, over the number of its pixels that are not padding."""
         window, strides, padding = self.geometry(image).values()
-        if not np.any(padding):
+        if all(identical(pair, (0, 0)) for pair in padding):
             return totals / math.prod(window)
-        inside = []
-        for axis, size in enumerate(in_nhwc_order(image, self.data_format)[1:-1]):
-            starts = np.arange(totals.shape[axis + 1]) * strides[axis] - padding[axis][0]
-            inside.append(np.minimum(starts + window[axis], size) - np.maximum(starts, 0))
-        pixels = math.prod(np.ix_(*inside), start=np.ones(()))
-        return totals / p.constant(pixels[..., None].astype(totals.dtype))
+        size = in_nhwc_order(image, self.data_format)[1:-1]
+        return totals / p.table(
+            pixels_in_windows,
+            (size, window, strides, padding),
+            [*totals.shape[1:-1], 1],
+            totals.dtype,
+        )
 
 
 @register

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from tensorspan._engine.ops.nn.layout import in_nhwc_order
 from tensorspan.backend import shapes
 from tensorspan.backend.composites import Padding
 from tensorspan.backend.primitives import Pair, window_count
 from tensorspan.backend.shapes import Dim, Dims
+from tensorspan.backend.sizes import maximum
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
+from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
 
@@ -64,7 +69,10 @@ class Sliding:
     def _padding(self, axis: int, size: int, window: int) -> Pair:
         if not self._keeps_size:
             return self._explicit[axis]
-        total = max(self._reach(axis, window) - (size - 1) % self.strides[axis] - 1, 0)
+        reach, stride = self._reach(axis, window), self.strides[axis]
+        total = reach - 1 - (size - 1) % stride
+        if reach < stride:  # The last window may end before the image does.
+            total = maximum(total, 0) if reach > 1 else 0
         return total // 2, total - total // 2
 
     def _count(self, axis: int, size: Dim, window: Dim) -> Dim:
@@ -107,3 +115,14 @@ def with_windows(x: Spec, result: Dims, data_format: str) -> Dims:
         f"the window does not fit in an input of shape {shapes.show(x.shape)}",
     )
     return result
+
+
+def pixels_in_windows(
+    size: Sequence[int], window: Sequence[int], strides: Sequence[int], padding: Sequence[Pair]
+) -> NDArray:
+    """Count the pixels of each window that are not padding, with an axis for each spatial axis."""
+    inside = []
+    for length, reach, stride, (before, after) in zip(size, window, strides, padding, strict=True):
+        starts = np.arange(-before, length + after - reach + 1, stride)
+        inside.append(np.minimum(starts + reach, length) - np.maximum(starts, 0))
+    return np.asarray(math.prod(np.ix_(*inside)))

@@ -87,7 +87,7 @@ class _Unsorted(Op):
             at = first_position(values >= count)
             return f"segment_ids{list(at) or ''} = {values[at]} is not in [0, {count})"
 
-        if not (ids.is_known and (ids.value() < count).all()):
+        if not (ids.is_known and int(ids.value().max(initial=0)) < count):
             check((ids if ids.dtype == np.int32 else ids.astype(np.int64)) < count, describe, ids)
         return self.combine(data, ids, count)
 
@@ -181,22 +181,22 @@ def _divided_sums(
 class _CountedSegments(Op):
     """A sorted segment op whose number of segments is known. An empty segment gives 0."""
 
-    signature = "data: T, segment_ids: Tindices -> T"
+    signature = "data: T, segment_ids: Tindices, count: int64 -> T"
     kind: str
-    count: int
 
-    def infer(self, data: Spec, ids: Spec) -> Shape:
-        return (self.count, *data.dims[1:])
+    def infer(self, data: Spec, ids: Spec, count: Spec) -> Shape:
+        return (count.item(), *data.dims[1:])
 
-    def lower(self, data: Array, ids: Array) -> Array:
+    def lower(self, data: Array, ids: Array, segments: Array) -> Array:
+        count = segments.item()
         if self.kind == "sum":
-            return _sums(data, ids, self.count).astype(data.dtype)
+            return _sums(data, ids, count).astype(data.dtype)
         ones = p.full(ids.shape + (1,) * (data.rank - 1), 1, np.int32)
-        sizes = _sums(ones, ids, self.count)
+        sizes = _sums(ones, ids, count)
         if self.kind == "mean":
-            return mean_of(data, lambda terms: _sums(terms, ids, self.count), p.maximum(sizes, 1))
+            return mean_of(data, lambda terms: _sums(terms, ids, count), p.maximum(sizes, 1))
         start = (p.lowest if self.kind == "max" else p.highest)(data.dtype)
-        starts = p.full((self.count, *data.shape[1:]), start, data.dtype)
+        starts = p.full((count, *data.shape[1:]), start, data.dtype)
         found = p.scatter(starts, ids, data, "max" if self.kind == "max" else "min")
         return p.select(sizes > 0, found, 0)
 
@@ -218,8 +218,8 @@ class _Sorted(HostOp):
         values = host.read(ids)
         if (np.diff(values, prepend=0) < 0).any():
             raise InvalidArgumentError("segment ids must be sorted, and must not be negative")
-        count = int(values.max(initial=-1)) + 1
-        return host.apply(_CountedSegments(kind=self.kind, count=count), data, ids)
+        count = host.hold(np.array(int(values.max(initial=-1)) + 1, np.int64))
+        return host.apply(_CountedSegments(kind=self.kind), data, ids, count)
 
 
 @register

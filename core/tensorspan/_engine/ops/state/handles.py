@@ -18,6 +18,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
 from tensorspan._engine.ops import array
 from tensorspan._engine.ops.array.gathering import GatherNd, GatherV2
+from tensorspan._engine.ops.array.operands import constant_of_sizes
 from tensorspan._engine.ops.identity import Identity
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
@@ -123,7 +124,7 @@ class VariableShape(Op):
         return (None if variable.shape is None else variable.rank,)
 
     def lower(self, variable: Array) -> Array:
-        return p.constant(np.array(variable.shape, self.out_type.numpy))
+        return constant_of_sizes(variable.shape, self.out_type.numpy)
 
 
 @register

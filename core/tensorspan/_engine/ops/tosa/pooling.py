@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.nn.windows import pixels_in_windows
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan._engine.ops.tosa import base
 from tensorspan._engine.ops.tosa.accumulators import acc_types, accumulated
@@ -90,26 +92,27 @@ class TOSA_AVG_POOL2D(Pool):
 
     def lower(self, x: Array, input_zp: Array, output_zp: Array) -> Array:
         add_up: Callable[..., Array] = functools.partial(composites.sum_pool, **self.geometry)
-        counts = self._counts(x.shape[1:3])
         if is_float(x.dtype):
             total = add_up(composites.widened(x))
-            return (total / p.constant(counts.astype(np.float32))).astype(x.dtype)
-        bound = int(counts.max(initial=0)) << 8 * x.dtype.itemsize
+            return (total / self._of_counts(np.asarray, x, total, np.float32)).astype(x.dtype)
+        bound = math.prod(self.kernel) << 8 * x.dtype.itemsize
         total = accumulated(add_up, [centered(x, input_zp)], bound)
-        multiplier, shift = map(p.constant, _reciprocal(counts))
+        multiplier = self._of_counts(lambda n: _reciprocal(n)[0], x, total, np.int32)
+        shift = self._of_counts(lambda n: _reciprocal(n)[1], x, total, np.int8)
         mean = scaled(total, multiplier, shift)
         return saturated(mean + wide(output_zp[0]), x.dtype)
 
-    def _counts(self, size: Sequence[int]) -> NDArray:
-        """How many pixels of the image, as opposed to padding, each window holds."""
-        counts = []
-        for length, (before, after), kernel, stride in zip(
-            size, base.pairs(self.pad), self.kernel, self.stride, strict=True
-        ):
-            starts = np.arange(-before, length + after - kernel + 1, stride)
-            counts.append(np.minimum(starts + kernel, length) - np.maximum(starts, 0))
-        table: NDArray = np.outer(*counts)[..., None]
-        return table if any(self.pad) else table[:1, :1]
+    def _of_counts(
+        self, derive: Callable[[NDArray], NDArray], x: Array, total: Array, dtype: Any
+    ) -> Array:
+        """What `derive` makes of the number of pixels of `x`, not of padding, in each window."""
+        if not any(self.pad):
+            return p.constant(derive(np.full((1, 1, 1), math.prod(self.kernel))).astype(dtype))
+
+        def compute(*size: int) -> NDArray:
+            return derive(pixels_in_windows(size, self.kernel, self.stride, base.pairs(self.pad)))
+
+        return p.table(compute, x.shape[1:3], [*total.shape[1:3], 1], dtype)
 
 
 def _reciprocal(counts: NDArray) -> tuple[NDArray, NDArray]:

@@ -11,12 +11,13 @@ import numpy as np
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.image import sampling
+from tensorspan._engine.ops.image.sampling import Samples
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan._engine.ops.tosa import base
 from tensorspan.backend.shapes import Dim, Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import DType, NDArray, float16, float32, int8, int16, int32
+from tensorspan.dtypes import DType, float16, float32, int8, int16, int32
 from tensorspan.errors import require
 
 __all__ = ["resize"]
@@ -45,24 +46,28 @@ class _Axis(NamedTuple):
         require(span % d == 0, f"{formula} must be a multiple of the scale's denominator {d}")
         count = span // d + 1
         require(
-            max(size, count) < _SIZE_LIMIT,
+            size < _SIZE_LIMIT and count < _SIZE_LIMIT,
             f"the sizes {size} and {count} must be below {_SIZE_LIMIT}",
         )
         return count
 
-    def positions(self, size: int) -> NDArray:
+    def positions(self, size: int) -> Samples:
         """In units of 1/n of a pixel."""
-        return np.arange(self.samples(size) or 0) * self.d + self.offset
+        d, offset = int(self.d), int(self.offset)
+        return Samples(
+            lambda _, count: np.arange(count) * d + offset, size, self.samples(size) or 0
+        )
 
-    def nearest(self, size: int) -> NDArray:
-        pixels: NDArray = (self.positions(size) + self.n // 2) // self.n
-        return pixels
+    def nearest(self, size: int) -> Samples:
+        n = int(self.n)
+        return self.positions(size).derived(lambda at: (at + n // 2) // n)
 
-    def neighbours(self, size: int, whole_weights: bool) -> tuple[list[NDArray], list[NDArray]]:
+    def neighbours(self, size: int, whole_weights: bool) -> tuple[list[Samples], list[Samples]]:
         """The pixel before and the pixel after each position, and their weights."""
-        before, rest = np.divmod(self.positions(size), self.n)
-        weights = [self.n - rest, rest]
-        return [before, before + 1], weights if whole_weights else [w / self.n for w in weights]
+        n, derived = int(self.n), self.positions(size).derived
+        unit = 1 if whole_weights else n
+        pixels = [derived(lambda at: at // n), derived(lambda at: at // n + 1)]
+        return pixels, [derived(lambda at: (n - at % n) / unit), derived(lambda at: at % n / unit)]
 
 
 def _axes(scale: Spec, offset: Spec, border: Spec) -> list[_Axis]:
@@ -105,8 +110,8 @@ class TOSA_RESIZE(base.Converting):
         pixels = sampling.corners(x, rows, columns)
         terms = (
             pixels[i][j].astype(dtype)
-            * sampling.table(row_weights[i], sampling.HEIGHT, dtype)
-            * sampling.table(column_weights[j], sampling.WIDTH, dtype)
+            * row_weights[i].along(sampling.HEIGHT, dtype)
+            * column_weights[j].along(sampling.WIDTH, dtype)
             for i, j in np.ndindex(2, 2)
         )
         return functools.reduce(operator.add, terms).astype(self.out_type.numpy)

@@ -64,7 +64,8 @@ def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
     statuses = [status for _, _, status in lowered.checks]
 
     def is_from_host(array: Array) -> bool:
-        return (array.is_known or array.is_sized) and (array.op is None or array.size <= 1)
+        is_planned = array.is_known or array.is_sized or array.recipe is not None
+        return is_planned and (array.op is None or array.size <= 1)
 
     from_host = {array.id: array for array in needed if is_from_host(array)}
     needed = [array for array in needed if array.id not in from_host]
@@ -82,7 +83,7 @@ def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
         [StepNodes(lowered.steps[i], members) for i, members in sorted(nodes.items())],
         literals,
         {key: array.value() for key, array in from_host.items() if array.is_known},
-        {key: array for key, array in from_host.items() if array.is_sized},
+        {key: array for key, array in from_host.items() if not array.is_known},
         {array.id: array.as_value() for array in needed},
         {status.id for status in statuses},
         {array.id: slot.name for slot, array in reversed(dict(lowered.arrays).items())},

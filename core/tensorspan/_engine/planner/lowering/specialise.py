@@ -32,6 +32,7 @@ from tensorspan._engine.graph.op import UNSET, HostOp, Op, fold_into, output_sha
 from tensorspan._engine.ops import checks
 from tensorspan._engine.planner.blame import blamed, uninitialised
 from tensorspan._engine.planner.ir import Slot, Step
+from tensorspan._engine.planner.lowering.float_arithmetic import work_out
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import compatible, show
 from tensorspan.backend.sizes import Size, hashing_pins
@@ -188,8 +189,11 @@ class _StageBuilder:
             with checks.collecting() as found:
                 results = _lowered_results(step, operands)
         except NotKnown as unknown:
-            if not isinstance(step.op, HostOp):
-                self._request_values(step, unknown.operand)
+            if isinstance(step.op, HostOp):
+                return False
+            if any(map(work_out, operands)):
+                return self._lower(step)
+            self._request_values(step, unknown.operand)
             return False
         except Error as error:
             raise blamed(error, step, operands) from None
