@@ -32,13 +32,3 @@ class Target:
     def max_buffers(self) -> int:
         """How many of a fused kernel's arguments may be buffers. The rest are kept for numbers."""
         return self.max_arguments // 2
-
-
-def ceil_div(dividend: int, divisor: int) -> int:
-    """Divide, and round up."""
-    return -(-dividend // divisor)
-
-
-def floor_power_of_two(number: int) -> int:
-    """The largest power of two that is not above `number`, and at least 1."""
-    return 1 << (max(number, 1).bit_length() - 1)

@@ -3,7 +3,6 @@
 import functools
 import math
 import operator
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +11,12 @@ import pytest
 from tensorspan.backend import Array, trace
 from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
+from tensorspan.backend.sizes import Symbols
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.launches import plan_launches
 from tensorspan_opencl.compiler.lowering import lower
 from tensorspan_opencl.compiler.memory_plan import plan_memory
-from tensorspan_opencl.compiler.variants import Variants, program_text
+from tensorspan_opencl.compiler.templates import program_text
 from tensorspan_opencl.target import Target
 
 CPU = Target(gpu=False, units=2, width=16, group_size=1, local_bytes=2**20, max_arguments=128)
@@ -33,10 +33,6 @@ def lowered(target, function, shapes, dtype="float32"):
 
 def launches_of(target, *program):
     return plan_launches(lowered(target, *program), target)
-
-
-def source_of(launch):
-    return launch.template.fill(launch.constants, [None] * len(launch.constants))
 
 
 def turned(x):
@@ -124,13 +120,33 @@ BY_BATCH = {
 
 @on_both
 @pytest.mark.parametrize("name", BY_BATCH)
-def test_a_kernel_is_built_at_most_four_times_over_64_batch_sizes(target, name):
-    (function, shapes), variants = BY_BATCH[name], Variants(target.max_arguments)
-    builds = defaultdict(set)
-    for batch in range(1, 65):
-        for i, launch in enumerate(launches_of(target, function, shapes(batch))):
-            builds[i].add(variants.choose(name, launch.template, launch.constants)[0].name)
-    assert max(map(len, builds.values())) <= 4
+def test_few_plans_serve_all_batch_sizes(target, name):
+    plans = []
+    for batch in range(2, 4097):
+        if not any(guards_hold(batch) for guards_hold in plans):
+            symbols = Symbols([batch])
+            sized_sources(target, symbols, *BY_BATCH[name])
+            plans.append(symbols.guard_function())
+    assert len(plans) <= 3
+
+
+def sized_sources(target, symbols, function, shapes, dtype="float32"):
+    program = trace(function, *(Array(dtype, shape) for shape in shapes(*symbols.sizes)))
+    graph = lower(replace(program, sizes=symbols.sizes), target)
+    return [launch.source() for launch in plan_launches(graph, target)]
+
+
+@on_both
+@pytest.mark.parametrize("name", BY_BATCH)
+def test_similar_sizes_give_the_same_source(target, name):
+    first, second = (sized_sources(target, Symbols([n]), *BY_BATCH[name]) for n in (3, 16))
+    assert first == second
+
+
+@pytest.mark.parametrize("shapes", [lambda n: [(n, 512), (512, 512)], lambda n: [(512, n), (n, n)]])
+def test_varying_sizes_keep_the_tensor_cores(shapes):
+    target = replace(GPU, tensor_cores=True)
+    assert "mma.sync" in program_text(sized_sources(target, Symbols([40]), p.matmul, shapes, "f2"))
 
 
 def chain(length):
@@ -163,14 +179,14 @@ LARGE = {
 def test_a_large_program_has_few_kernels_of_few_arguments(name):
     launches = launches_of(GPU, *LARGE[name])
     assert max(len(launch.arguments) for launch in launches) <= GPU.max_arguments
-    assert len({source_of(launch).name for launch in launches}) <= 6
+    assert len({launch.source().name for launch in launches}) <= 6
 
 
 @on_both
 @pytest.mark.parametrize(("rows", "kind"), [(2**14, "int"), (2**15 + 1, "long")])
 def test_positions_are_long_only_where_they_must_be(target, rows, kind):
     first, *_ = launches_of(target, lambda x: p.reduce_sum(x, [1]), [(rows, 2**16)], "int8")
-    assert f"{kind} group = " in source_of(first).text
+    assert f"{kind} group = " in first.source().text
 
 
 @on_both
@@ -194,7 +210,7 @@ def test_a_chain_of_layers_takes_turns_in_two_buffers(target):
 )
 def test_only_float16_goes_to_tensor_cores(features, dtype, instruction):
     (launch,) = launches_of(replace(GPU, **features), p.matmul, [(2048, 2048)] * 2, dtype)
-    text = program_text([source_of(launch)])
+    text = program_text([launch.source()])
     assert instruction in text
     assert ("__asm__" in text) == (instruction != "fma(")
     assert ptx.needs_second_build(text) == ("wgmma" in instruction)

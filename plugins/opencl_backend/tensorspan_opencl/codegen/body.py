@@ -20,6 +20,7 @@ from tensorspan_opencl.codegen.indexing import LANE, Index
 from tensorspan_opencl.codegen.operations import Operations
 from tensorspan_opencl.codegen.views import VIEWS, operand_position
 from tensorspan_opencl.codegen.writer import Writer, constant
+from tensorspan_opencl.extents import is_symbolic
 from tensorspan_opencl.target import Target
 
 
@@ -181,6 +182,9 @@ class Body(Writer):
     def _scalar(self, node: Array) -> Term:
         """Return the value of a `full` node, as a number in the source or as a kernel argument."""
         kind, value = register(node.dtype), node.attrs["value"]
+        if is_symbolic(value):
+            size = self.argument(value, "long")
+            return self.declare(kind, self.operations.cast(size, np.dtype(np.int64), node.dtype, 1))
         if is_bool(node.dtype):
             return Term(literal(kind, -int(value)))
         if is_storage(node.dtype):
@@ -197,10 +201,10 @@ class Body(Writer):
 def is_literal(node: Array) -> bool:
     """Whether `node` is a constant that is always written into the source.
 
-    Most floats are passed as arguments instead. They often change with the shapes, as the 1 / N of
-    a mean does, and each change would need a new build.
+    Most floats are passed as arguments instead. Kernels that differ only in such numbers, as the
+    1 / N of a mean, then need only one build.
     """
-    if node.op != "full":
+    if node.op != "full" or is_symbolic(node.attrs["value"]):
         return False
     value = node.attrs["value"]
     return not is_float(node.dtype) or value in (0, 1) or not math.isfinite(value)

@@ -11,9 +11,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import minimum
 from tensorspan_opencl.codegen.c_types import Term, literal, register, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, unravel, variable
 from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.extents import is_single
 
 if TYPE_CHECKING:
     from tensorspan_opencl.codegen.body import Body
@@ -48,10 +50,9 @@ def _within(body: Body, coordinate: Index, size: int) -> Index:
     The caller has tested that it is in that range. Tight bounds let the index algebra drop
     divisions.
     """
-    low, high = coordinate.bounds
-    if size == 1:
+    if is_single(size):
         return Index()
-    if (low >= 0 and high < size) or body.width(coordinate) > 1:
+    if (coordinate.is_at_least(0) and coordinate.is_below(size)) or body.width(coordinate) > 1:
         return coordinate
     return body.variable(body.text(coordinate), size)
 
@@ -67,13 +68,12 @@ def _read_if_spaced(
     tests, coordinates = [], []
     for spaced, gap, size in zip(at, gaps, source.shape, strict=True):
         coordinate, remainder = divmod(spaced, gap)
-        low, high = coordinate.bounds
         coordinates.append(coordinate)
         if remainder != Index():
             tests.append((_shared(body, remainder, 1), "== 0"))
-        if low < 0:
+        if not coordinate.is_at_least(0):
             tests.append((_shared(body, coordinate, 0), ">= 0"))
-        if high >= size:
+        if not coordinate.is_below(size):
             tests.append((_shared(body, coordinate, size), f"< {constant(size)}"))
     conditions = [(index, test) for index, test in tests if index is not None]
     if len(conditions) < len(tests):
@@ -114,11 +114,11 @@ def _concat(body: Body, node: Array, position: Index) -> Term | None:
     shared = _shared(body, at[axis], *ends[:-1])
     if shared is None:
         return None
-    (low, high), width, place = at[axis].bounds, body.width(position), body.text(shared)
+    width, place = body.width(position), body.text(shared)
     reached = [
         (operand, end)
         for operand, end in zip(node.operands, ends, strict=True)
-        if low < end and high >= end - operand.shape[axis]
+        if not (at[axis].is_at_least(end) or at[axis].is_below(end - operand.shape[axis]))
     ]
     result = body.declare(register(node.dtype, width), 0, width)
     for number, (operand, end) in enumerate(reached):
@@ -140,7 +140,7 @@ def _gather(body: Body, node: Array, position: Index) -> Term | None:
     size, kind = source.shape[axis], register(indices.dtype)
     key = (indices, which, "clamped", size)
     if key not in body.known:
-        reachable = min(size, 2 ** (8 * indices.dtype.itemsize - 1))
+        reachable = minimum(size, 2 ** (8 * indices.dtype.itemsize - 1))
         last = body.argument(reachable - 1, kind, key=f"last{node.id}")
         clamped = f"clamp({body.value(indices, which)}, ({kind})0, {last})"
         body.known[key] = body.variable(clamped, size)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.indexing import Index, ravel, unravel
 
 Coordinates = list[Index]
@@ -42,14 +43,16 @@ VIEWS = frozenset({"copy", "reshape", "broadcast", *_REARRANGING})
 
 def keeps_positions(node: Array, operand: Array) -> bool:
     """Whether `node`, a view or an elementwise op, reads `operand` at its own position."""
-    return node.op not in _REARRANGING and operand.size == node.size
+    return node.op == "reshape" or (
+        node.op not in _REARRANGING and identical(operand.size, node.size)
+    )
 
 
 def operand_position(node: Array, operand: Array, position: Index) -> Index:
     """Return where `node`, a view or an elementwise op, reads `operand` to compute `position`."""
     if keeps_positions(node, operand):
         return position
-    if operand.size == 1:
+    if identical(operand.size, 1):
         return Index()
     at = unravel(position, node.shape)
     if node.op in _REARRANGING:

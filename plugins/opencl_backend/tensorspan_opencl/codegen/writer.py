@@ -1,8 +1,9 @@
 """Collects the text of a kernel as it is written: its lines, scopes and arguments.
 
-The text holds two kinds of marker, which `compiler.launches` replaces. `@key@` is a kernel
-argument. `$type:value$` is a number that is compiled in, unless `compiler.variants` finds that it
-varies between programs.
+The text holds three kinds of marker, which `compiler.launches` replaces. `@key@` is a kernel
+argument. `$type:value$` is a number that is compiled in, unless kernels that differ only in such
+numbers share their code. A name in backticks is an atom of a symbolic size, such as `s0`. A kernel
+takes its atoms as arguments, and computes its sizes from them.
 """
 
 from __future__ import annotations
@@ -15,18 +16,21 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.c_types import INDEX, Term
 from tensorspan_opencl.codegen.indexing import Division, Index, Unknown, variable
+from tensorspan_opencl.extents import is_single, is_symbolic
 from tensorspan_opencl.target import Target
 
 ARGUMENT = re.compile(r"@(\w+)@")
 CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
+ATOM = re.compile(r"`([^`]+)`")
 
 _keys = itertools.count()
 
 
 class Number(NamedTuple):
-    """A scalar that a kernel needs, with its C type."""
+    """A scalar that a kernel needs, with its C type. It may be a symbolic size."""
 
     type: str
     value: float
@@ -44,8 +48,17 @@ class LocalArray(NamedTuple):
 
 
 def constant(value: float, type: str = INDEX) -> str:
-    """Return the marker for an integer that is compiled in for as long as it does not vary."""
-    return f"${type}:{value!r}$"
+    """Return the marker for an integer that is compiled in, or the C for a symbolic size."""
+    return _formula(value) if isinstance(value, Size) else f"${type}:{value!r}$"
+
+
+def _formula(size: Size) -> str:
+    """Return the C for `size`. Atoms are unsigned, so that a term may wrap and do no harm."""
+    terms = (
+        " * ".join([*(f"`{atom}`" for atom in atoms), *[str(n)] * (n != 1 or not atoms)])
+        for atoms, n in size.terms
+    )
+    return f"(({INDEX})({' + '.join(terms)}))"
 
 
 class Writer:
@@ -108,14 +121,18 @@ class Writer:
 
     def variable(self, text: object, size: int) -> Index:
         """Return an index for the C expression `text`, whose value is in `range(size)`."""
-        return variable(self.integer(text), size) if size > 1 else Index()
+        return Index() if is_single(size) else variable(self.integer(text), size)
 
     def argument(self, value: float, type: str = INDEX, key: str = "") -> str:
         """Return the marker for a number that is passed at launch.
 
-        Calls with the same `key` share one argument. This suits numbers that often vary and gain
-        little from being compiled in, such as loop bounds.
+        Calls with the same `key` share one argument. This suits numbers that gain little from being
+        compiled in, such as loop bounds, and lets layers of different sizes share a kernel.
         """
+        if is_symbolic(value):
+            if type == INDEX:
+                return constant(value)
+            key = f"{type}{id(value)}"
         key = key or f"number{next(_keys)}"
         self.arguments[key] = Number(type, value)
         return f"@{key}@"
@@ -139,10 +156,10 @@ class Writer:
     def text(self, index: Index) -> str:
         """Return the C for `index`. It is a sum, so bracket it before multiplying it."""
         parts = [
-            self._name(unknown) + ("" if factor == 1 else f" * {constant(factor)}")
+            self._name(unknown) + ("" if identical(factor, 1) else f" * {constant(factor)}")
             for unknown, factor in index.terms
         ]
-        if index.offset:
+        if not identical(index.offset, 0):
             parts.append(constant(index.offset))
         return " + ".join(parts) or "0"
 

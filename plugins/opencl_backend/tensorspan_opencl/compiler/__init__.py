@@ -6,6 +6,6 @@ The passes run in this order:
    `products`, `reductions` and `sorting`.
 2. `inlining` groups the nodes into expressions, and `fusion` joins expressions into kernels.
 3. `launches` has a schedule write each kernel. `merged_launches` lets kernels share a launch.
-4. `variants` decides which of a kernel's numbers are compiled in.
+4. `templates` fills in a kernel's numbers, and names the kernel for its text.
 5. `memory_plan` gives each stored value a buffer.
 """

@@ -15,6 +15,7 @@ import itertools
 from collections.abc import Sequence
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body, is_literal
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.compiler.inlining import POINTWISE, Expression
@@ -66,20 +67,21 @@ class _Draft:
             return False
         if kind == "reduce":
             rows = Rows.of_node(expression.root)
-            if self.kind not in ("map", "reduce") or self.rows not in (None, rows):
+            if self.kind not in ("map", "reduce") or (self.rows and not self.rows.match(rows)):
                 return False
         elif kind != "map" or self.kind not in ("map", "reduce", "matmul", "bilinear"):
             return False
 
         if rows is None:
             here = variable("here", self.size)
-            return size == self.size and self._reads_only(expression, here, {size: here})
+            return identical(size, self.size) and self._reads_only(expression, here, {size: here})
         row = variable("row", rows.count)
         homes = {rows.count: row, self.size: rows.position(row, variable("step", rows.length))}
         # A row that is cut into parts has no total until a later kernel has combined them.
-        if rows.parts > 1 and any(x.op == "reduce" for x in self.roots & expression.reads.keys()):
+        if rows.is_split and any(x.op == "reduce" for x in self.roots & expression.reads.keys()):
             return False
-        fits = size == self.size or (kind == "map" and size == rows.count and rows.parts == 1)
+        is_per_row = kind == "map" and identical(size, rows.count) and not rows.is_split
+        fits = is_per_row or identical(size, self.size)
         return fits and self._reads_only(expression, homes[size], homes)
 
     def _reads_only(self, expression: Expression, position: Index, homes: dict[int, Index]) -> bool:
@@ -98,7 +100,7 @@ class _Draft:
         )
         # A value that is computed once for each row cannot read one that is computed along the row.
         return all(
-            at == homes[array.size] and array.size <= _domain(expression)
+            at == homes[array.size] and surely_at_most(array.size, _domain(expression))
             for array, at in probe.reads
             if array in self.roots
         )
@@ -163,7 +165,7 @@ def _join(expressions: Sequence[Expression], target: Target) -> list[_Draft]:
     for expression in expressions:
         needs = {made_by[x] for x in expression.reads if x in made_by}
         latest = max((draft.number for draft in needs), default=0)
-        streamed = [x for x in expression.reads if x.size == _domain(expression)]
+        streamed = [x for x in expression.reads if identical(x.size, _domain(expression))]
         candidates = sorted(needs, key=lambda draft: -draft.number)
         candidates += (last_reader[x] for x in streamed if x in last_reader)
         for draft in dict.fromkeys(candidates):

@@ -15,10 +15,12 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from tensorspan.backend import Array, ancestors
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import is_literal
 from tensorspan_opencl.codegen.choices import CHOICES
 from tensorspan_opencl.codegen.operations import COSTLY, OPS
 from tensorspan_opencl.codegen.views import VIEWS, keeps_positions
+from tensorspan_opencl.extents import typical
 from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.target import Target
 
@@ -156,7 +158,14 @@ def _use_of(node: Array, number: int, use: _Use) -> _Use:
         path = (*path, (node.id, number))
     elif not keeps_positions(node, operand):
         path = (*path, (node.shape, operand.shape, node.attrs if node.op in VIEWS else None))
-    if operand.size < node.size and node.op not in ("pad", "spread", "concat"):
+    if _is_smaller(operand.size, node.size) and node.op not in ("pad", "spread", "concat"):
         in_a_loop = node.op == "unfold" or expression.root.op not in POINTWISE
         repeats = max(repeats, _Repeats.IN_A_LOOP if in_a_loop else _Repeats.BROADCAST)
     return _Use(expression, path, repeats, is_chosen or node.op in CHOICES)
+
+
+def _is_smaller(size: int, other: int) -> bool:
+    """Whether `size` is less than `other` as a rule, if not in every call."""
+    if identical(size, other):
+        return False
+    return typical(size) < typical(other) or surely_at_most(size, other)

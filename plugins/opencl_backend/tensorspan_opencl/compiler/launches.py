@@ -5,18 +5,20 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import Size, current
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, stored
-from tensorspan_opencl.codegen.writer import ARGUMENT, CONSTANT, Number
+from tensorspan_opencl.codegen.writer import ARGUMENT, ATOM, CONSTANT, Number
 from tensorspan_opencl.compiler import merged_launches
 from tensorspan_opencl.compiler.fusion import fuse
 from tensorspan_opencl.compiler.inlining import find_expressions
 from tensorspan_opencl.compiler.lowering import KernelGraph
-from tensorspan_opencl.compiler.variants import Template
+from tensorspan_opencl.compiler.templates import Source, Template
+from tensorspan_opencl.extents import stays_within
 from tensorspan_opencl.schedules import scan, scatter, sort
 from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
 from tensorspan_opencl.schedules.kernel import Kernel
@@ -47,8 +49,12 @@ class Launch:
     group_size: int
     is_small: bool
     """Whether the kernel does so little work that compiling its numbers in gains nothing."""
-    nodes: tuple[int, ...]
+    nodes: tuple[int, ...] = ()
     """The positions in `Program.nodes` of the nodes that the kernel computes."""
+
+    def source(self) -> Source:
+        """Return the complete text of the kernel."""
+        return self.template.fill(self.constants)
 
 
 def _write_matmul(body: Body, kernel: Kernel) -> None:
@@ -78,15 +84,53 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
 def plan_launches(graph: KernelGraph, target: Target) -> list[Launch]:
     """Fuse the nodes of `graph` into kernels, write their code, and return the launches."""
     launches = []
-    expressions = find_expressions(graph.outputs, target)
-    for level in fuse(expressions, graph.outputs, target):
-        pieces = merged_launches.pieces_for(level, target)
-        for kernel, body in pieces:
-            _SCHEDULES[kernel.kind](body, kernel)
-        launches += [
-            _launch(batch, graph.id_limits) for batch in merged_launches.batches(pieces, target)
-        ]
+    # The layers of a model repeat the same levels, so the code for each is written only once.
+    written: dict[Hashable, tuple[list[Array], list[tuple[Launch, list[Array]]]]] = {}
+    for level in fuse(find_expressions(graph.outputs, target), graph.outputs, target):
+        arrays, structure = _structure(level)
+        if structure not in written:
+            written[structure] = arrays, _write_level(level, graph.sizes, target)
+        originals, models = written[structure]
+        own: dict[Array, Array] = dict(zip(originals, arrays, strict=True))
+        for launch, nodes in models:
+            arguments = tuple(own[x] if isinstance(x, Array) else x for x in launch.arguments)
+            places = {bisect.bisect(graph.id_limits, own[x].id) for x in nodes}
+            positions = sorted({min(place, len(graph.id_limits) - 1) for place in places})
+            launches.append(replace(launch, arguments=arguments, nodes=tuple(positions)))
     return _with_repeats_shared(launches, target)
+
+
+def _structure(level: Sequence[Kernel]) -> tuple[list[Array], Hashable]:
+    """Return the arrays of `level`, and a key that is equal for levels that need the same code."""
+    computed = {node for kernel in level for node in kernel.nodes}
+    arrays = sorted(computed.union(*(kernel.reads for kernel in level)), key=lambda x: x.id)
+    place = {array: i for i, array in enumerate(arrays)}
+
+    def places(some: Iterable[Array]) -> tuple[int, ...]:
+        return tuple(place[array] for array in some)
+
+    values = tuple(
+        (x.dtype, x.shape, (x.op, x.attrs, places(x.operands)) if x in computed else None)
+        for x in arrays
+    )
+    kernels = tuple(
+        (x.kind, frozenset(places(x.reads)), *map(places, [x.writes, x.roots, *x.roots.values()]))
+        for x in level
+    )
+    return arrays, (values, kernels)
+
+
+def _write_level(
+    level: Sequence[Kernel], symbols: Sequence[Size], target: Target
+) -> list[tuple[Launch, list[Array]]]:
+    """Write the kernels of `level`. Return its launches, each with the nodes that it computes."""
+    pieces = merged_launches.pieces_for(level, target)
+    for kernel, body in pieces:
+        _SCHEDULES[kernel.kind](body, kernel)
+    return [
+        (_launch(batch, symbols), [node for kernel, _ in batch for node in kernel.nodes])
+        for batch in merged_launches.batches(pieces, target)
+    ]
 
 
 def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Launch]:
@@ -114,7 +158,7 @@ def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Lau
     return shared
 
 
-def _launch(pieces: Sequence[merged_launches.Piece], id_limits: Sequence[int]) -> Launch:
+def _launch(pieces: Sequence[merged_launches.Piece], symbols: Sequence[Size]) -> Launch:
     """Finish the text of the kernels that share one launch, and list its arguments."""
     kernels, bodies = zip(*pieces, strict=True)
     whole = merged_launches.side_by_side(bodies)
@@ -123,7 +167,9 @@ def _launch(pieces: Sequence[merged_launches.Piece], id_limits: Sequence[int]) -
     text = "\n".join([*("  " + x.declaration for x in whole.local_arrays.values()), *whole.lines])
     # A stride or a gap may be larger than any array, if no second element ever uses it.
     strides = [abs(int(value)) for kind, value in CONSTANT.findall(text) if kind == INDEX]
-    index = "long" if max([*(x.size for x in arrays), *strides]) > _LARGEST_FOR_INT else "int"
+    extents = dict.fromkeys([*(x.size for x in arrays), *strides])
+    fits = max(map(current, extents)) <= _LARGEST_FOR_INT
+    index = "int" if fits and all(stays_within(x, _LARGEST_FOR_INT) for x in extents) else "long"
     text = text.replace(INDEX, index)
 
     # Parameters are named in the order of their first use, so that equal work gives equal text.
@@ -140,10 +186,13 @@ def _launch(pieces: Sequence[merged_launches.Piece], id_limits: Sequence[int]) -
             access = "" if argument in written else "const "
             parameters.append(f"__global {access}{stored(argument.dtype)} *restrict {name}")
         arguments.append(argument)
+    atoms = {atom: f"z{i}" for i, atom in enumerate(dict.fromkeys(ATOM.findall(text)))}
+    parameters += (f"u{index} {name}" for name in atoms.values())
+    arguments += (Number(f"u{index}", symbols[0].symbols.size((((x,), 1),))) for x in atoms)
+    text = ATOM.sub(lambda match: atoms[match[1]], text)
 
     parts = CONSTANT.split(ARGUMENT.sub(lambda match: names[match[1]], text))
     helpers = tuple(dict.fromkeys(text for body in bodies for text in body.operations.helpers))
-    positions = {min(bisect.bisect(id_limits, node.id), len(id_limits) - 1) for node in nodes}
     kind = "+".join(dict.fromkeys(kernel.kind for kernel in kernels))
     return Launch(
         name=f"{kind} {list(kernels[0].writes[-1].shape)}",
@@ -153,5 +202,4 @@ def _launch(pieces: Sequence[merged_launches.Piece], id_limits: Sequence[int]) -
         groups=whole.groups,
         group_size=whole.group_size,
         is_small="matmul" not in kind and max(x.visits for x in kernels) <= _SMALL,
-        nodes=tuple(sorted(positions)),
     )

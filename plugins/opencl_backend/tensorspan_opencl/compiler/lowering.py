@@ -20,10 +20,12 @@ from functools import partial
 
 from tensorspan.backend import Array, Node, Program, decompose, is_float
 from tensorspan.backend import primitives as p
+from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import products, reductions, sorting
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.reductions import COMBINERS
+from tensorspan_opencl.extents import is_single
 from tensorspan_opencl.schedules import bilinear_cpu
 from tensorspan_opencl.target import Target
 
@@ -46,6 +48,8 @@ class KernelGraph:
     """For each node of the program, an id above those of all the arrays that were made for it.
     These let a profile say which nodes a kernel computes.
     """
+    sizes: tuple[Size, ...]
+    """The symbols of the program's symbolic sizes, if it has any."""
 
 
 def lower(program: Program, target: Target) -> KernelGraph:
@@ -62,7 +66,7 @@ def lower(program: Program, target: Target) -> KernelGraph:
     outputs: dict[Array, None] = {}
     for result in _Lowering(target, spare).replay(program, inputs, id_limits):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
-    return KernelGraph(inputs, list(outputs), overwritten, id_limits)
+    return KernelGraph(inputs, list(outputs), overwritten, id_limits, program.sizes)
 
 
 class _Lowering:
@@ -122,11 +126,11 @@ class _Lowering:
 
     def _power(self, x: Array, exponent: Array) -> Array | None:
         """Replace a constant square or cube by multiplications, which are quicker than `pow`."""
-        if exponent.op != "full" or exponent.size > 1 or not is_float(x.dtype):
+        if exponent.op != "full" or not is_single(exponent.size) or not is_float(x.dtype):
             return None
-        if exponent.attrs["value"] == 3:
+        if identical(exponent.attrs["value"], 3):
             return new_node("cube", x.dtype, x.shape, x)
-        return x * x if exponent.attrs["value"] == 2 else None
+        return x * x if identical(exponent.attrs["value"], 2) else None
 
     def _concat(self, *parts: Array, axis: int) -> Array:
         """Join many parts in a tree, so that no node has more operands than a kernel can take."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import maximum
 from tensorspan_opencl.compiler.inlining import IN_PLACE
 from tensorspan_opencl.compiler.launches import Launch
 from tensorspan_opencl.compiler.lowering import KernelGraph
+from tensorspan_opencl.extents import typical
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,16 @@ class MemoryPlan:
     scratch: dict[Array, int]
     """For each temporary value, the number of its scratch buffer."""
     scratch_sizes: list[int]
-    """The size of each scratch buffer in bytes, largest first."""
+    """The size of each scratch buffer in bytes, with the typically largest first."""
 
 
 def nbytes(array: Array) -> int:
     """Return the size of `array` in bytes."""
     return array.size * array.dtype.itemsize
+
+
+def _usual_bytes(array: Array) -> int:
+    return typical(nbytes(array))
 
 
 def _home(array: Array) -> Array:
@@ -59,18 +66,22 @@ def plan_memory(graph: KernelGraph, launches: Sequence[Launch]) -> MemoryPlan:
     free: list[tuple[int, int]] = []
     for i, arrays in enumerate(used):
         temporaries = [x for x in dict.fromkeys(map(_home, arrays)) if x not in own]
-        for array in sorted((x for x in temporaries if x not in scratch), key=nbytes, reverse=True):
+        new = [x for x in temporaries if x not in scratch]
+        for array in sorted(new, key=_usual_bytes, reverse=True):
             if not free:
                 free.append((0, len(sizes)))
                 sizes.append(0)
             # Take the smallest free buffer that is large enough. If none is, take the largest and
             # grow it.
-            _, buffer = free.pop(min(bisect.bisect(free, (nbytes(array), -1)), len(free) - 1))
-            scratch[array], sizes[buffer] = buffer, max(sizes[buffer], nbytes(array))
+            _, buffer = free.pop(min(bisect.bisect(free, (_usual_bytes(array), -1)), len(free) - 1))
+            scratch[array], sizes[buffer] = buffer, max(sizes[buffer], _usual_bytes(array))
         for array in temporaries:
             if last_use[array] == i:
                 bisect.insort(free, (sizes[scratch[array]], scratch[array]))
 
+    needs: list[dict[int, None]] = [{} for _ in sizes]
+    for array, buffer in scratch.items():
+        needs[buffer][nbytes(array)] = None
     order = sorted(range(len(sizes)), key=lambda buffer: -sizes[buffer])
     rank = {buffer: i for i, buffer in enumerate(order)}
     homes = {array: _home(array) for arrays in used for array in arrays}
@@ -78,5 +89,5 @@ def plan_memory(graph: KernelGraph, launches: Sequence[Launch]) -> MemoryPlan:
         own={array: own[home] for array, home in homes.items() if home in own},
         overwrites=overwrites,
         scratch={array: rank[scratch[home]] for array, home in homes.items() if home in scratch},
-        scratch_sizes=[sizes[buffer] for buffer in order],
+        scratch_sizes=[functools.reduce(maximum, needs[buffer]) for buffer in order],
     )

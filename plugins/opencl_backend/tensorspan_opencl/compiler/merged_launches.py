@@ -12,7 +12,8 @@ from dataclasses import replace
 
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX
-from tensorspan_opencl.codegen.writer import CONSTANT, LocalArray, Writer
+from tensorspan_opencl.codegen.writer import ATOM, CONSTANT, LocalArray, Writer, constant
+from tensorspan_opencl.extents import is_symbolic
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.target import Target
 
@@ -60,7 +61,8 @@ def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
     for kernel, body in pieces:
         # A piece takes one more argument for its count of groups, and its constants may become
         # arguments too.
-        own = len(body.arguments) + 1 + len(set(CONSTANT.findall("".join(body.lines))))
+        text = "".join([*body.lines, constant(body.groups) * is_symbolic(body.groups)])
+        own = len(body.arguments) + 1 + len({*CONSTANT.findall(text), *ATOM.findall(text)})
         arguments, lines = arguments + own, lines + len(body.lines)
         arrays = _local_arrays([body, *(other for pack in packs[-1:] for _, other in pack)])
         is_full = arguments > target.max_arguments or lines > _MAX_LINES

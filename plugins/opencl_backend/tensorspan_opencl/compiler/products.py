@@ -15,13 +15,15 @@ import numpy as np
 
 from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
+from tensorspan.backend.sizes import identical, maximum
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.compiler.reductions import fold, reduce
+from tensorspan_opencl.extents import ceil_div, is_multiple, is_single, stays_within, typical
 from tensorspan_opencl.schedules import chunks, matmul_cpu, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
-from tensorspan_opencl.target import Target, ceil_div
+from tensorspan_opencl.target import Target
 
 Padding = tuple[Pair, Pair]
 
@@ -43,9 +45,10 @@ def _dot(target: Target, a: Array, b: Array, axes: Sequence[int]) -> Array:
 def matmul(target: Target, a: Array, b: Array) -> Array:
     """Lower the product of `a` [..., M, K] and `b` [..., K, N], choosing its tile and its parts."""
     # With only one matrix on the right, the left's batch is just more rows.
-    if math.prod(b.shape[:-2]) == 1:
+    if is_single(math.prod(b.shape[:-2])):
         a, b = a.reshape([a.size // a.shape[-1], a.shape[-1]]), b.reshape(b.shape[-2:])
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    batch = [m if is_single(n) else n for m, n in zip(a.shape[:-2], b.shape[:-2], strict=True)]
+    shape = (*batch, a.shape[-2], b.shape[-1])
     problem = Problem(math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], a.dtype)
     if problem.is_thin:
         if b.op == "transpose":
@@ -54,10 +57,11 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     plan = tiles.choose(problem, target)
     tile, parts = plan or (None, matmul_cpu.choose_parts(problem, target))
     if is_half(a.dtype) or a.dtype == np.float32:
-        parts = max(parts, ceil_div(problem.depth, LONGEST_SUM))
+        is_short = is_single(parts) and stays_within(problem.depth, LONGEST_SUM)
+        parts = 1 if is_short else maximum(parts, ceil_div(problem.depth, LONGEST_SUM))
     if tile and tile.uses_tensor_cores:
         deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
-        is_large = min(problem.rows, problem.columns) >= _WORTH_ALIGNING
+        is_large = min(typical(problem.rows), typical(problem.columns)) >= _WORTH_ALIGNING
         a, b = _in_chunks(a, 0, deeper, is_large), _in_chunks(b, deeper, wider, is_large)
     dtype = np.float32 if is_half(a.dtype) else a.dtype
     shape = (parts, *shape[:-1], b.shape[-1])
@@ -77,7 +81,8 @@ def _in_chunks(x: Array, rows: int, columns: int, is_large: bool) -> Array:
     views, source = list(chunks.views_in(x)), chunks.source_of(x)
     is_readable = len(views) <= _MAX_VIEWS and any(chunks.lies_in_chunks(x, i) for i in (-1, -2))
     # Rows that do not start at the start of a cache line are read at half the speed.
-    is_slow = is_large and source.size == x.size and source.shape[-1] % (_LINE // 2)
+    is_whole = identical(source.size, x.size)
+    is_slow = is_large and is_whole and not is_multiple(source.shape[-1], _LINE // 2)
     if not is_readable or is_slow:
         aligned = p.pad(x, [*front, (0, 0), (0, -x.shape[-1] % _LINE if is_large else 0)])
         return p.copy(aligned)[..., : x.shape[-1]]

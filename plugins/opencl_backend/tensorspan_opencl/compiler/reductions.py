@@ -9,10 +9,12 @@ import numpy as np
 
 from tensorspan.backend import Array, is_float
 from tensorspan.backend import primitives as p
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
+from tensorspan_opencl.extents import ceil_div
 from tensorspan_opencl.schedules import reduction_split
 from tensorspan_opencl.schedules.rows import Rows
-from tensorspan_opencl.target import Target, ceil_div
+from tensorspan_opencl.target import Target
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """For each kind of reduction, the elementwise op that combines two values."""
@@ -27,7 +29,7 @@ def reduce(
     With `split`, long rows are cut into parts, and a second reduction combines the parts' results.
     """
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    if shape == x.shape:
+    if identical(shape, x.shape):
         return x
     parts = reduction_split.parts(Rows.of(x.shape, axes), target) if split else 1
     result = new_node(

@@ -6,8 +6,10 @@ import numpy as np
 
 from tensorspan.backend import Array, is_half
 from tensorspan.backend import primitives as p
+from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.reductions import COMBINERS, reduce
+from tensorspan_opencl.extents import coarse_bound
 from tensorspan_opencl.schedules.sort import RUN
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target
@@ -22,7 +24,8 @@ def argsort(x: Array, descending: bool) -> Array:
     `sort_runs` orders short runs, and each `merge_runs` joins pairs.
     """
     order, run = new_node("sort_runs", np.int32, x.shape, x, descending=descending), RUN
-    while run < x.shape[-1]:
+    # A merge of runs that are longer than the axis changes nothing. The indices are int32.
+    while run < min(coarse_bound(x.shape[-1], 4 * RUN, 16), 2**31):
         order = new_node("merge_runs", np.int32, x.shape, x, order, descending=descending, run=run)
         run *= 2
     return order
@@ -37,12 +40,12 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
     """
     combine = COMBINERS.get(combine, combine)
     rounds = combine == "add" and is_half(table.dtype)
-    if not rounds and (not target.gpu or indices.size <= RUN):
+    if not rounds and (not target.gpu or surely_at_most(indices.size, RUN)):
         operands = [table, indices, rows]
         # Compensation needs a second table for the rounding errors. Clearing that table would cost
         # too much in an update of a few rows.
-        is_long = indices.size > min(max(table.shape[0], LONGEST_SUM), _ALWAYS_COMPENSATED)
-        if is_long and combine == "add" and table.dtype == np.float32:
+        few = minimum(maximum(table.shape[0], LONGEST_SUM), _ALWAYS_COMPENSATED)
+        if combine == "add" and table.dtype == np.float32 and indices.size > few:
             operands.append(p.full(table.shape, 0, table.dtype))
         return new_node("scatter", table.dtype, table.shape, *operands, combine=combine)
 

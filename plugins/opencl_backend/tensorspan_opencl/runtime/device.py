@@ -13,13 +13,14 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tensorspan.backend import EXTRA_DTYPES, Device, Executable, Node, Program, decompose
+from tensorspan.backend.sizes import Size, current
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.inlining import POINTWISE
 from tensorspan_opencl.compiler.launches import Launch, plan_launches
 from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
 from tensorspan_opencl.compiler.memory_plan import plan_memory
-from tensorspan_opencl.compiler.variants import Variants
+from tensorspan_opencl.extents import is_symbolic
 from tensorspan_opencl.runtime import drivers, pocl
 from tensorspan_opencl.runtime.driver_lock import DriverLock
 from tensorspan_opencl.runtime.executable import KernelSequence
@@ -32,10 +33,14 @@ from tensorspan_opencl.target import Target
 _SHARED_FROM = 2**16
 # No temporary is this many times larger than the largest tensor in its node's definition.
 _MAX_GROWTH = 16
+# A symbolic size counts as near that limit this much earlier, so that its guard seldom fails.
+_ROOM_TO_GROW = 16
 
 
 class OpenCLDevice(Device):
     """One device of an OpenCL driver. `Device` documents the methods that a session calls."""
+
+    takes_sizes = True
 
     extra_dtypes = EXTRA_DTYPES
 
@@ -54,7 +59,6 @@ class OpenCLDevice(Device):
         self._has_float64 = bool(device.double_fp_config)
         self._largest = device.max_mem_alloc_size
         self._shares_memory = self.type == "CPU" and not self.target.gpu
-        self._variants = Variants(self.target.max_arguments)
         self._lock = DriverLock(self.description)
         self._opened: OpenedDevice | None = None
         self._failure = failure
@@ -84,18 +88,27 @@ class OpenCLDevice(Device):
 
     def supports(self, node: Node) -> bool | str:
         """True, or the reason why not: a missing kernel or dtype, or too large a buffer."""
-        size = max(x.nbytes for x in (*node.inputs, node.output))
-        if size > self._largest:
-            return f"it allows {self._largest:,} bytes in one buffer, and a tensor has {size:,}"
+        sizes = [x.nbytes for x in (*node.inputs, node.output)]
+        if reason := self._too_large("tensor", sizes):
+            return reason
         parts = list(_with_definitions(node))
         if reason := next(filter(None, (self._objection(*part) for part in parts)), None):
             return reason
         # Many values in a definition, such as a convolution's windows, are never stored. Only
         # planning the node tells which are, and that is slow, so we do it only near the limit.
-        size = max(size, *(part.output.nbytes for part, _ in parts))
-        if size * _MAX_GROWTH > self._largest and (size := self._temporary(node)) > self._largest:
-            return f"it allows {self._largest:,} bytes in one buffer, and a temporary has {size:,}"
-        return True
+        sizes += (part.output.nbytes for part, _ in parts)
+        safe = self._largest // _MAX_GROWTH
+        rooms = ((size, _ROOM_TO_GROW if is_symbolic(size) else 1) for size in dict.fromkeys(sizes))
+        if all(current(size) * room <= safe and size <= safe for size, room in rooms):
+            return True
+        return self._too_large("temporary", self._temporaries(node)) or True
+
+    def _too_large(self, kind: str, sizes: Sequence[int]) -> str | None:
+        """The reason to refuse buffers of these sizes in bytes, if one is above the limit."""
+        if all(size <= self._largest for size in sizes):
+            return None
+        size = max(map(current, sizes))
+        return f"it allows {self._largest:,} bytes in one buffer, and a {kind} has {size:,}"
 
     def _objection(self, node: Node, is_known: bool) -> str | None:
         values = (*node.inputs, node.output)
@@ -103,13 +116,16 @@ class OpenCLDevice(Device):
             return "it has no float64"
         return None if is_known else f"it has no kernel for {node.op}"
 
-    def _temporary(self, node: Node) -> int:
-        """The size of the largest scratch buffer that the node needs when it runs alone."""
-        if not all(math.prod(x.shape) for x in (*node.inputs, node.output)):
-            return 0
-        program = Program(tuple(dict.fromkeys(node.inputs)), (node,), (node.output,))
+    def _temporaries(self, node: Node) -> list[int]:
+        """The sizes of the scratch buffers that the node needs when it runs alone."""
+        values = (*node.inputs, node.output)
+        if not all(x.size for x in values):
+            return []
+        numbers = _flattened((*(x.shape for x in values), *node.attrs.values()))
+        symbols = next((x.symbols.sizes for x in numbers if type(x) is Size), ())
+        program = Program(tuple(dict.fromkeys(node.inputs)), (node,), (node.output,), sizes=symbols)
         graph = lower(program, self.target)
-        return max(plan_memory(graph, plan_launches(graph, self.target)).scratch_sizes, default=0)
+        return plan_memory(graph, plan_launches(graph, self.target)).scratch_sizes
 
     def compile(self, program: Program) -> Executable:
         """Write the program's kernels and build the new ones, in a child process.
@@ -118,20 +134,14 @@ class OpenCLDevice(Device):
         """
         drivers.require_same_process()
         opened, target = self.opened, self.target
-        structure = hash(tuple(node.op for node in program.nodes))
         while True:
             graph = lower(program, target)
             launches = plan_launches(graph, target)
-            chosen = [
-                self._variants.choose((structure, x.nodes[0], x.nodes[-1]), x.template, x.constants)
-                for x in launches
-            ]
             try:
-                kernels, builds = opened.kernels.get([source for source, _ in chosen])
+                kernels, builds = opened.kernels.get([x.source() for x in launches])
                 limits = [self._largest_group(kernel) for kernel in kernels]
                 if all(x.group_size <= limit for x, limit in zip(launches, limits, strict=True)):
-                    extras = [extra for _, extra in chosen]
-                    return KernelSequence(opened, graph, launches, kernels, extras, builds)
+                    return KernelSequence(opened, graph, launches, kernels, builds)
                 # A kernel that needs many registers may not fit the group it was written for.
                 target = dataclasses.replace(target, group_size=target.group_size // 2)
             except cl.Error as error:
@@ -226,6 +236,10 @@ def _with_definitions(node: Node) -> Iterator[tuple[Node, bool]]:
     yield node, has_kernel or definition is not None
     for part in definition.nodes if definition else ():
         yield from _with_definitions(part)
+
+
+def _flattened(item: Any) -> list[Any]:
+    return [x for part in item for x in _flattened(part)] if isinstance(item, tuple) else [item]
 
 
 def _has_assembly(launches: Sequence[Launch]) -> bool:

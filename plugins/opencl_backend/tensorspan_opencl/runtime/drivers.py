@@ -12,8 +12,9 @@ from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[impor
 
 from tensorspan.backend import Costs
 from tensorspan.errors import InvalidValueError, UnavailableError
+from tensorspan_opencl.extents import floor_power_of_two
 from tensorspan_opencl.runtime import builder_main, pocl
-from tensorspan_opencl.target import Target, floor_power_of_two
+from tensorspan_opencl.target import Target
 
 SCHEDULE_VARIABLE = "TENSORSPAN_OPENCL_SCHEDULE"
 

@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,9 @@ from tensorspan_opencl.codegen.c_types import SCALARS
 from tensorspan_opencl.codegen.writer import Number
 from tensorspan_opencl.compiler.launches import Launch
 from tensorspan_opencl.compiler.lowering import KernelGraph
-from tensorspan_opencl.compiler.memory_plan import nbytes, plan_memory
+from tensorspan_opencl.compiler.memory_plan import plan_memory
+from tensorspan_opencl.extents import is_symbolic
+from tensorspan_opencl.runtime.layout import Layout
 from tensorspan_opencl.runtime.memory import Buffer
 from tensorspan_opencl.runtime.opened_device import OpenedDevice, drain
 
@@ -58,7 +61,7 @@ class KernelSequence(Executable):
     """The launches of one program.
 
     Each launch has a kernel object of its own, which keeps its arguments between calls. So a call
-    sets only its outputs, and those inputs that differ from the last call's.
+    sets only its outputs, and those inputs and sizes that differ from the last call's.
     """
 
     def __init__(
@@ -67,45 +70,48 @@ class KernelSequence(Executable):
         lowered: KernelGraph,
         launches: Sequence[Launch],
         kernels: Sequence[cl.Kernel],
-        extras: Sequence[Sequence[Number]],
         builds: int,
     ) -> None:
         self.launches, self.builds = len(launches), builds
         plan = plan_memory(lowered, launches)
-        self._opened, self._scratch_sizes = opened, plan.scratch_sizes
+        self._opened, self._input_count = opened, len(lowered.inputs)
         self._labels = [(launch.name, launch.nodes) for launch in launches]
-        self._sizes = [((x.groups * x.group_size,), (x.group_size,)) for x in launches]
-        self._outputs = [
-            (x.dtype, x.shape, nbytes(x), plan.overwrites.get(i))
-            for i, x in enumerate(lowered.outputs)
-        ]
+        self._group_sizes = [(x.group_size,) for x in launches]
+        self._results = [(x.dtype, plan.overwrites.get(i)) for i, x in enumerate(lowered.outputs)]
         self._donated = lowered.overwritten
         self._numbers: list[tuple[_Argument, Any]] = []
         self._scratch_users: list[tuple[_Argument, int]] = []
         # For each input and then each output, the arguments that take it.
         self._users: list[list[_Argument]] = [[] for _ in (*lowered.inputs, *lowered.outputs)]
-        for i, (launch, extra) in enumerate(zip(launches, extras, strict=True)):
-            for j, argument in enumerate([*launch.arguments, *extra]):
+        size_users: dict[Number, list[_Argument]] = {}
+        for i, launch in enumerate(launches):
+            for j, argument in enumerate(launch.arguments):
                 if not isinstance(argument, Array):
-                    self._numbers.append(((i, j), SCALARS[argument.type](argument.value)))
+                    if is_symbolic(argument.value):
+                        size_users.setdefault(argument, []).append((i, j))
+                    else:
+                        self._numbers.append(((i, j), SCALARS[argument.type](argument.value)))
                 elif argument in plan.own:
                     self._users[plan.own[argument]].append((i, j))
                 else:
                     self._scratch_users.append(((i, j), plan.scratch[argument]))
         updates = [i for place in self._donated for i, _ in self._users[place]]
         self._first_update = min(updates, default=len(launches))
+        # For each size that kernels take, its width in bytes and the arguments that take it.
+        self._size_users = [(8 if "long" in x.type else 4, at) for x, at in size_users.items()]
+        self._layout = Layout(lowered, launches, [x.value for x in size_users], plan.scratch_sizes)
         self._use(kernels)
 
-    def __call__(self, *inputs: Buffer) -> Sequence[Buffer]:
-        return self._opened.lock.call(self._run, self._opened.queue, inputs)[0]
+    def __call__(self, *arguments: Any) -> Sequence[Buffer]:
+        return self._opened.lock.call(self._run, self._opened.queue, arguments)[0]
 
-    def profile(self, *inputs: Buffer) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
+    def profile(self, *arguments: Any) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
         """Return the outputs of a call, and the time that the driver measured for each kernel."""
-        return self._opened.lock.call(self._profile, inputs)
+        return self._opened.lock.call(self._profile, arguments)
 
-    def _profile(self, inputs: Sequence[Buffer]) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
+    def _profile(self, arguments: Sequence[Any]) -> tuple[Sequence[Buffer], Sequence[KernelTime]]:
         try:
-            outputs, events = self._run(self._opened.timed_queue, inputs)
+            outputs, events = self._run(self._opened.timed_queue, arguments)
         finally:
             drain(self._opened.timed_queue)
         origin = events[0].profile.queued if events else 0
@@ -121,7 +127,28 @@ class KernelSequence(Executable):
             kernels[i].set_arg(j, number)
         self._bound_scratch, self._bound = -1, [-1] * len(self._users)
         self._kernels = kernels
-        self._steps = [(x, *sizes) for x, sizes in zip(kernels, self._sizes, strict=True)]
+        self._sizes: Sequence[int] | None = None
+        self._bound_sizes: list[int | None] = [None] * len(self._size_users)
+        if not self._layout.is_sized:
+            self._resize(())
+
+    def _resize(self, sizes: Sequence[int]) -> None:
+        """Prepare for calls in which the symbols have the values `sizes`."""
+        self._sizes, kernels, bound = None, self._kernels, self._bound_sizes
+        scalars, items, self._outputs, self._scratch_sizes = self._layout.at(
+            sizes, self._opened.memory.with_room
+        )
+        for place, value in enumerate(scalars):
+            if value != bound[place]:
+                bound[place] = None
+                width, users = self._size_users[place]
+                data = (value % (1 << 8 * width)).to_bytes(width, sys.byteorder)
+                for i, j in users:
+                    # `set_arg` would first try, slowly, to take the bytes for a buffer.
+                    kernels[i]._set_arg_buf(j, data)  # type: ignore[attr-defined]
+                bound[place] = value
+        self._steps: list[_Step] = [*zip(kernels, items, self._group_sizes, strict=True)]
+        self._reserved, self._sizes = -1, sizes
 
     def _twin(self) -> KernelSequence:
         """The same launches, with kernel objects whose arguments no other call sets."""
@@ -130,19 +157,25 @@ class KernelSequence(Executable):
         return twin
 
     def _run(
-        self, queue: cl.CommandQueue, inputs: Sequence[Buffer]
+        self, queue: cl.CommandQueue, arguments: Sequence[Any]
     ) -> tuple[list[Buffer], list[cl.Event]]:
         opened, memory = self._opened, self._opened.memory
+        inputs, sizes = arguments[: self._input_count], arguments[self._input_count :]
         if opened.is_launching:
             # A signal handler or a finalizer has interrupted another call on this thread. That
             # call still needs the scratch buffers, and perhaps these very kernel objects.
-            scratch = [memory.allocate(size) for size in self._scratch_sizes]
-            return self._twin()._enqueue(queue, inputs, -2, scratch)
+            twin = self._twin()
+            twin._resize(sizes)
+            scratch = [memory.allocate(size) for size in twin._scratch_sizes]
+            return twin._enqueue(queue, inputs, -2, scratch)
         try:
             opened.is_launching = True
+            if sizes != self._sizes:
+                self._resize(sizes)
             serial, shared = memory.scratch
-            if serial != self._bound_scratch:
+            if serial != self._reserved:
                 serial, shared = memory.reserve_scratch(self._scratch_sizes)
+                self._reserved = serial
             return self._enqueue(queue, inputs, serial, shared)
         finally:
             opened.is_launching = False
@@ -159,7 +192,7 @@ class KernelSequence(Executable):
             inputs = [self._copied(x) if x.is_borrowed else x for x in inputs]
         outputs = [
             Buffer(memory.allocate(size) if donor is None else inputs[donor].memory, dtype, shape)
-            for dtype, shape, size, donor in self._outputs
+            for (dtype, donor), (shape, size) in zip(self._results, self._outputs, strict=True)
         ]
         if queue is not self._opened.queue:
             drain(self._opened.queue)  # The inputs and new memory are written through that queue.

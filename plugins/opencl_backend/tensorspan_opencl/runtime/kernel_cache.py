@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
-from tensorspan_opencl.compiler.variants import Source, program_text
+from tensorspan_opencl.compiler.templates import Source, program_text
 from tensorspan_opencl.runtime import builder_main, builders, drivers, pocl, pocl_builtins
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
 

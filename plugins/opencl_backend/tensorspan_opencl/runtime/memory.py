@@ -19,6 +19,8 @@ from tensorspan_opencl.runtime import drivers
 
 # The pool may always keep this many idle bytes, however little memory has been in use.
 _SMALL_POOL = 2**27
+# `with_room` may double a size up to this one, and adds at most a quarter to a larger one.
+_DOUBLED_UP_TO = 2**22
 _serials = itertools.count()
 
 
@@ -77,6 +79,12 @@ class Memory:
             if pool.managed_bytes - pool.active_bytes > max(_SMALL_POOL, 2 * self._peak_in_use):
                 pool.free_held()
         return memory
+
+    def with_room(self, size: int) -> int:
+        """Round up a size that changes from call to call, so that one buffer serves many calls."""
+        step = 1 << max(size.bit_length() - 3 * (size > _DOUBLED_UP_TO), 0)
+        rounded = size + -size % step
+        return rounded if rounded <= self._largest // 2 else size
 
     def reserve_scratch(self, sizes: Sequence[int]) -> tuple[int, Sequence[Any]]:
         """Make the first scratch buffers at least this large, and return `scratch`."""

@@ -11,7 +11,6 @@ work item makes each row of the result in three passes through private arrays:
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.extents import ceil_div, coarse_bound, is_symbolic
 from tensorspan_opencl.schedules.kernel import Kernel
-from tensorspan_opencl.schedules.lanes import Lanes, widest
+from tensorspan_opencl.schedules.lanes import Lanes
 from tensorspan_opencl.schedules.maps import write_roots
-from tensorspan_opencl.target import Target, ceil_div
+from tensorspan_opencl.target import Target
 
 _PIXEL_LANES = 4
 _BAND = 16  # A work item makes this many rows, which share its tables of columns.
@@ -34,15 +34,15 @@ def _room(count: int) -> int:
 
     The length is compiled in, so it is rounded up to let similar sizes share a kernel.
     """
-    return ceil_div(count + _PIXEL_LANES, 2048) * 2048
+    return ceil_div(coarse_bound(count, 4096, 4) + _PIXEL_LANES, 2048) * 2048
 
 
 def suits(image: Array, columns: Array, target: Target) -> bool:
     """Whether this schedule can sample `image` at `columns` on `target`."""
     (*_, width, channels), count = image.shape, columns.shape[1]
-    floats = _room(width * channels) + _room(count * channels) + 3 * _room(count)
-    is_narrow = channels <= _PIXEL_LANES and image.dtype == np.float32
-    return not target.gpu and is_narrow and floats <= _STACK_FLOATS
+    if target.gpu or image.dtype != np.float32 or is_symbolic(channels) or channels > _PIXEL_LANES:
+        return False
+    return _room(width * channels) + _room(count * channels) + 3 * _room(count) <= _STACK_FLOATS
 
 
 def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
@@ -72,11 +72,11 @@ def write_bilinear_cpu(body: Body, kernel: Kernel) -> None:
         row = variable(counter, batch * down)
         *sources, share = _neighbours(body, rows, row % down, height)
         starts = [(row // down * height + source) * (width * channels) for source in sources]
-        with _vectors(body, width * channels) as (at, offset):
+        for at, offset in _vectors(body, width * channels):
             top, bottom = (widen(body.value(image, s + at), image.dtype, at.width) for s in starts)
             body.line(_put(f"{top} + ({bottom} - {top}) * {share}", "blended", offset, at.width))
         _blend_columns(body, across, channels)
-        with _vectors(body, across * channels) as (at, offset):
+        for at, offset in _vectors(body, across * channels):
             body.held[node] = _get(body, "sampled", offset, at.width)
             write_roots(body, kernel, row * (across * channels) + at)
 
@@ -103,14 +103,12 @@ def _blend_columns(body: Body, across: int, channels: int) -> None:
         body.line(_put(blend, "sampled", f"{x} * {channels}", lanes))
 
 
-@contextmanager
 def _vectors(body: Body, size: int) -> Iterator[tuple[Index, str]]:
     """Loop over `size` elements in vectors. Give a vector's elements, and its offset in C."""
-    width = widest(min(body.target.width, size))
-    lanes = Lanes(size, size, width, may_overlap=size % width > 0)
+    lanes = Lanes.along(size, body.target.width)
     with body.loop(0, body.argument(lanes.steps)) as step:
-        at = lanes.at(body, variable(step, lanes.steps))[0]
-        yield at, body.text(at.first_lane() or Index())
+        for at, _ in lanes.each(body, variable(step, lanes.steps)):
+            yield at, body.text(at.first_lane() or Index())
 
 
 def _get(body: Body, array: str, offset: str, width: int) -> Term:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, variable
 from tensorspan_opencl.codegen.views import VIEWS, operand_position
+from tensorspan_opencl.extents import is_multiple
 
 CHUNK = 8
 
@@ -38,7 +39,7 @@ def position_in_source(node: Array, position: Index) -> Index:
 
 def lies_in_chunks(matrices: Array, axis: int) -> bool:
     """Whether each eight elements of `matrices` along `axis` are one chunk of their source."""
-    if matrices.shape[axis] % CHUNK:
+    if not is_multiple(matrices.shape[axis], CHUNK):
         return False
     at = [variable(f"axis{i}", size) for i, size in enumerate(matrices.shape)]
     at[axis] = variable("chunk", matrices.shape[axis] // CHUNK) * CHUNK + variable(LANE, CHUNK)

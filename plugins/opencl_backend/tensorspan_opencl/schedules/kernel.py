@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorspan.backend import Array
+from tensorspan_opencl.extents import typical
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +27,8 @@ class Kernel:
 
     @property
     def visits(self) -> int:
-        """The size of the largest value that the kernel computes or reduces."""
-        return max((x.operands[0] if x.op == "reduce" else x).size for x in self.nodes)
+        """The typical size of the largest value that the kernel computes or reduces."""
+        return max(typical((x.operands[0] if x.op == "reduce" else x).size) for x in self.nodes)
 
     @property
     def first(self) -> Array:

@@ -7,9 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.indexing import LANE, Index, Variable, variable
-from tensorspan_opencl.target import ceil_div
+from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.extents import (
+    ceil_div,
+    common_factor,
+    fixed_factor,
+    is_multiple,
+    is_symbolic,
+)
 
 _WIDTHS = (16, 8, 4, 3, 2, 1)
 # A work item on a CPU handles at least this many elements, so that the cost of starting it is
@@ -27,18 +35,18 @@ def whole_vectors(body: Body, count: int) -> tuple[int, Index]:
 
     A kernel that updates memory in place needs these, since it must not visit an element twice.
     """
-    width = math.gcd(count, body.target.width)
+    width = math.gcd(fixed_factor(count), body.target.width)
     return count // width, variable(LANE, width)
 
 
 def run_length(probe: Body, name: str) -> int:
     """Return how far the variable `name` goes before a read in `probe` jumps, or 0 for never."""
-    return math.gcd(
+    return common_factor(
         *(
             division.divisor
             for division in probe.divisions
             for unknown, factor in division.dividend.terms
-            if isinstance(unknown, Variable) and unknown.name == name and factor == 1
+            if isinstance(unknown, Variable) and unknown.name == name and identical(factor, 1)
         )
     )
 
@@ -50,29 +58,43 @@ class Lanes:
     The elements lie in runs of `run` neighbours, and no vector crosses from one run to the next. If
     the width does not divide a run, the run's last vector is moved back to overlap the one before.
     A few elements are then computed twice, but the kernel needs no second, scalar copy of its code.
+    Only a symbolic run that may be shorter than one vector needs that copy, which `each` writes.
     """
 
     size: int
     run: int
     width: int
-    may_overlap: bool
 
     @staticmethod
-    def choose(body: Body, size: int, run: int, stable: int) -> Lanes:
-        """Choose the widest vectors that suit the target and the runs.
+    def choose(body: Body, size: int, run: int) -> Lanes:
+        """Choose the widest vectors that suit the target. `run` comes from `run_length`."""
+        run, width = common_factor(run, size), body.target.width
+        if not is_symbolic(run):
+            width = widest(min(width, run))
+        elif body.target.gpu:
+            # Neighbouring work items fill a memory transaction even with narrow vectors.
+            width = math.gcd(fixed_factor(run), width)
+        return Lanes(size, run, width)
 
-        `run` comes from `run_length`. `stable` is a factor of `size` that no batch size changes.
-        """
-        run = math.gcd(run, size)
-        # Small arrays keep one width at every batch size, and so share a kernel.
-        width = widest(min(body.target.width, run, run if size > 1024 else stable))
-        fits = run % width == 0 and (body.target.gpu or run < size or stable == size)
-        return Lanes(size, run, width, may_overlap=width > 1 and not fits)
+    @staticmethod
+    def along(size: int, most: int) -> Lanes:
+        """Cover `size` neighbours with vectors of at most `most` lanes."""
+        return Lanes(size, size, widest(most if is_symbolic(size) else min(most, size)))
 
     @staticmethod
     def scalar(size: int) -> Lanes:
         """Cover `size` elements one at a time."""
-        return Lanes(size, size, 1, may_overlap=False)
+        return Lanes(size, size, 1)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether the last vector of a run may have to be moved back."""
+        return not is_multiple(self.run, self.width)
+
+    @property
+    def may_be_short(self) -> bool:
+        """Whether a run may have fewer elements than a vector. `at` is not valid in that case."""
+        return self.may_overlap and not surely_at_most(self.width, self.run)
 
     @property
     def steps(self) -> int:
@@ -93,6 +115,21 @@ class Lanes:
         limit = body.argument(last, key=f"start{id(body)}_{last}")
         start = body.integer(f"min({wanted}, {limit})")
         return run * self.run + variable(start, last + 1) + lane, f"{wanted} - {start}"
+
+    def each(self, body: Body, step: Index) -> Iterator[tuple[Index, str | None]]:
+        """Like `at`, but right for short runs too. Write the code for each result in its turn.
+
+        A short run is one step, in which a loop takes single elements. Each counts as a vector in
+        which only the last lane is no repeat.
+        """
+        if not self.may_be_short:
+            yield self.at(body, step)
+            return
+        with body.block(f"if ({constant(self.run)} >= {self.width})"):
+            yield self.at(body, step)
+        with body.block("else"), body.loop(0, constant(self.run)) as i:
+            run = body.variable(body.text(step), self.size // self.run)
+            yield run * self.run + variable(i, self.run), str(self.width - 1)
 
 
 @contextmanager

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.indexing import Division, Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
 from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.extents import ceil_div, fixed_factor, is_multiple, is_symbolic, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
-from tensorspan_opencl.target import ceil_div
 
 # From this size on, a map is worth a special kernel that makes fewer memory transactions.
 _LARGE = 2**18
@@ -23,17 +24,23 @@ def write_map(body: Body, kernel: Kernel) -> None:
     """Write a kernel that computes its roots at every position, in vectors where it can."""
     size, probe = kernel.first.size, Body(body.target, kernel.reads)
     write_roots(probe, kernel, variable("here", size))
-    lanes = Lanes.choose(body, size, run_length(probe, "here"), math.prod(kernel.first.shape[1:]))
-    stride = _transposing_stride(probe, size)
-    if stride and size < _LARGE and COSTLY.isdisjoint(node.op for node in kernel.nodes):
-        # Vectors gain little in a small transpose. Their width might also depend on the batch size,
-        # so that each new size would need a build.
-        lanes = Lanes.scalar(size)
-    if stride and body.target.group_size >= 64 and size >= _LARGE and 16 <= stride <= size // 32:
-        write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
-        return
+    lanes, is_large = Lanes.choose(body, size, run_length(probe, "here")), typical(size) >= _LARGE
+    if stride := _transposing_stride(probe, size):
+        is_cheap = COSTLY.isdisjoint(node.op for node in kernel.nodes)
+        if is_cheap and not is_large and not is_symbolic(size):
+            lanes = Lanes.scalar(size)  # Vectors gain little in a small transpose.
+        has_patches = 16 <= typical(stride) <= typical(size) // 32 and is_multiple(
+            stride, lanes.run
+        )
+        if body.target.group_size >= 64 and is_large and has_patches:
+            write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
+            return
     rows, length = _rows_together(body, kernel, lanes)
     with each_step(body, lanes.steps // rows, lanes.width) as step:
+        if lanes.may_be_short:
+            for position, _ in lanes.each(body, step):
+                write_roots(body, kernel, position)
+            return
         block, column = divmod(step, length)
         steps = [(block * rows + row) * length + column for row in range(rows)]
         positions = [lanes.at(body, step)[0] for step in steps]
@@ -51,10 +58,10 @@ def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:
     """
     shape, gathers = kernel.first.shape, any(node.op == "gather" for node in kernel.nodes)
     row = math.prod(shape[2:])
-    pays = body.target.gpu and gathers and lanes.size >= _LARGE and row >= 32 * lanes.width
-    if not pays or row % lanes.run:
+    is_large = typical(lanes.size) >= _LARGE and typical(row) >= 32 * lanes.width
+    if not (body.target.gpu and gathers and is_large and is_multiple(row, lanes.run)):
         return 1, 1
-    return math.gcd(shape[1], _ROWS_TOGETHER), lanes.steps // (lanes.size // row)
+    return math.gcd(fixed_factor(shape[1]), _ROWS_TOGETHER), lanes.steps // (lanes.size // row)
 
 
 def _transposing_stride(probe: Body, size: int) -> int | None:
@@ -62,14 +69,14 @@ def _transposing_stride(probe: Body, size: int) -> int | None:
 
     The result is None if the kernel does not transpose that input.
     """
-    _, position = max(probe.reads, key=lambda read: read[0].size, default=(None, Index()))
-    unknown = next((unknown for unknown, factor in position.terms if factor == 1), None)
+    _, position = max(probe.reads, key=lambda read: typical(read[0].size), default=(None, Index()))
+    unknown = next((unknown for unknown, factor in position.terms if identical(factor, 1)), None)
     if isinstance(unknown, Division) and unknown.is_remainder:
         unknown = unknown.dividend.terms[0][0]
-    if not isinstance(unknown, Division) or unknown.is_remainder or size % unknown.divisor:
+    if not isinstance(unknown, Division) or unknown.is_remainder:
         return None
-    is_whole = unknown.dividend == variable("here", size) and position.bounds[1] >= size - 1
-    return unknown.divisor if is_whole else None
+    is_whole = unknown.dividend == variable("here", size) and not position.is_below(size - 1)
+    return unknown.divisor if is_whole and is_multiple(size, unknown.divisor) else None
 
 
 def _step_in_patch(body: Body, lanes: Lanes, stride: int) -> Index:

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorspan.backend import Array, is_float
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import DType, Term, register
 from tensorspan_opencl.codegen.indexing import Division, Index, ravel, unravel, variable
+from tensorspan_opencl.extents import is_multiple, is_single, is_symbolic, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import run_length
 from tensorspan_opencl.schedules.maps import write_roots
@@ -39,8 +41,18 @@ class Problem:
     @property
     def is_thin(self) -> bool:
         """Whether most of any tile would be empty, so that a plain reduction is quicker."""
-        is_small = self.batch > 1 and self.rows * self.columns <= 64
-        return is_small or self.rows == 1 or self.columns < 8 or self.depth == 1
+        is_small = not is_single(self.batch) and surely_at_most(self.rows * self.columns, 64)
+        is_narrow = is_single(self.rows) or surely_at_most(self.columns, 7)
+        return is_small or is_narrow or is_single(self.depth)
+
+    def typical(self) -> Problem:
+        """Return the problem without symbolic sizes for which a kernel should be tuned."""
+        batch, rows, columns, depth = map(
+            typical, (self.batch, self.rows, self.columns, self.depth)
+        )
+        if is_symbolic(self.depth):
+            depth |= not is_multiple(self.depth, 4)  # An odd size tells that vectors do not fit.
+        return Problem(batch, rows, columns, depth, self.dtype)
 
 
 class Operand:
@@ -61,13 +73,15 @@ class Operand:
         self.value(probe, batch, variable("outer", self.size), variable("depth", self.depth))
         self.outer_run, self.depth_run = run_length(probe, "outer"), run_length(probe, "depth")
         """How many steps each axis takes before the reads jump, or 0 if they never do."""
-        largest = max(probe.reads, key=lambda read: read[0].size, default=(None, Index()))[1]
+        largest = max(probe.reads, key=lambda read: typical(read[0].size), default=(None, Index()))[
+            1
+        ]
         self.along_depth = not _is_unit_step(largest, "outer")
         """Whether neighbours in memory are neighbours along the depth, and not along the outer
         axis.
         """
         is_plain = len(probe.reads) == 1 and not any("if" in line for line in probe.lines)
-        self.is_linear = is_plain and not self.depth_run
+        self.is_linear = is_plain and identical(self.depth_run, 0)
         """Whether each element is one unconditional read of one buffer, evenly spaced along the
         depth.
         """
@@ -85,7 +99,7 @@ class Operand:
 def _is_unit_step(position: Index, name: str) -> bool:
     """Whether `position` moves to the next element when the variable `name` grows by one."""
     return any(
-        factor == 1 and unknown.name == name + "%" * isinstance(unknown, Division)
+        identical(factor, 1) and unknown.name == name + "%" * isinstance(unknown, Division)
         for unknown, factor in position.terms
     )
 

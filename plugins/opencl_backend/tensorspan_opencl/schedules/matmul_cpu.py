@@ -8,27 +8,35 @@ is still in the first-level cache.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
+from tensorspan.backend.sizes import identical, maximum, minimum
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, vector, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
+from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.extents import ceil_div, common_factor, is_symbolic, stays_within, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, widest
 from tensorspan_opencl.schedules.matmul import Operand, Problem, accumulator, write_tail
-from tensorspan_opencl.target import Target, ceil_div
+from tensorspan_opencl.schedules.sums import LONGEST_SUM
+from tensorspan_opencl.target import Target
 
 _STRIP_ROWS = 6
 _BLOCK_ROWS = 32 * _STRIP_ROWS
 _PANEL_DEPTH = 128
 _CACHE_LINE = 64
+_LEAST_PART = 4096
 
 
 def choose_parts(problem: Problem, target: Target) -> int:
     """Return how many parts to cut the depth into, so that a small result still uses every core."""
-    few = problem.batch * problem.rows * problem.columns <= 8192
-    return min(2 * target.units, problem.depth // 4096) or 1 if few else 1
+    usual = problem.typical()
+    if usual.batch * usual.rows * usual.columns > 8192:
+        return 1
+    if usual.depth < 2 * _LEAST_PART and stays_within(problem.depth, LONGEST_SUM):
+        return 1
+    return maximum(minimum(2 * target.units, problem.depth // _LEAST_PART), 1)
 
 
 def write_matmul_cpu(body: Body, kernel: Kernel) -> None:
@@ -49,25 +57,23 @@ class _Block:
         self.problem = problem = Problem.of(kernel.first)
         self.left, self.right = (Operand(kernel, side, body.target) for side in (0, 1))
         self.kind = accumulator(problem.dtype)
-        width = widest(
-            min(body.target.width * 4 // max(problem.dtype.itemsize, 4), problem.columns)
-        )
-        self.columns = Lanes(problem.columns, problem.columns, width, problem.columns % width > 0)
-        self.wide = vector(self.kind, width)
+        lanes = body.target.width * 4 // max(problem.dtype.itemsize, 4)
+        self.columns = Lanes.along(problem.columns, lanes)
+        self.wide = vector(self.kind, self.columns.width)
         # Processors with 16 lanes have 32 registers, and most others have 16.
         most = 4 if body.target.width == 16 else 2
         across = ceil_div(self.columns.steps, most)
-        self.vectors = ceil_div(self.columns.steps, across)
+        self.vectors = most if is_symbolic(across) else ceil_div(self.columns.steps, across)
 
         # Along the depth, the left operand has runs of neighbours, such as a pixel's channels.
-        run = math.gcd(self.left.depth_run, problem.depth) if self.left.along_depth else 1
-        self.run = 3 if run == 3 else math.gcd(run, 64)
+        run = common_factor(self.left.depth_run, problem.depth) if self.left.along_depth else 1
+        self.run = 3 if identical(run, 3) else common_factor(run, 64)
         self.panel_depth = _PANEL_DEPTH // self.run * self.run
 
         parts = kernel.first.attrs["parts"]
         matrices = parts * problem.batch
-        wanted = ceil_div(2 * body.target.units, matrices * across)
-        height = ceil_div(problem.rows, max(ceil_div(problem.rows, _BLOCK_ROWS), wanted))
+        wanted = ceil_div(2 * body.target.units, typical(matrices * across))
+        height = ceil_div(problem.rows, maximum(ceil_div(problem.rows, _BLOCK_ROWS), wanted))
         height = ceil_div(height, _STRIP_ROWS) * _STRIP_ROWS
         down = ceil_div(problem.rows, height)
         body.groups, body.group_size = matrices * down * across, 1
@@ -107,11 +113,14 @@ class _Block:
                 with body.block(f"if ({is_last})"):
                     self._finish(row)
 
-    def _column(self, j: str) -> Index:
-        """Return the columns of the block's vector `j`. Past the edge, the last is repeated."""
+    def _vector(self, j: str) -> Index:
+        """Return the number of the block's vector `j`. Past the edge, the last is repeated."""
         body, steps = self.body, self.columns.steps
-        step = body.variable(f"min({self.first_vector} + {j}, {body.argument(steps - 1)})", steps)
-        return self.columns.at(body, step)[0]
+        return body.variable(f"min({self.first_vector} + {j}, {body.argument(steps - 1)})", steps)
+
+    def _column(self, j: str) -> Index:
+        """Return the columns of the block's vector `j`."""
+        return self.columns.at(self.body, self._vector(j))[0]
 
     def _first_column(self, j: str) -> Index:
         return self._column(j) - variable(LANE, self.columns.width)
@@ -127,6 +136,21 @@ class _Block:
 
     def _copy_panel(self, first: str, depth: str) -> None:
         """Copy `depth` rows of the right operand, from row `first`, into the array `panel`."""
+        body, columns = self.body, self.problem.columns
+        if not self.columns.may_be_short:
+            self._copy_vectors(first, depth)
+            return
+        with body.block(f"if ({constant(columns)} >= {self.columns.width})"):
+            self._copy_vectors(first, depth)
+        with body.block("else"), body.loop(0, depth) as k:
+            body.line(*(f"panel[{k}][{j}] = 0;" for j in range(self.vectors)))
+            with body.loop(0, constant(columns)) as lane:
+                column = variable(lane, columns)
+                value = self.right.value(body, self.batch, column, self._deep(first, k))
+                body.line(f"(({self.kind} *)&panel[{k}][0])[{lane}] = as_{self.kind}({value});")
+
+    def _copy_vectors(self, first: str, depth: str) -> None:
+        """Fill the panel, if the right operand is at least one vector wide."""
         body, width = self.body, self.columns.width
         if self.right.along_depth:
             # Read each column in order. The writes jump instead, which is cheap because the panel
@@ -193,10 +217,13 @@ class _Block:
         body = self.body
         count = body.integer(f"min({self.height} - {row}, ({INDEX}){_STRIP_ROWS})")
         with body.loop(0, self.vectors) as j:
-            column = self._column(j)
-            with body.loop(0, count) as i:
-                at = body.variable(f"{self.top} + {row} + {i}", self.problem.rows)
-                write_tail(body, self.kernel, self.matrix, at, column, f"sums[{i}][{j}]")
+            for column, _ in self.columns.each(body, self._vector(j)):
+                with body.loop(0, count) as i:
+                    at = body.variable(f"{self.top} + {row} + {i}", self.problem.rows)
+                    sums = f"sums[{i}][{j}]"
+                    if column.width < self.columns.width:
+                        sums = f"(({self.kind} *)&sums[{i}][0])[{body.text(column)}]"
+                    write_tail(body, self.kernel, self.matrix, at, column, sums)
 
     # The reads below are short pieces of long rows, which a processor does not prefetch by itself.
 
@@ -219,5 +246,5 @@ class _Block:
             start = (self.matrix * problem.rows + self._row(f"{row} + {i}")) * problem.columns
             position = start + self._first_column(j)
             for array in dict.fromkeys(arrays):
-                if array.size == kernel.first.size:
+                if identical(array.size, kernel.first.size):
                     body.prefetch(array, position)

@@ -7,17 +7,17 @@ more than once, and in return no load or store needs a branch for the edge.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
 from tensorspan_opencl.codegen.writer import constant
+from tensorspan_opencl.extents import ceil_div, common_factor, is_multiple
 from tensorspan_opencl.schedules.chunks import CHUNK, lies_in_chunks
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.matmul import Operand, Problem, write_tail
 from tensorspan_opencl.schedules.tiles import Tile
-from tensorspan_opencl.target import ceil_div
 
 
 class TilePlace:
@@ -67,11 +67,11 @@ class SliceReader:
         if tile.uses_tensor_cores:
             along_depth, width = lies_in_chunks(operand.node, -1 - side), CHUNK
         elif along_depth := operand.along_depth:
-            width = math.gcd(operand.depth, operand.depth_run, 4)
+            width = common_factor(operand.depth, operand.depth_run, 4)
         else:
-            width = math.gcd(operand.size, operand.outer_run, 4)
+            width = common_factor(operand.size, operand.outer_run, 4)
         self.along_depth, self.width = along_depth, min(width, extent * depth // tile.items)
-        self.unit = math.gcd(operand.size, 4) if side else 1
+        self.unit = common_factor(operand.size, 4) if side else 1
         """How many neighbouring rows or columns are repeated together past the edge."""
         if not along_depth:
             self.unit = max(self.unit, self.width)
@@ -113,7 +113,8 @@ class SliceReader:
         outer_lane, depth_lane = (Index(), lane) if self.along_depth else (lane, Index())
         # If every slice lies within one run, such as one tap of a window, write the depth so that
         # the index algebra can see that.
-        if operand.depth_run and math.gcd(operand.depth_run, operand.depth) % self.depth == 0:
+        run = common_factor(operand.depth_run, operand.depth)
+        if not identical(operand.depth_run, 0) and is_multiple(run, self.depth):
             depth = body.variable(number, operand.depth // self.depth) * self.depth + deep
         else:
             width = depth_lane.width
@@ -143,12 +144,6 @@ def write_quads(
     with body.loop(0, count, unroll=True) as i:
         top, first, sums = quad(i)
         matrix, row = place.matrix, left.clamped(top, 1)
-        if kernel.first.attrs["parts"] > 1:
-            # The distance between parts changes with the batch size, so it is passed as an
-            # argument.
-            rows = left.operand.size
-            stacked = f"({body.text(matrix)}) * {body.argument(rows)} + {body.text(row)}"
-            matrix, row = Index(), body.variable(stacked, (matrix.bounds[1] + 1) * rows)
         with body.loop(0, 4, width, unroll=True) as j:
             column = right.clamped(f"{first} + {j}", width) + variable(LANE, width)
             pieces = {4: [""], 2: [".lo", ".hi"], 1: [".x", ".y", ".z", ".w"]}[width]

@@ -17,17 +17,18 @@ from dataclasses import replace
 import numpy as np
 
 from tensorspan.backend import Array, is_bool, is_integer, primitives
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
+from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.codegen.writer import BARRIER, constant
-from tensorspan_opencl.schedules.chunks import source_of
+from tensorspan_opencl.extents import ceil_div, is_symbolic, stays_within, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.reduction_split import team_size
 from tensorspan_opencl.schedules.rows import Rows
-from tensorspan_opencl.target import ceil_div
 
 # The width of a strip in vectors, chosen so that its totals fit in the first-level cache.
 _STRIP = 256
@@ -60,8 +61,7 @@ class _Reduction:
         """For each term that an earlier pass kept, the private array that holds its value at each
         step.
         """
-        # A length that includes the first axis tends to change with the batch size.
-        self.is_batch = 0 in self.reductions[0].attrs["axes"] or rows.parts > 1
+        self.has_fixed_steps = not (rows.is_split or is_symbolic(rows.length))
         self.across, self.along = self._choose_lanes()
         self.width = self.across.width * self.along.width
         self.in_16_bits = {root for root in self.reductions if self._fits_in_16_bits(root)}
@@ -71,16 +71,21 @@ class _Reduction:
 
         A CPU adds twice as many 16-bit numbers at a time as 32-bit ones.
         """
-        term = source_of(root.operands[0])
-        while term.op == "cast" and is_integer(term.dtype) and term.dtype.itemsize > 1:
-            term = source_of(term.operands[0])
+        term = root.operands[0]
+        while term not in self.kernel.reads and (
+            term.op in VIEWS
+            or (term.op == "cast" and is_integer(term.dtype) and term.dtype.itemsize > 1)
+        ):
+            term = term.operands[0]
         sums_bytes = root.attrs["combine"] == "add" and term.dtype == np.uint8
+        if not sums_bytes or root.dtype.itemsize <= 2 or self.body.target.gpu:
+            return False
         most = 255 * ceil_div(self.along.steps, self.rows.parts)
-        return sums_bytes and root.dtype.itemsize > 2 and most < 2**16 and not self.body.target.gpu
+        return not is_symbolic(most) and most < 2**16
 
     def _is_per_row(self, root: Array) -> bool:
         """Whether `root` has one value for each row, and not one for each element."""
-        return root.op == "reduce" or root.size == self.rows.count
+        return root.op == "reduce" or identical(root.size, self.rows.count)
 
     def _choose_lanes(self) -> tuple[Lanes, Lanes]:
         """Return the vectors across the rows, and the vectors along a row."""
@@ -93,25 +98,20 @@ class _Reduction:
                 probe.held[root] = probe.value(root.operands[0], position)
             else:
                 probe.value(root, row if self._is_per_row(root) else position)
-        shape = self.reductions[0].operands[0].shape
-        stable = math.gcd(rows.sizes[-1], math.prod(shape[1:]))
         if rows.is_contiguous:
-            along = Lanes.choose(self.body, rows.length, run_length(probe, "step"), stable)
-            if self.is_batch and stable % along.width:
-                # Vectors will overlap at some other batch size, and one kernel should serve both.
-                along = replace(along, may_overlap=True)
-            elif self.team > 1 and along.may_overlap:
+            along = Lanes.choose(self.body, rows.length, run_length(probe, "step"))
+            if self.team > 1 and along.may_overlap:
                 # The members read side by side, so narrow vectors without overlap fill a memory
                 # transaction too.
-                along = replace(along, width=math.gcd(along.run, along.width), may_overlap=False)
+                along = replace(along, width=math.gcd(along.run, along.width))
             return Lanes.scalar(rows.count), along
-        across = Lanes.choose(self.body, rows.count, run_length(probe, "row"), stable)
+        across = Lanes.choose(self.body, rows.count, run_length(probe, "row"))
         return across, Lanes.scalar(rows.length)
 
     def write(self) -> None:
         """Write the kernel: share out the tasks, and write the code for one."""
         body, tasks = self.body, self.across.steps * self.rows.parts
-        if not body.target.gpu and self.rows.parts > 1 and self._is_wide:
+        if not body.target.gpu and self.rows.is_split and self._is_wide:
             self._write_strips()
             return
         if self.team == 1:
@@ -131,7 +131,8 @@ class _Reduction:
     @property
     def _is_wide(self) -> bool:
         """Whether the reduction goes down the columns of a matrix that is many vectors wide."""
-        return not self.rows.is_contiguous and self.rows.sizes[-1] >= 16 * self.across.width
+        is_wide = typical(self.rows.sizes[-1]) >= 16 * self.across.width
+        return is_wide and not self.rows.is_contiguous and not self.across.may_be_short
 
     def _write_strips(self) -> None:
         """Reduce a strip of neighbouring columns together, so that a CPU reads memory in order."""
@@ -163,10 +164,13 @@ class _Reduction:
 
     def _write_task(self, task: Index) -> None:
         """Write all the passes of one task, and store its results."""
-        body, rows = self.body, self.rows
         part, step = divmod(task, self.across.steps)
-        row, _ = self.across.at(body, step)
+        for row, _ in self.across.each(self.body, step):
+            self.width, self.kept, self.body.held = row.width * self.along.width, {}, {}
+            self._write_passes(part, row)
 
+    def _write_passes(self, part: Index, row: Index) -> None:
+        body, rows = self.body, self.rows
         # Find the pass that computes each root. A per-row value is ready only when its pass has
         # ended, so a root that reads it along the row goes in the next pass.
         passes: dict[Array, int] = {}
@@ -199,11 +203,12 @@ class _Reduction:
         Each step is given as the first three arguments of `_visit`. The result is None if they do
         not fit.
         """
+        if self.team == 1 or not self.has_fixed_steps:
+            return None
         body, steps = self.body, self.along.steps
         turns = ceil_div(steps, self.team)
         elements = turns * self.along.width * self.across.width
-        fits = elements <= _ELEMENTS_IN_REGISTERS and turns <= _STEPS_WRITTEN_OUT
-        if self.team == 1 or self.is_batch or not fits:
+        if elements > _ELEMENTS_IN_REGISTERS or turns > _STEPS_WRITTEN_OUT:
             return None
         visits = []
         for turn in range(turns):
@@ -221,13 +226,16 @@ class _Reduction:
         """Write the loop of one pass, and keep the costly ones of `terms` for later passes."""
         body, width = self.body, self.width
         room = _LONGEST_KEPT_ROW // width
-        fits = self.along.steps <= room and not self.is_batch and not body.target.gpu
         costly = [x for x in terms if x.op in COSTLY and x not in self.kernel.reads]
+        fits = costly and not body.target.gpu and stays_within(self.along.steps, room)
         keeping = {x: body.fresh("kept") for x in costly if fits}
         for node, array in keeping.items():
             body.line(f"{register(node.dtype, width)} {array}[{room}];")
         for step, elements, overlap in self._steps(part):
             position = self.rows.position(row, elements)
+            if position.width < width:  # The row is shorter than a vector.
+                yield position, None, overlap
+                continue
             for node, array in self.kept.items():
                 body.assume(node, position, Term(f"{array}[{step}]", width))
             yield position, None, overlap
@@ -243,23 +251,24 @@ class _Reduction:
         whole = self.rows.count * self.rows.length
         for arrays, ahead in (kernel.reads, self.rows.length), (kernel.writes, 0):
             for array in sorted(arrays, key=lambda x: x.id):
-                if here is not None and array.size == whole:
+                if here is not None and identical(array.size, whole):
                     self.body.prefetch(array, here + ahead, cache_level=1)
 
     def _steps(self, part: Index) -> Iterator[tuple[str, Index, str | None]]:
         """Write a member's loop over `part` of a row. Give its counter, elements and overlap."""
         body, steps = self.body, self.along.steps
-        start, stop = self.member, body.argument(steps) if self.is_batch else constant(steps)
-        if self.rows.parts > 1:
+        start, stop = self.member, constant(steps) if self.has_fixed_steps else body.argument(steps)
+        if self.rows.is_split:
             share = body.argument(ceil_div(steps, self.rows.parts))
             first = body.integer(f"({body.text(part)}) * {share}")
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
-        is_window = self.team == 1 and not self.is_batch and steps <= 9
+        is_window = self.team == 1 and self.has_fixed_steps and steps <= 9
         if self.in_16_bits and self.rows.is_contiguous and not is_window:
             # Counting the steps would otherwise cost as much as the one addition in each.
             body.line("#pragma unroll 8")
         with body.loop(start, stop, self.team, unroll=is_window) as step:
-            yield step, *self.along.at(body, variable(step, steps))
+            for elements, overlap in self.along.each(body, variable(step, steps)):
+                yield step, elements, overlap
 
     def _start(self, root: Array) -> Term:
         """Declare the running total of `root`."""

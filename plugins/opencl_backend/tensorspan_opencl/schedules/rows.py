@@ -8,14 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.indexing import Index, ravel, unravel
+from tensorspan_opencl.extents import is_single
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rows:
     """The shape of a reduction's operand, with flags that say which axes are reduced.
 
-    Neighbouring axes with the same flag are merged, so that equal reductions compare equal. Each
+    Neighbouring axes with the same flag are merged, so that equal reductions `match`. Each
     row is cut into `parts`, which are reduced in parallel.
     """
 
@@ -26,7 +28,7 @@ class Rows:
     @staticmethod
     def of(shape: Sequence[int], axes: Sequence[int], parts: int = 1) -> Rows:
         """Describe the reduction of `axes` in an array of `shape`."""
-        long_axes = [axis for axis, size in enumerate(shape) if size > 1]
+        long_axes = [axis for axis, size in enumerate(shape) if not is_single(size)]
         runs = itertools.groupby(long_axes, lambda axis: axis in axes)
         merged = [(math.prod(shape[axis] for axis in run), reduced) for reduced, run in runs]
         return Rows(tuple(size for size, _ in merged), tuple(flag for _, flag in merged), parts)
@@ -35,6 +37,16 @@ class Rows:
     def of_node(node: Array) -> Rows:
         """Describe a `reduce` node."""
         return Rows.of(node.operands[0].shape, node.attrs["axes"], node.attrs["parts"])
+
+    def match(self, other: Rows) -> bool:
+        """Whether `other` describes the same rows, for all sizes."""
+        is_alike = self.reduced == other.reduced and identical(self.parts, other.parts)
+        return is_alike and identical(self.sizes, other.sizes)
+
+    @property
+    def is_split(self) -> bool:
+        """Whether a row may have several parts, whose results a later kernel combines."""
+        return not is_single(self.parts)
 
     @property
     def count(self) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 
 from tensorspan.backend import Array
+from tensorspan.backend.sizes import surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
@@ -81,7 +82,8 @@ def write_scatter_sorted(body: Body, kernel: Kernel) -> None:
             old = widen(body.load(node, at), node.dtype, lane.width)
             total = body.declare(register(node.dtype, lane.width), old, lane.width)
             kind = register(rows.dtype)
-            is_long_sum = combine == "add" and kind == "float" and count > LONGEST_SUM
+            is_short = surely_at_most(count, LONGEST_SUM)
+            is_long_sum = combine == "add" and kind == "float" and not is_short
             excess = body.declare(register(rows.dtype, lane.width), 0) if is_long_sum else None
 
             def take(source: Array, number: Index, advance: int) -> None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorspan.backend.sizes import maximum, minimum
+from tensorspan_opencl.extents import ceil_div, is_symbolic, stays_within
 from tensorspan_opencl.schedules.matmul import Problem
-from tensorspan_opencl.target import Target, ceil_div
+from tensorspan_opencl.target import Target
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ _SMALLEST = Tile(32, 32, 32, 4, 4)
 # From this depth on, a second kernel that adds up parts can pay for itself.
 _DEEP = 512
 _LEAST_PART, _MOST_PARTS = 64, 256
+_ROOM_TO_DEEPEN = 8
 _LAUNCH_CYCLES = 8000
 # With fewer multiplications than this for each row, tensor cores save less than preparing their
 # operands costs.
@@ -78,11 +81,26 @@ _Plan = tuple[Tile, int]
 def choose(problem: Problem, target: Target) -> _Plan | None:
     """Return the quickest tile, and how many parts to cut the depth into.
 
-    The result is None if the target should use the CPU's schedule. The candidates are few, and do
-    not depend on the number of rows. So a batch size that changes soon stops needing new builds.
+    The result is None if the target should use the CPU's schedule.
+    If the problem has symbolic sizes, the number of parts may be a formula.
     """
     if not target.gpu or target.group_size < _SMALLEST.items or target.local_bytes < 2**14:
         return None
+    usual = problem.typical()
+    tile, parts = _quickest(usual, target)
+    tiles, depth = tile.count(problem), problem.depth
+    if not is_symbolic(tiles * depth):
+        return tile, parts
+    if parts == 1 and stays_within(depth, _ROOM_TO_DEEPEN * max(usual.depth, _DEEP)):
+        return tile, 1
+    # The parts get fewer as the tiles get more, and none is shallower than in the typical case.
+    groups = max(tile.count(usual) * parts, 2 * target.units if is_symbolic(depth) else 0)
+    most = depth // max(usual.depth // parts, _LEAST_PART)
+    return tile, maximum(minimum(groups // tiles, most), 1)
+
+
+def _quickest(problem: Problem, target: Target) -> _Plan:
+    """Return the plan with the lowest estimate, for a problem without symbolic sizes."""
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
     is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK and target.group_size >= 256
