@@ -62,7 +62,7 @@ def test_it_passes_conformance(scratch):
 
 
 def test_its_own_tests_pass(scratch):
-    summary = scratch("-m", "pytest", "my_chip", "-k", "matmul or erfc")
+    summary = scratch("-m", "pytest", "my_chip", "-k", "[matmul] or erfc")
     assert "1 passed, 1 skipped" in summary
 
 

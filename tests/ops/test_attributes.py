@@ -12,7 +12,7 @@ from tests.recorded import record_attributes
 
 TENSORFLOW = record_attributes.read()
 # TensorFlow's defaults that are spelled in another way here.
-SPELLINGS = {("bad_indices_policy", '""'): None, ("dtype", '"uint64"'): "int64"}
+SPELLINGS = {("bad_indices_policy", '""'): None}
 
 
 def test_the_table_has_every_op():

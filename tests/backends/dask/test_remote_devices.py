@@ -223,3 +223,15 @@ def test_without_a_target_dask_is_not_imported():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "tensorspan_dask" in loaded
     assert not {"dask", "distributed", "tornado"}.intersection(loaded)
+
+
+@pytest.mark.parametrize("dtype", [ts.bfloat16, ts.uint64, ts.float8_e5m2, ts.int4], ids=repr)
+def test_an_extra_dtype_travels_between_workers(remote, dtype):
+    x = ts.placeholder(dtype, [3])
+    with ts.device(FIRST):
+        backward = x[::-1]
+    with ts.device(SECOND):
+        wide = ts.cast(backward, ts.float32)
+    moved, values = remote.run([backward, wide], {x: [1, 2, 6]})
+    assert moved.dtype == dtype.numpy
+    assert moved.tolist() == values.tolist() == [6, 2, 1]

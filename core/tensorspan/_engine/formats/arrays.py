@@ -32,7 +32,12 @@ def read_arrays(path: disk.PathLike) -> dict[str, NDArray]:
     with located(path) as (files, inner), files.open(inner, "rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
-            return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            found = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+            # numpy saves bfloat16 as pairs of raw bytes.
+            return {
+                name: x.view(dtypes.bfloat16.numpy) if getattr(x, "dtype", None) == "V2" else x
+                for name, x in found.items()
+            }
         except _DAMAGE as error:
             cause = "it holds no plain arrays" if "pickle" in str(error) else error
             raise DataLossError(f"cannot read {path} as .npy or .npz: {cause}") from None

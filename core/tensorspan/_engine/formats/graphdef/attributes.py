@@ -79,7 +79,8 @@ def can_store(annotation: str) -> bool:
 
 def write(name: str, value: Any, op: Op, node: Proto, name_of: Callable[[Function], str]) -> None:
     """Give `node` one of the op's attributes, or a variable of its signature."""
-    field, is_list = _stored_as(op._attribute_types.get(name) or _BOUND[type(value)])
+    kind = DType if isinstance(value, DType) else type(value)
+    field, is_list = _stored_as(op._attribute_types.get(name) or _BOUND[kind])
     if not field or (value is None and field != "shape"):
         return
     into = node.attr[name]

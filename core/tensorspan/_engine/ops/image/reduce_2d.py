@@ -50,6 +50,8 @@ def _accumulator(image: Tensor, dim: int, wanted: DType) -> DType:
     """Integers are summed exactly, in the narrowest type that a whole line cannot overflow."""
     if image.dtype.is_floating:
         return dtypes.float64 if dtypes.float64 in (image.dtype, wanted) else dtypes.float32
+    if image.dtype is dtypes.uint64:
+        return image.dtype
     length = image.shape[dim].value
     fits = length is not None and length << 8 * image.dtype.size < 2**31
     return dtypes.int32 if fits else dtypes.int64

@@ -33,7 +33,7 @@ def decoded(x: Array) -> Array:
     dtype, bits = as_dtype(x.dtype), x.astype(np.uint8)
     if dtype not in dtypes.STORAGE_INTEGERS:
         return p.gather(p.constant(_values(dtype)), bits)
-    low_bits = bits.astype(np.int8) & 2**dtype.bits - 1
+    low_bits = bits.astype(np.int8) & (1 << dtype.bits) - 1
     sign = -int(dtype.min)
     return (low_bits ^ sign) - sign if sign else low_bits
 
@@ -52,7 +52,7 @@ def encoded(x: Array, dtype: DType, saturate: bool = False, round_mode: str = "n
         if is_float(x.dtype):
             x = x.astype(np.int32)
             x = p.select((x >= int(dtype.min)) & (x <= int(dtype.max)), x, 0)
-        return (x.astype(np.uint8) & 2**dtype.bits - 1).astype(dtype.numpy)
+        return (x.astype(np.uint8) & (1 << dtype.bits) - 1).astype(dtype.numpy)
 
     x = x if x.dtype == np.float64 else x.astype(np.float32)
     size, is_nan = abs(x), p.is_nan(x)

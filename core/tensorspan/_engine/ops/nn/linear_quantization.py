@@ -41,7 +41,7 @@ class SpreadOverAxis(Op):
         size = x.dims[axis]
         if not self.block_size:
             wanted: Shape = (size,)
-            result = (count, *[1] * (x.rank - 1 - axis))
+            result: Shape = (count, *[1] * (x.rank - 1 - axis))
         else:
             blocks = None if size is None else -(-size // self.block_size)
             wanted, result = (*x.dims[:axis], blocks, *x.dims[axis + 1 :]), x.dims

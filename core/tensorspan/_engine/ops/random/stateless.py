@@ -1,6 +1,6 @@
 """Random ops that are pure functions of a seed tensor.
 
-TensorFlow's later forms take the seed as a uint64 key and counter. Here those are int64.
+TensorFlow's later forms take the seed as a uint64 key and counter.
 """
 
 from __future__ import annotations
@@ -45,14 +45,14 @@ class _Stateless(Op):
 
 @register
 class StatelessRandomGetKeyCounter(_Stateless):
-    signature = "seed: Tseed=index -> key: int64, counter: int64"
+    signature = "seed: Tseed=index -> key: uint64, counter: uint64"
 
     def infer(self, seed: Spec) -> list[Shape]:
         _check_seed(seed)
         return [(1,), (2,)]
 
     def lower(self, seed: Array) -> Sequence[Array]:
-        seed = seed.astype(np.int64)
+        seed = seed.astype(np.uint64)
         return seed[:1], p.pad(seed[1:], [(1, 0)])
 
 
@@ -69,7 +69,7 @@ class StatelessRandomGetAlg(_Stateless):
 
 @register
 class StatelessRandomGetKeyCounterAlg(StatelessRandomGetKeyCounter):
-    signature = "seed: Tseed=index -> key: int64, counter: int64, alg: int32"
+    signature = "seed: Tseed=index -> key: uint64, counter: uint64, alg: int32"
 
     def infer(self, seed: Spec) -> list[Shape]:
         return [*super().infer(seed), ()]
@@ -92,7 +92,7 @@ class _Seeded(_Stateless):
 
 
 class _Keyed(_Stateless):
-    signature = "shape: Tshape=index, key: int64, counter: int64, alg: int32 -> dtype=float"
+    signature = "shape: Tshape=index, key: uint64, counter: uint64, alg: int32 -> dtype=float"
     sample: ClassVar[Callable[..., Array]]
     dtype: DType = dtypes.float32
 
@@ -137,14 +137,14 @@ class StatelessTruncatedNormalV2(_Keyed):
 class StatelessRandomUniformFullInt(_Seeded):
     signature = _Seeded.signature.replace("=float", "=integer")
     sample = sampling.any_integers
-    dtype: DType = dtypes.int64  # TensorFlow's default is uint64, which is held as int64.
+    dtype: DType = dtypes.uint64
 
 
 @register
 class StatelessRandomUniformFullIntV2(_Keyed):
     signature = _Keyed.signature.replace("=float", "=integer")
     sample = sampling.any_integers
-    dtype: DType = dtypes.int64
+    dtype: DType = dtypes.uint64
 
 
 @register
@@ -162,7 +162,7 @@ class StatelessRandomUniformInt(_Stateless):
 @register
 class StatelessRandomUniformIntV2(_Stateless):
     signature = (
-        "shape: Tshape=index, key: int64, counter: int64, alg: int32, "
+        "shape: Tshape=index, key: uint64, counter: uint64, alg: int32, "
         "minval: dtype=index, maxval: dtype -> dtype"
     )
 

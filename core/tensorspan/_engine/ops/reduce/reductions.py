@@ -77,17 +77,17 @@ class Sum(Reduction):
 
 def mean_of(x: Array, add_up: Callable[[Array], Array], count: Array | int) -> Array:
     """`add_up(x) / count` in the dtype of `x`, even where that dtype cannot hold the sum."""
-    if x.dtype != np.int64:
+    if x.dtype not in (np.int64, np.uint64):
         total = add_up(widened(x) if is_float(x.dtype) else x.astype(np.int64))
         divisor = count.astype(total.dtype) if isinstance(count, Array) else count
         return (total / divisor).astype(x.dtype)
     # There is no wider integer, so this is long division with two digits of 32 bits.
-    divisor = count.astype(np.int64) if isinstance(count, Array) else count
+    divisor = count.astype(x.dtype) if isinstance(count, Array) else count
     low = add_up(x & 0xFFFFFFFF)
     high = add_up(x >> 32) + (low >> 32)
     rest = floor_mod(high, divisor) * 2**32 + (low & 0xFFFFFFFF)  # type: ignore[arg-type]
     floor = floor_div(high, divisor) * 2**32 + rest / divisor  # type: ignore[arg-type]
-    return floor + ((floor < 0) & p.not_equal(p.rem(rest, divisor), 0)).astype(np.int64)
+    return floor + ((floor < 0) & p.not_equal(p.rem(rest, divisor), 0)).astype(x.dtype)
 
 
 @register

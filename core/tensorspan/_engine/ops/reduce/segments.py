@@ -88,7 +88,8 @@ class _Unsorted(Op):
             return f"segment_ids{list(at) or ''} = {values[at]} is not in [0, {count})"
 
         if not (ids.is_known and int(ids.value().max(initial=0)) < count):
-            check((ids if ids.dtype == np.int32 else ids.astype(np.int64)) < count, describe, ids)
+            wide = ids if ids.dtype in (np.int32, np.uint64) else ids.astype(np.int64)
+            check(wide < count, describe, ids)
         return self.combine(data, ids, count)
 
 

@@ -18,9 +18,9 @@ from tensorspan.backend.program import Node, Value
 from tensorspan.backend.tracing import Array, ancestors
 from tensorspan.dtypes import NDArray
 
-# A result of constants with at most this many elements is worth keeping, even if it is larger than
-# its operands.
-_SMALL_CONSTANT_SIZE = 4096
+# A result of constants with at most this many bytes is worth keeping, even if it is larger than its
+# operands.
+_SMALL_CONSTANT_BYTES = 32768
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +94,13 @@ def constant_values(nodes: Iterable[Node], given: Iterable[int]) -> set[int]:
     """Return the ids in `given`, and those of the results that are computed from them alone.
 
     Such results can be computed once and kept. A result is left out if it is large and has more
-    elements than its operands together, as a broadcast may, because keeping it would waste memory.
+    bytes than its operands together, because keeping it would waste memory. A broadcast is one
+    example, and int8 weights that are cast to float32 are another.
     """
     constant = set(given)
     for node in nodes:
         if all(value.id in constant for value in node.inputs) and not node.is_sized:
-            grows = node.output.size > max(
-                sum(value.size for value in node.inputs), _SMALL_CONSTANT_SIZE
-            )
-            if not grows:
+            operand_bytes = sum(value.nbytes for value in node.inputs)
+            if node.output.nbytes <= max(operand_bytes, _SMALL_CONSTANT_BYTES):
                 constant.add(node.output.id)
     return constant

@@ -13,6 +13,7 @@ from tensorspan._engine.formats.onnx.types import dtype_for
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
 from tensorspan._engine.ops.nn.linear_quantization import ByteMatMul, SpreadOverAxis
+from tensorspan._engine.ops.sources import static_value
 from tensorspan.dtypes import DType
 from tensorspan.errors import require
 
@@ -32,6 +33,11 @@ def _spread_as_told(node: Node, values: Tensor, x: Tensor, dtype: DType) -> Tens
 def _named_dtype(node: Node, attribute: str, default: DType) -> DType:
     number = node.get(attribute)
     return dtype_for(number) if number else default
+
+
+def _is_all_zeros(x: Tensor) -> bool:
+    value = static_value(x)
+    return value is not None and not value.any()
 
 
 def _codes(node: Node, steps: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
@@ -62,7 +68,8 @@ def _quantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) 
 def _dequantize(node: Node, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     dtype = _named_dtype(node, "output_dtype", scale.dtype)
     steps = math.cast(x, dtypes.float32)
-    if zero is not None:
+    # Weights are dequantized in every run, and their zero points are usually all 0.
+    if zero is not None and not _is_all_zeros(zero):
         steps -= _spread_as_told(node, zero, x, dtypes.float32)
     return math.cast(steps * _spread_as_told(node, scale, x, dtypes.float32), dtype)
 
