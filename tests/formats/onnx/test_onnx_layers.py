@@ -8,7 +8,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tensorspan as ts
-from tests.formats.onnx.models import declared, model_of, run_node, session_for
+from tensorspan._engine.runtime.plan import Plan
+from tests.formats.onnx.models import declared, model_of, parsed, run_node, session_for
 
 RNG = np.random.default_rng(0)
 
@@ -197,6 +198,12 @@ def tabular():
     yield case("ArrayFeatureExtractor", x[2], [1, 0, 1], **ml)
 
 
+def judge_of(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
 def one_node(op_type, opset, inputs, attributes, outputs):
     """Return a model in which only vectors have known sizes, and its feeds."""
     names = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
@@ -216,7 +223,7 @@ def one_node(op_type, opset, inputs, attributes, outputs):
 )
 def test_a_node_agrees_with_onnxruntime(op_type, opset, inputs, attributes, outputs):
     model, feeds = one_node(op_type, opset, inputs, attributes, outputs)
-    wanted = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    wanted = judge_of(model).run(None, feeds)
     of_feeds = session_for(model).run(None, feeds)
     model.graph.ClearField("input")
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in feeds.items())
@@ -273,6 +280,42 @@ def test_the_gradient_predicts_a_small_change(
         step = np.random.default_rng(1).standard_normal(gradient.shape) * 1e-3
         up, down = (session.run(loss, feeds | {x: feeds[x] + s}) for s in (step, -step))
     assert (up - down) / 2 == pytest.approx(np.sum(gradient * step), rel=0.01, abs=5e-6)
+
+
+NETWORK = """
+net (float[1, 1, H, W] x) => (float[1, 1, ?, ?] y)
+<float[1, 1, 2, 2] w = {1, -2, 3, 1}, float[4] twice = {1, 1, 2, 2}, float[1] one = {1}> {
+    a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w)
+    b = BatchNormalization(a, one, one, one, one)
+    c = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(b)
+    d = Resize(c, , twice)
+    size = Shape(x)
+    y = Resize<mode = "linear">(d, , , size)
+}
+"""
+
+
+def test_a_network_runs_at_new_sizes_without_being_planned_again(monkeypatch):
+    model, planned, new_stage = parsed(NETWORK), [], Plan.new_stage
+    monkeypatch.setattr(Plan, "new_stage", lambda *a, **k: planned.append(1) or new_stage(*a, **k))
+    session, judge = session_for(model), judge_of(model)
+    for size in (20, 23), (25, 31), (22, 40), (37, 26), (30, 29):
+        feeds = {"x": normal(1, 1, *size)}
+        np.testing.assert_allclose(session.run(None, feeds), judge.run(None, feeds), atol=1e-4)
+    assert len(planned) == 2  # The first is for exact sizes, and the second for all others.
+
+
+def test_bytes_that_are_no_image_give_an_empty_one():
+    (image,) = run_node("ImageDecoder", 20, [np.uint8([1, 2, 3])], {}, 1, "known shape")
+    assert image.shape == (0, 0, 3)
+
+
+@pytest.mark.parametrize("pattern", ["[[:alpha:]]+", r"\pL+", "(?i)É"])
+def test_a_pattern_that_python_would_misread_is_refused(pattern):
+    with pytest.warns(UserWarning, match="a pattern"), pytest.raises(ts.errors.NotFoundError):
+        run_node(
+            "RegexFullMatch", 20, [np.array(["é"], object)], {"pattern": pattern}, 1, "constants"
+        )
 
 
 def test_scan_of_opset_8_stops_at_each_length():

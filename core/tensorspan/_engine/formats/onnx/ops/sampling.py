@@ -108,7 +108,8 @@ _TAPS = {
 
 @builds("GridSample")
 def _grid_sample(node: Node, x: Tensor, grid: Tensor) -> Tensor:
-    rank = 2 if node.opset < 20 else windows.spatial_rank(node, x, grid)
+    # Inputs of unknown rank are taken for images. If they are not, the run fails.
+    rank = 2 if x.spec.shape is grid.spec.shape is None else windows.spatial_rank(node, x, grid)
     coordinates = grid.spec.with_rank(rank + 2, "the grid")[-1]
     require(coordinates in (None, rank), f"the grid's last axis must have size {rank}")
     taps_of, aligns = node.choose("mode", {"nearest": None, **_TAPS}), bool(node["align_corners"])
