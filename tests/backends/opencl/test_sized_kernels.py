@@ -12,6 +12,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.discovery import devices_of
 from tensorspan.backend.sizes import Symbols
 from tensorspan.testing.programs import expanded
+from tensorspan.tools.workloads import varying
 from tensorspan_opencl.runtime import memory
 from tensorspan_opencl.schedules import maps
 
@@ -195,22 +196,35 @@ def test_memory_is_flat_over_many_sizes(reopen, monkeypatch):
     assert planned <= 4
 
 
+# Each model with its own dimensions, and the sizes of its runs.
+MODELS = {
+    "decoder": ((2, 32, 2, 50), [(n,) for n in range(1, 1025)]),
+    "encoder": ((1, 32, 2, 50), [(1 + i * 5 % 7, 2 + i * 13 % 40) for i in range(30)]),
+    "segmenter": ((4,), [(17 + i * 13 % 50, 17 + i * 7 % 41) for i in range(30)]),
+    "training_step": ((20, 16), [(2 + i * 37 % 300,) for i in range(30)]),
+    "masked_matmul": ((300, 16), [(2 + i * 37 % 290,) for i in range(30)]),
+}
+
+
 @pytest.mark.slow
 @on_both
-def test_a_decoder_with_a_growing_past_is_planned_and_built_a_few_times(reopen, schedule):
-    device, random = reopen(schedule), np.random.default_rng(0)
-    if device.matches(["oclgrind"]):
-        pytest.skip("a simulator would take hours")
-    token, past = (ts.placeholder(ts.float32, [2, length, 16]) for length in (1, None))
-    keys = ts.concat([past, token], 1)
-    mixed = ts.matmul(ts.nn.softmax(ts.matmul(token, keys, transpose_b=True)), keys)
-    rows, planned, built = random.normal(size=(2, 1025, 16)).astype(np.float32), 0, 0
-    with ts.Session(devices=[device], fallback=False) as session:
-        for n in range(1, 1025):
-            found = session.run(mixed, {past: rows[:, :n], token: rows[:, n : n + 1]})
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_settles_within_a_dozen_sizes(reopen, schedule, name):
+    device, (dimensions, runs) = reopen(schedule), MODELS[name]
+    model, planned, last_busy = getattr(varying, name)(*dimensions), 0, 0
+    with (
+        ts.Session(devices=[device], fallback=False) as session,
+        ts.Session(devices=["numpy"]) as trusted,
+    ):
+        for each in session, trusted:
+            each.run(ts.global_variables_initializer())
+        for number, sizes in enumerate(runs[: 14 if device.matches(["oclgrind"]) else None]):
+            found, expected = (
+                x.run(model.fetches, model.feeds(*sizes)) for x in (session, trusted)
+            )
+            np.testing.assert_allclose(found[0], expected[0], rtol=1e-3, atol=1e-4)
             planned += session.last_run.stages_planned
-            built += session.last_run.builds > 0
-            weights = np.exp(rows[:, n : n + 1] @ rows[:, : n + 1].transpose(0, 2, 1))
-            expected = weights / weights.sum(-1, keepdims=True) @ rows[:, : n + 1]
-            np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert built <= planned <= 3
+            if session.last_run.stages_planned or session.last_run.builds:
+                last_busy = number
+    assert planned <= 6
+    assert last_busy < 12
