@@ -48,18 +48,22 @@ def attribute_docstrings(kind):
 
 def class_members(kind):
     """The paragraphs for a class's attributes, and then for its methods and properties."""
+
+    def heading(name):
+        return f"### `{kind.__name__}.{name}`"
+
     attributes, routines = attribute_docstrings(kind), []
     for name in sorted(own_members(kind) - attributes.keys()):
         member = getattr(kind, name)
         if inspect.isroutine(member) and callable(member):
-            routines += [f"### `{name}`", signature(name, member), docstring(member)]
+            routines += [heading(name), signature(name, member), docstring(member)]
         elif isinstance(member, property | functools.cached_property):
-            routines += [f"### `{name}`", docstring(member)]
+            routines += [heading(name), docstring(member)]
         else:
             attributes[name] = ""
     if bare := [f"`{name}`" for name, text in attributes.items() if not text]:
         yield f"Attributes: {', '.join(bare)}."
-    yield from (f"### `{name}`\n\n{text}" for name, text in attributes.items() if text)
+    yield from (f"{heading(name)}\n\n{text}" for name, text in attributes.items() if text)
     yield from routines
 
 

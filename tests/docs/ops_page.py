@@ -15,6 +15,7 @@ TITLES = {
     "array": "Arrays",
     "nn": "Neural networks",
     "image": "Images",
+    "text": "Text",
     "random": "Random numbers",
     "state": "Variables and optimizers",
     "control": "Control flow",

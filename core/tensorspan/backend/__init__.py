@@ -14,7 +14,7 @@ A backend is a plugin that gives tensorspan a new kind of device. It imports onl
 - `is_float`, `is_integer` and their relatives, which tell the kind of a value's numpy dtype.
 - `trace`, which builds a program from a Python function, for instance to test a device.
 
-`docs/backends.md` is the tutorial.
+`docs/backends.md` explains the contract, and `docs/tutorials/backend.md` is a tutorial.
 """
 
 from __future__ import annotations
