@@ -42,6 +42,8 @@ def is_plain(default):
 
 def members(module):
     """The names that a module offers. A namespace that only gathers names needs no `__all__`."""
+    if module is ts:
+        return [*ts.__all__, "Summary"]  # It needs an extra, so `import *` leaves it out.
     if hasattr(module, "__all__"):
         return module.__all__
     if not module.__name__.startswith("tensorspan.backend."):

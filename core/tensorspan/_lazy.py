@@ -43,8 +43,8 @@ def public_names(loaded: Mapping[str, object]) -> list[str]:
         for name, value in loaded.items()
         if not name.startswith("_") and name != "annotations" and not isinstance(value, ModuleType)
     }
-    # `from tensorspan import *` must work without the extra that `onnx` needs.
-    return sorted({*names, *NAMES, *NAMESPACES, "dtypes", "errors"} - {"onnx"})
+    # `from tensorspan import *` must work without the extras that `onnx` and `Summary` need.
+    return sorted({*names, *NAMES, *NAMESPACES, "dtypes", "errors"} - {"onnx", "Summary"})
 
 
 def missing(name: str) -> AttributeError:
