@@ -70,6 +70,10 @@ class Symbols:
         found = self._sizes.get(terms)
         return self._sizes.setdefault(terms, Size(self, terms)) if found is None else found
 
+    def made(self) -> list[Size]:
+        """Every size that has been made from these symbols."""
+        return [*self._sizes.values()]
+
     def parse(self, text: str, symbols: Sequence[int] | None = None) -> int:
         """Evaluate a size's `text`. `symbols` are sizes or ints that replace `s0`, `s1`, ..."""
         names: dict[str, Any] = {f"s{i}": x for i, x in enumerate(symbols or self.sizes)}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tensorspan.backend import PROGRAM_OPS, Device
 from tensorspan.backend.queries import find_devices
 from tensorspan.errors import require
-from tensorspan.testing import contract, run_errors
+from tensorspan.testing import contract, run_errors, sized_programs
 from tensorspan.testing.batches import Job, check_jobs
 from tensorspan.testing.outcomes import crash
 from tensorspan.testing.programs import as_taken_by, refusals
@@ -19,6 +19,7 @@ from tensorspan.testing.samples import SAMPLED_TOPICS, samples_of
 _WITHOUT_SAMPLES = {
     run_errors.TOPIC: run_errors.check_errors,
     contract.TOPIC: contract.check_contract,
+    sized_programs.TOPIC: sized_programs.check_sizes,
 }
 TOPICS: tuple[str, ...] = (*SAMPLED_TOPICS, *_WITHOUT_SAMPLES)
 """The names by which checks are chosen: each program op, and then the topics that cover several

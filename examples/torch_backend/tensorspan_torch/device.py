@@ -29,6 +29,10 @@ def run(op: str, kernel: Callable[..., Any], *operands: torch.Tensor, **attrs: A
 
 
 class TorchDevice(KernelDevice):
+    # The kernels read shapes from their operands, and `KernelDevice` gives them attributes with
+    # the sizes of each call filled in. So one program can serve inputs of any size.
+    takes_sizes = True
+
     def __init__(self, place: torch.device, name: str) -> None:
         self.place = place
         self.type = "GPU" if place.type == "cuda" else "CPU"

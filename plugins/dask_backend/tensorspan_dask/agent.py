@@ -14,6 +14,7 @@ from distributed import get_worker
 
 from tensorspan import list_devices
 from tensorspan.backend import Buffer, Device, Executable, KernelTime, Node, Program
+from tensorspan.backend.sizes import Symbols
 from tensorspan.errors import Error
 from tensorspan_dask.messages import Address, Elsewhere, Facts, Key, NDArray, Reply, Request
 
@@ -54,12 +55,27 @@ class Agent:
 
     def facts(self) -> list[Facts]:
         return [
-            Facts(d.name, d.backend, d.type, d.description, d.costs, d.strict, (*d.extra_dtypes,))
+            Facts(
+                d.name,
+                d.backend,
+                d.type,
+                d.description,
+                d.costs,
+                d.strict,
+                (*d.extra_dtypes,),
+                d.takes_sizes,
+            )
             for d in self._devices.values()
         ]
 
     def supports_all(self, device: str, nodes: Sequence[Node]) -> Sequence[bool | str]:
         return self._devices[device].supports_all(nodes)
+
+    def guarded(
+        self, stages: Sequence[Symbols], method: str, *arguments: Any
+    ) -> tuple[Any, list[list[str]]]:
+        """Call a method. Returns its result, and the guards that it left on each of `stages`."""
+        return getattr(self, method)(*arguments), [[*symbols.guards] for symbols in stages]
 
     def matches(self, device: str, words: Sequence[str]) -> bool:
         return self._devices[device].matches(words)
@@ -103,17 +119,20 @@ class Agent:
         sources: Mapping[Key, NDArray | Elsewhere],
         inputs: Sequence[Key],
         outputs: Sequence[Key],
+        sizes: Sequence[int],
         profile: bool,
     ) -> tuple[dict[Key, NDArray], Sequence[KernelTime]]:
         """Store `sources`, and run the program to its end. Returns the small outputs, and times."""
         compiled = self.programs[program]
         device = compiled.device
         self.store(device.name, sources)
-        buffers, times = compiled.run([self.buffers[key][1] for key in inputs], profile)
+        buffers, times = compiled.run([*(self.buffers[key][1] for key in inputs), *sizes], profile)
         small = {}
-        for key, buffer, is_small in zip(outputs, buffers, compiled.small_outputs, strict=True):
+        for key, buffer, nbytes in zip(
+            outputs, buffers, compiled.output_bytes(*sizes), strict=True
+        ):
             self.buffers[key] = device, buffer
-            if is_small:
+            if nbytes <= _SMALL_BYTES:
                 small[key] = device.download(buffer)
         return small, times
 
@@ -126,7 +145,7 @@ class _Compiled:
     def __init__(self, device: Device, program: Program) -> None:
         self.device = device
         self.call: Any = device.compile(program)
-        self.small_outputs = [value.nbytes <= _SMALL_BYTES for value in program.outputs]
+        self.output_bytes = program.size_function([value.nbytes for value in program.outputs])
         # After Ctrl-C, the session may call again while the call that it gave up is running.
         self._lock = threading.Lock()
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend import Device, Executable, KernelTime, Node, Program
+from tensorspan.backend.sizes import Size, Symbols, replaced
 from tensorspan.errors import UnavailableError
 from tensorspan_dask.link import Link
 from tensorspan_dask.messages import Elsewhere, Facts, NDArray
@@ -51,6 +52,7 @@ class RemoteDevice(Device):
         self.name, self.backend, self.type = facts.name, facts.backend, facts.type
         self.description = f"{facts.description}, at {link.address.worker}"
         self.strict, self.extra_dtypes = facts.strict, facts.extra_dtypes
+        self.takes_sizes = facts.takes_sizes
         self.costs = facts.costs and dataclasses.replace(
             facts.costs,
             latency=facts.costs.latency + _LATENCY,
@@ -61,7 +63,12 @@ class RemoteDevice(Device):
         return self.supports_all([node])[0]
 
     def supports_all(self, nodes: Sequence[Node]) -> Sequence[bool | str]:
-        return self.link.ask("supports_all", self.local_name, nodes) if nodes else []
+        if not nodes:
+            return []
+        answers: Sequence[bool | str] = _ask_with_guards(
+            self.link, _symbols_in(nodes), "supports_all", self.local_name, nodes
+        )
+        return answers
 
     def matches(self, words: Sequence[str]) -> bool:
         return bool(self.link.ask("matches", self.local_name, words))
@@ -100,24 +107,55 @@ class RemoteDevice(Device):
 class _RemoteProgram(_Held, Executable):
     def __init__(self, device: RemoteDevice, program: Program) -> None:
         super().__init__(device.link)
-        self._outputs = len(program.outputs)
-        self.launches, self.builds = self.link.ask("compile", device.local_name, self.key, program)
+        self._inputs, self._outputs = len(program.inputs), len(program.outputs)
+        stages = [size.symbols for size in program.sizes[:1]]
+        self.launches, self.builds = _ask_with_guards(
+            self.link, stages, "compile", device.local_name, self.key, program
+        )
 
-    def __call__(self, *inputs: RemoteBuffer) -> Sequence[RemoteBuffer]:
-        return self._run(inputs, profile=False)[0]
+    def __call__(self, *arguments: Any) -> Sequence[RemoteBuffer]:
+        return self._run(arguments, profile=False)[0]
 
-    def profile(self, *inputs: RemoteBuffer) -> tuple[Sequence[RemoteBuffer], Sequence[KernelTime]]:
-        return self._run(inputs, profile=True)
+    def profile(self, *arguments: Any) -> tuple[Sequence[RemoteBuffer], Sequence[KernelTime]]:
+        return self._run(arguments, profile=True)
 
     def _run(
-        self, inputs: Sequence[RemoteBuffer], profile: bool
+        self, arguments: Sequence[Any], profile: bool
     ) -> tuple[Sequence[RemoteBuffer], Sequence[KernelTime]]:
+        inputs, sizes = arguments[: self._inputs], arguments[self._inputs :]
         outputs = [RemoteBuffer(self.link) for _ in range(self._outputs)]
         keys = [[buffer.key for buffer in buffers] for buffers in (inputs, outputs)]
-        small, times = _ask_with_sources(self.link, "run", self.key, inputs, *keys, profile)
+        small, times = _ask_with_sources(self.link, "run", self.key, inputs, *keys, sizes, profile)
         for buffer in outputs:
             buffer.value = small.get(buffer.key)
         return outputs, times
+
+
+def _symbols_in(nodes: Sequence[Node]) -> list[Symbols]:
+    """The symbols of each stage whose sizes appear in `nodes`."""
+    found: dict[Symbols, None] = {}
+
+    def note(size: Size) -> int:
+        found[size.symbols] = None
+        return size
+
+    for node in nodes:
+        replaced((node.output.shape, *(x.shape for x in node.inputs), *node.attrs.values()), note)
+    return [*found]
+
+
+def _ask_with_guards(link: Link, stages: Sequence[Symbols], method: str, *arguments: object) -> Any:
+    """Call a method whose answer may hold only for some sizes, and add its guards to `stages`.
+
+    The worker compares its own copies of the sizes, so the guards would otherwise stay there.
+    """
+    if not stages:
+        return link.ask(method, *arguments)
+    answer, guards = link.ask("guarded", stages, method, *arguments)
+    for symbols, conditions in zip(stages, guards, strict=True):
+        for condition in conditions:
+            symbols.parse(condition)  # To evaluate a comparison is to guard it.
+    return answer
 
 
 def _ask_with_sources(

@@ -88,3 +88,4 @@ class Facts:
     costs: Costs | None
     strict: bool
     extra_dtypes: tuple[str, ...]
+    takes_sizes: bool
