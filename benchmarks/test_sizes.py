@@ -1,0 +1,90 @@
+"""What a size never seen before costs, beside a repeat of it, on models whose sizes vary.
+
+There are two figures for each model and device:
+
+- *median*: after a dozen sizes, the median of a new size's time over that of its repeat.
+- *mean*: over 1,000 sizes in a new session, the total time of the first runs, with all planning,
+  over the total time of the repeats. An earlier session has left its kernels in the disk cache.
+
+Choose a device with `-k numpy`, `-k pocl` or `-k gpu`.
+"""
+
+import functools
+import itertools
+import random
+import statistics
+import time
+
+import pytest
+
+import tensorspan as ts
+from tensorspan.tools.workloads import varying
+
+SIZES, SEEN_FIRST = 1000, 12
+GPT2 = {"layers": 12, "width": 768, "heads": 12, "vocabulary": 50257}
+DEVICES = {"numpy": ("numpy", "CPU"), "pocl": ("opencl", "CPU"), "gpu": ("opencl", "GPU")}
+
+
+def shuffled(*ranges):
+    return random.Random(0).sample([*itertools.product(*ranges)], SIZES)
+
+
+MODELS = {
+    "decoder": (varying.decoder, [(length,) for length in range(1, SIZES + 1)]),
+    "encoder": (varying.encoder, shuffled(range(1, 9), range(4, 129))),
+    "segmenter": (varying.segmenter, shuffled(range(64, 257), range(64, 257))),
+    "training_step": (varying.training_step, shuffled(range(1, SIZES + 1))),
+    "masked_matmul": (varying.masked_matmul, shuffled(range(1, 2049))),
+}
+
+
+@pytest.fixture(scope="module")
+def table():
+    rows = []
+    yield rows
+    print("\n\n| model | device | repeat, ms | median | mean | stages | runs that built |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | ---: |")
+    for row in rows:
+        print("| {} | {} | {:.2f} | {:.2f} | {:.2f} | {} | {} |".format(*row))
+
+
+def timed(session, model, feeds):
+    start = time.perf_counter()
+    session.run(model.fetches, feeds)
+    return time.perf_counter() - start
+
+
+def started(device):
+    session = ts.Session(devices=[device], fallback=False)
+    session.run(ts.global_variables_initializer())
+    return session
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", DEVICES)
+def test_a_new_size_against_its_repeat(table, kind, name):
+    found = [x for x in ts.list_devices() if (x.backend, x.type) == DEVICES[kind]]
+    if not found:
+        pytest.skip(f"this machine has no {kind} device")
+    build, sizes = MODELS[name]
+    if (kind, name) == ("gpu", "decoder"):
+        build = functools.partial(build, **GPT2)
+
+    with ts.Graph().as_default():
+        model = build()
+        if kind != "numpy":
+            with started(found[0]) as session:
+                for size in sizes:
+                    session.run(model.fetches, model.feeds(*size))
+        new, repeats, stages, builds = [], [], 0, 0
+        with started(found[0]) as session:
+            for size in sizes:
+                feeds = model.feeds(*size)
+                new.append(timed(session, model, feeds))
+                stages += session.last_run.stages_planned
+                builds += session.last_run.builds > 0
+                repeats.append(timed(session, model, feeds))
+
+    median = statistics.median([a / b for a, b in zip(new, repeats, strict=True)][SEEN_FIRST:])
+    mean = sum(new) / sum(repeats)
+    table.append((name, kind, statistics.median(repeats) * 1e3, median, mean, stages, builds))
