@@ -35,7 +35,7 @@ def routine_text(routine):
 
 def kernel_text(program):
     (launch,) = plan_launches(lower(program, TARGET), TARGET)
-    return launch.template.fill(launch.constants, [None] * len(launch.constants)).text
+    return launch.template.fill(launch.constants).text
 
 
 def listings(page):
