@@ -152,7 +152,10 @@ def test_kernels_tuned_for_large_sizes_serve_small_ones(reopen, monkeypatch, sch
 @pytest.mark.parametrize("name", LONG)
 def test_both_sides_of_each_guard(reopen, schedule, name):
     function, shapes, lengths = LONG[name]
-    assert check(reopen(schedule), function, shapes, [(n,) for n in [2, *lengths, 3]]) <= 3
+    device = reopen(schedule)
+    if name == "depth" and device.matches(["oclgrind"]):
+        lengths = lengths[:2]  # A simulator needs minutes for the longest.
+    assert check(device, function, shapes, [(n,) for n in [2, *lengths, 3]]) <= 3
 
 
 @pytest.mark.slow

@@ -31,6 +31,8 @@ from tensorspan_opencl.target import Target
 
 # Sharing an array's memory has a fixed cost, so arrays smaller than this are copied instead.
 _SHARED_FROM = 2**16
+# Uploads up to this size get spare room, so that feeds of changing sizes reuse a few buffers.
+_ROUNDED_UP_TO = 2**24
 # No temporary is this many times larger than the largest tensor in its node's definition.
 _MAX_GROWTH = 16
 # A symbolic size counts as near that limit this much earlier, so that its guard seldom fails.
@@ -158,10 +160,11 @@ class OpenCLDevice(Device):
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         """Copy an array to the device."""
-        opened = self.opened
+        opened, size = self.opened, array.nbytes
+        size = opened.memory.with_room(size) if size <= _ROUNDED_UP_TO else size
 
         def write() -> Buffer:
-            buffer = Buffer(opened.memory.allocate(array.nbytes), array.dtype, array.shape)
+            buffer = Buffer(opened.memory.allocate(size), array.dtype, array.shape)
             if array.size:
                 opened.transfers.write(buffer.memory, np.ascontiguousarray(array))
             return buffer

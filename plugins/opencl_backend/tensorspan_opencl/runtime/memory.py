@@ -20,7 +20,7 @@ from tensorspan_opencl.runtime import drivers
 # The pool may always keep this many idle bytes, however little memory has been in use.
 _SMALL_POOL = 2**27
 # `with_room` may double a size up to this one, and adds at most a quarter to a larger one.
-_DOUBLED_UP_TO = 2**22
+_DOUBLED_UP_TO = 2**18
 _serials = itertools.count()
 
 
@@ -82,7 +82,7 @@ class Memory:
 
     def with_room(self, size: int) -> int:
         """Round up a size that changes from call to call, so that one buffer serves many calls."""
-        step = 1 << max(size.bit_length() - 3 * (size > _DOUBLED_UP_TO), 0)
+        step = 2 ** ((size - 1).bit_length() - 3 * (size > _DOUBLED_UP_TO))
         rounded = size + -size % step
         return rounded if rounded <= self._largest // 2 else size
 
