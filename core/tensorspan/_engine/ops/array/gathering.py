@@ -190,7 +190,7 @@ class AtCoordinates(Op):
             return f"indices{list(at) or ''} = {values[at].tolist()} is outside the shape {shape}"
 
         is_narrow = np.can_cast(coordinates.dtype, np.int32)
-        dtype = _index_dtype(table.shape[0]) if is_narrow else np.int64
+        dtype = np.dtype(_index_dtype(table.shape[0]) if is_narrow else np.int64)
         wide, limits = coordinates.astype(dtype), constant_of_sizes(indexed, dtype)
         strides = [pymath.prod(indexed[axis + 1 :]) for axis in range(depth)]
         rows = p.reduce_sum(wide * constant_of_sizes(strides, dtype) if depth > 1 else wide, [-1])
