@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorspan._engine.graph.op import Op
@@ -21,7 +20,7 @@ from tensorspan.backend.shapes import Shape
 from tensorspan.backend.sizes import identical
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray, is_float, is_integer
+from tensorspan.dtypes import NDArray, finfo, is_float, is_integer
 from tensorspan.errors import require
 
 __all__ = ["range"]
@@ -54,7 +53,7 @@ def sized_bounds(*bounds: Spec) -> tuple[int, ...] | None:
     whole = tuple(int(x) if isinstance(x, float) else x for x in numbers)
     if is_integer(bounds[0].dtype):
         return whole
-    largest = 2 ** (ml_dtypes.finfo(bounds[0].dtype).nmant - 1)
+    largest = 2 ** (finfo(bounds[0].dtype).nmant - 1)
     return whole if all(-largest < x < largest for x in whole) else None
 
 
