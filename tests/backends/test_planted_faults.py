@@ -13,6 +13,8 @@ from tensorspan_numpy.kernels import BUILDERS
 class Planted(NumpyDevice):
     """Runs node by node. For `op`, it calls `fault(right_kernel, *operands, **attributes)`."""
 
+    takes_sizes = False
+
     def __init__(self, op=None, fault=None):
         self.op, self.fault = op, fault
 

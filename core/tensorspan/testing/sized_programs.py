@@ -50,6 +50,11 @@ def _pooled(x: Array) -> list[Array]:
     return [largest, slope, composites.sum_pool(x, **_WINDOWS)]
 
 
+def _normalised(x: Array, scale: Array) -> Array:
+    shifted = x - p.reduce_max(x, [1], keepdims=True)
+    return shifted * p.rsqrt(p.reduce_sum(shifted * shifted, [1], keepdims=True) + 1) * scale
+
+
 def _indexed(x: Array, rows: Array) -> list[Array]:
     indices = p.iota(rows.shape[0]) * 2
     return [p.gather(x, indices, 0), p.gather(x, indices, 1), p.scatter(x, indices, rows, "add")]
@@ -60,6 +65,7 @@ _CASES: dict[str, _Case] = {
         [(m, n), (n,), (m, 1)],
         lambda x, row, column: p.select(x < row, x * column + row, p.maximum(x, 1) - x * x),
     ),
+    "a chain along rows": lambda m, n: ([(m, n), (n,)], _normalised),
     "sizes as values": lambda m, n: (
         [(m, n)],
         lambda x: [x * p.full([], m * n, x.dtype), p.iota(n + 1) + p.full([1], n // 2, np.int32)],

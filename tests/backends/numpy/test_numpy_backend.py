@@ -115,6 +115,8 @@ class Reversed(NumpyDevice):
 
 
 class Donating(NumpyDevice):
+    takes_sizes = False
+
     def compile(self, program):
         everything = frozenset(range(len(program.inputs)))
         run = super().compile(dataclasses.replace(program, donated=everything))
@@ -155,5 +157,5 @@ def test_a_chain_on_large_arrays_is_one_kernel_without_large_temporaries():
 def test_strips_of_small_arrays(monkeypatch, device):
     for name, value in {"_LARGE": 2, "_STRIP": 100, "_PASSES": 1}.items():
         monkeypatch.setattr(strips, name, value)
-    topics = ["fusion", "random_programs", "softmax", "reduce_sum", "select", "add"]
+    topics = ["fusion", "random_programs", "softmax", "reduce_sum", "select", "add", "sizes"]
     testing.assert_conforms(device(), topics)

@@ -18,8 +18,7 @@ from tensorspan_numpy.kernels.table import Kernel, NDArray, builds, kernel
 
 @kernel("full", result="constant")
 def _full(*, shape: tuple[int, ...], value: float, dtype: np.dtype[Any]) -> Any:
-    # A size that an integer dtype cannot hold wraps around, as in a cast.
-    element = np.array(value).astype(dtype) if type(value) is int else np.array(value, dtype)
+    element = np.array(value, dtype)
     return np.broadcast_to(element, shape) if shape else element[()]
 
 
