@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan._engine.ops.lists.positional import ListFromPieces, ListJoin
 from tensorspan._engine.runtime import stage_choice
 from tensorspan.backend.sizes import Size
 from tensorspan.dtypes import is_integer
@@ -115,6 +116,21 @@ def restacked(x):
     return items.write(0, items.read(1)).stack()
 
 
+def with_pieces_stacked(x):
+    pieces = ListFromPieces(axis=2, keeps_axis=True)(
+        x[:, :, : size_of(x)[1] // 2 * 2], size_of(x)[1] // 2
+    )
+    return ListJoin(element_dtype=ts.float32, axis=1, stacks=True)(pieces)
+
+
+def grown(x):
+    return ts.while_loop(
+        lambda rows: ts.shape(rows)[0] < 90,
+        lambda rows: ts.concat([rows, rows[-1:] + 1], 0),
+        [x[0]],
+    )
+
+
 def scaled_by_floats(x):
     return ts.zeros(ts.cast(ts.floor(ts.cast(size_of(x), ts.float32) * 1.5), ts.int32))
 
@@ -140,6 +156,8 @@ OF_IMAGES = {
     "float_sizes": scaled_by_floats,
     "segments": lambda x: ts.segment_mean(x[0], ts.range(ts.shape(x)[1]) // 2),
     "coordinates": lambda x: ts.gather_nd(x[0], [[1, 2], [3, 0]]),
+    "pieces": with_pieces_stacked,
+    "growing_loop": grown,
     "recurrent": with_gradient(recurrent),
     "restacked": with_gradient(restacked),
 }
@@ -176,3 +194,12 @@ def test_float_arithmetic_on_an_exact_shape_does_not_split_the_stage():
     with ts.Session(devices=["numpy"]) as session:
         assert session.run(scaled_by_floats(x), {x: np.zeros((1, 5, 7, 2))}).shape == (7, 10)
         assert session.last_run.stages_planned == 1
+
+
+@pytest.mark.parametrize("length", [1, 7, 8, 9, 65])
+@pytest.mark.parametrize("width", [3, 70_000])
+def test_a_stacked_list_holds_none_of_the_repeats_that_filled_its_groups(length, width):
+    rows = np.arange(length * width, dtype=np.int32).reshape(length, width)
+    stacked = ts.TensorArray(ts.int32, length).unstack(rows).stack()
+    with ts.Session(devices=["numpy"]) as session:
+        np.testing.assert_array_equal(session.run(stacked), rows, strict=True)

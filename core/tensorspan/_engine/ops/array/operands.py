@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
+import numpy.typing as npt
 
 from tensorspan._engine.ops.checks import check
 from tensorspan.backend import primitives as p
@@ -14,7 +15,7 @@ from tensorspan.backend.shapes import Dim, Dims, Shape
 from tensorspan.backend.sizes import holds_size
 from tensorspan.backend.spec import NotKnown, Spec, partly_known
 from tensorspan.backend.tracing import Array
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray
 from tensorspan.errors import InvalidValueError, require
 
 
@@ -108,14 +109,15 @@ def known_part(x: Spec, key: tuple[Any, ...]) -> NDArray | None:
     if x.known is None or holds_size([(part.start, part.stop, part.step) for part in key]):
         return None
     index: Any = (*key, ...)
-    return x.known[index]
+    return np.asarray(x.known[index])
 
 
-def constant_of_sizes(sizes: Any, dtype: NumpyDType) -> Array:
+def constant_of_sizes(sizes: Any, dtype: npt.DTypeLike) -> Array:
     """Return an integer array of one size or of a sequence of them, which may be symbolic."""
+    dtype = np.dtype(dtype)
     known = partly_known(np.array(sizes, object), dtype)
     assert known is not None
-    return p.constant(known, np.dtype(dtype))
+    return p.constant(known, dtype)
 
 
 def along(axis: int, key: slice | int) -> tuple[slice | int, ...]:

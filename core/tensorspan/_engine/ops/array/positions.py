@@ -53,7 +53,7 @@ class IndicesFromFront(Op):
         values: Any = indices.known if indices.is_sized else indices.value()
         if (values >= 0).all():
             return np.asarray(values)
-        return np.where((values < 0) & (values >= -sizes), values + sizes, values)
+        return np.asarray(np.where((values < 0) & (values >= -sizes), values + sizes, values))
 
     def lower(self, indices: Array, data: Array) -> Array:
         sizes = constant_of_sizes(self._sizes(indices, data), indices.dtype)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorspan._engine.graph.op import Held, Host, Op
+from tensorspan._engine.ops.array.operands import along, with_size
 from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
@@ -52,9 +53,12 @@ class _Take(Op):
 class _Join(Op):
     signature = "parts: N * T -> T"
     stacks: bool
+    axis: int
 
     def lower(self, *parts: Array) -> Array:
-        return p.concat([x.reshape([1, *x.shape]) if self.stacks else x for x in parts], 0)
+        return p.concat(
+            [x[*[slice(None)] * self.axis, None] if self.stacks else x for x in parts], self.axis
+        )
 
 
 class _Zeros(Op):
@@ -65,26 +69,28 @@ class _Zeros(Op):
         return p.full(shape.ints(), 0, self.dtype.numpy)
 
 
-class _FirstRows(Op):
+class _Front(Op):
     signature = "source: T, count: int64 -> T"
+    axis: int
 
     def lower(self, source: Array, count: Array) -> Array:
-        return source[: count.item()]
+        return source[along(self.axis, slice(count.item()))]
 
 
-def joined(host: Host, parts: Sequence[Held], stacks: bool) -> Held:
-    """The parts, one after another along a new first axis or along their own."""
-    shapes.merge(*{x.shape if stacks else (None, *x.shape[1:]) for x in parts})
+def joined(host: Host, parts: Sequence[Held], stacks: bool, axis: int = 0) -> Held:
+    """The parts, one after another along `axis`, which is a new axis if `stacks`."""
+    shapes.merge(*{x.shape if stacks else with_size(x.shape, axis, None) for x in parts})
     if parts[0].dtype == object:
-        return host.hold((np.stack if stacks else np.concatenate)([host.read(x) for x in parts]))
-    rows = len(parts) if stacks else sum(x.shape[0] for x in parts)
+        arrays = [host.read(x) for x in parts]
+        return host.hold(np.stack(arrays, axis) if stacks else np.concatenate(arrays, axis))
+    length = len(parts) if stacks else sum(x.shape[axis] for x in parts)
     while stacks or len(parts) > 1:
         starts = range(0, len(parts), _JOINED_AT_ONCE)
         groups = (_filled_up(parts[start : start + _JOINED_AT_ONCE]) for start in starts)
-        parts, stacks = [host.apply(_Join(stacks=stacks), *x)[0] for x in groups], False
-    if parts[0].shape[0] == rows:
+        parts, stacks = [host.apply(_Join(stacks=stacks, axis=axis), *x)[0] for x in groups], False
+    if parts[0].shape[axis] == length:
         return parts[0]
-    return host.apply(_FirstRows(), parts[0], host.hold(np.array(rows, np.int64)))[0]
+    return host.apply(_Front(axis=axis), parts[0], host.hold(np.array(length, np.int64)))[0]
 
 
 def _filled_up(group: Sequence[Held]) -> Sequence[Held]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+import numpy as np
+
 from tensorspan._engine.graph.op import Held, Host, HostOp, Op
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.ops.array.operands import along
 from tensorspan._engine.ops.lists import element_shapes
 from tensorspan._engine.ops.lists.element_ops import GivesScalar, check_dtype, number
-from tensorspan._engine.ops.lists.elements import boxed, zeros
+from tensorspan._engine.ops.lists.elements import boxed, joined, zeros
 from tensorspan._engine.ops.lists.tensor_ops import TensorListStack, numbers
 from tensorspan._engine.ops.lists.values import TensorList, list_in
-from tensorspan.backend import primitives as p
 from tensorspan.backend import shapes
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype
@@ -75,18 +76,6 @@ class ListErase(GivesScalar):
         return [boxed(host, list_of(items.dtype, elements))]
 
 
-class _JoinAlong(Op):
-    signature = "parts: N * T -> T"
-    axis: int
-    stacks: bool
-
-    def lower(self, *parts: Array) -> Array:
-        axis = shapes.normalize_axis(self.axis, parts[0].rank + self.stacks)
-        if self.stacks:
-            parts = tuple(x.reshape([*x.shape[:axis], 1, *x.shape[axis:]]) for x in parts)
-        return p.concat(parts, axis)
-
-
 @register
 class ListJoin(HostOp):
     """The elements joined along `axis`, which is a new axis if `stacks`."""
@@ -99,7 +88,9 @@ class ListJoin(HostOp):
     def drive(self, host: Host, handle: Held) -> Sequence[Held]:
         parts = _elements(host, list_in(host, handle, self.element_dtype))
         require(parts, "an empty list cannot be joined")
-        return host.apply(_JoinAlong(axis=self.axis, stacks=self.stacks), *parts)
+        axis = shapes.normalize_axis(self.axis, len(parts[0].shape) + self.stacks)
+        require(len({len(x.shape) for x in parts}) == 1, "the elements must have the same rank")
+        return [joined(host, parts, self.stacks, axis)]
 
 
 @register
@@ -114,14 +105,13 @@ class ListStackOrEmpty(TensorListStack):
 
 
 class _CutAlong(Op):
-    signature = "input: T -> count * T"
+    signature = "input: T, lengths: int64 -> count * T"
     axis: int
-    lengths: tuple[int, ...]
     count: int
     keeps_axis: bool
 
-    def lower(self, x: Array) -> list[Array]:
-        edges = pairwise(accumulate(self.lengths, initial=0))
+    def lower(self, x: Array, lengths: Array) -> list[Array]:
+        edges = pairwise(accumulate(lengths.ints(), initial=0))
         return [x[along(self.axis, slice(i, j) if self.keeps_axis else i)] for i, j in edges]
 
 
@@ -144,7 +134,6 @@ class ListFromPieces(GivesScalar):
             lengths = [min(lengths[0], size - start) for start in range(0, size, lengths[0])]
         fits = sum(lengths) == size and min(lengths, default=0) >= 0
         require(fits, f"cannot split a size of {size} into {lengths}")
-        cut = _CutAlong(
-            axis=axis, lengths=tuple(lengths), count=len(lengths), keeps_axis=self.keeps_axis
-        )
-        return [boxed(host, list_of(as_dtype(x.dtype), host.apply(cut, x) if lengths else []))]
+        cut = _CutAlong(axis=axis, count=len(lengths), keeps_axis=self.keeps_axis)
+        pieces = host.apply(cut, x, host.hold(np.array(lengths, np.int64))) if lengths else []
+        return [boxed(host, list_of(as_dtype(x.dtype), pieces))]
