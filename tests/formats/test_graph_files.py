@@ -100,7 +100,7 @@ def test_a_mistake_is_named(load, text, message):
 OTHER_KINDS = {
     "empty": b"",
     "Git LFS": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n",
-    "ONNX": b"\x08\x07\x12\x07pytorch\x3a\x09\x0a\x07\x22\x05Relu6",
+    "onnxruntime": b"\x14\0\0\0ORTM" + bytes(40),
     "TensorFlow Lite": b"\x1c\0\0\0TFL3" + bytes(40),
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(40),
     "gzip": gzip.compress(TEXT.encode()),

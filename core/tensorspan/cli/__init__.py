@@ -25,7 +25,7 @@ from tensorspan.cli.run import run
 from tensorspan.errors import Error
 
 _app = typer.Typer(
-    help="Run TensorFlow graphs on whatever devices this machine has.",
+    help="Run TensorFlow graphs and ONNX models on whatever devices this machine has.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

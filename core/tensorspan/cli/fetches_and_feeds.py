@@ -41,7 +41,11 @@ class Request:
     def draw_missing(self, shape_options: Sequence[str] | None, seed: int) -> None:
         """Give random values to the inputs that the fetches need and that are not fed."""
         require(seed >= 0, "the seed must not be negative")
-        given = dict(_shape(self.model, option) for option in shape_options or ())
+        declared = self.model.named_shapes()
+        given, sizes = _shapes_and_sizes(self.model, shape_options or ())
+        for tensor, shape in (given | {x: value.shape for x, value in self.feeds.items()}).items():
+            pairs = zip(declared.get(tensor, ()), shape, strict=False)
+            sizes |= {dim: n for dim, n in pairs if isinstance(dim, str) and dim not in sizes}
         steps = prune([*self.feeds], [*self.fetches.values()]).steps
         needed = [step.origin.outputs[0] for step in steps if isinstance(step.op, Placeholder)]
         names = {tensor: name for name, tensor in self.model.inputs.items()}
@@ -49,7 +53,10 @@ class Request:
         for tensor in dict.fromkeys([*needed, *given]):
             if tensor not in self.feeds:
                 name = names.get(tensor, tensor.name)
-                shape = given[tensor] if tensor in given else _guessed_shape(tensor, name)
+                if tensor in given:
+                    shape = given[tensor]
+                else:
+                    shape = _guessed_shape(tensor, name, declared.get(tensor), sizes)
                 self.feeds[tensor] = _random(generator, tensor, shape)
                 self.drawn[name] = list(shape)
 
@@ -100,10 +107,21 @@ def _feed(option: str) -> Iterator[tuple[str, NDArray]]:
     yield name, stored[name] if name in stored else next(iter(stored.values()))
 
 
-def _shape(model: Model, option: str) -> tuple[Tensor, tuple[int, ...]]:
-    name, _, sizes = option.rpartition("=")
-    require(re.fullmatch(r"(\d+([,x]\d+)*)?", sizes), f"'{sizes}' is not a shape such as 1,28,28")
-    return _tensor(model, name, model.inputs), tuple(map(int, re.findall(r"\d+", sizes)))
+def _shapes_and_sizes(
+    model: Model, options: Sequence[str]
+) -> tuple[dict[Tensor, tuple[int, ...]], dict[str, int]]:
+    """Sort the `--shape` options into the shapes of inputs and the sizes of named dimensions."""
+    dimensions = {dim for shape in model.named_shapes().values() for dim in shape}
+    given, sizes = {}, {}
+    for option in options:
+        name, _, text = option.rpartition("=")
+        require(re.fullmatch(r"(\d+([,x]\d+)*)?", text), f"'{text}' is not a shape such as 1,28,28")
+        if name in dimensions and name not in model.inputs:
+            require(text.isdecimal(), f"the dimension '{name}' takes one size, not '{text}'")
+            sizes[name] = int(text)
+        else:
+            given[_tensor(model, name, model.inputs)] = tuple(map(int, re.findall(r"\d+", text)))
+    return given, sizes
 
 
 def _tensor(model: Model, name: str, usual: Mapping[str, Tensor]) -> Tensor:
@@ -121,13 +139,28 @@ def _tensor(model: Model, name: str, usual: Mapping[str, Tensor]) -> Tensor:
         raise InvalidValueError(f"{problem}; try one of: {', '.join(list(usual)[:20])}") from None
 
 
-def _guessed_shape(tensor: Tensor, name: str) -> tuple[int, ...]:
-    shape = () if tensor.spec.shape is None and tensor.dtype.is_bool else tensor.spec.shape
-    if shape is None:
+def _guessed_shape(
+    tensor: Tensor, name: str, declared: Sequence[int | str | None] | None, sizes: dict[str, int]
+) -> tuple[int, ...]:
+    shape = tensor.spec.shape if declared is None else declared
+    if shape is None and not tensor.dtype.is_bool:
         raise InvalidValueError(f"the input '{name}' has no known rank; give --shape or --feed")
     return tuple(
-        (_OTHER_AXES if i else _FIRST_AXIS) if n is None else n for i, n in enumerate(shape)
+        _size(dim, _OTHER_AXES if i else _FIRST_AXIS, sizes) for i, dim in enumerate(shape or ())
     )
+
+
+def _size(dim: int | str | None, default: int, sizes: dict[str, int]) -> int:
+    """A name has one size in all inputs, which `sizes` keeps. Some are sums, such as "past + 1"."""
+    if not isinstance(dim, str):
+        return default if dim is None else dim
+    if dim not in sizes:
+        terms = [term.strip() for term in dim.split("+")]
+        sizes[dim] = sum(
+            int(term) if re.fullmatch(r"[0-9]{1,9}", term) else sizes.setdefault(term, default)
+            for term in terms
+        )
+    return sizes[dim]
 
 
 def _random(generator: np.random.Generator, tensor: Tensor, shape: tuple[int, ...]) -> NDArray:

@@ -41,6 +41,10 @@ def freeze(
         f"{destination} is part of a SavedModel or a checkpoint; name another file",
     )
     opened = formats.open_model(model, signature, checkpoint=checkpoint)
+    require(
+        opened.onnx is None,
+        f"{model} is an ONNX model, which has no variables to freeze; run it as it is",
+    )
     outputs = {name: _output(opened, name) for name in fetch or opened.outputs}
     require(outputs, f"{model} has no outputs; name the nodes to keep with --fetch")
     if not untrained:

@@ -38,8 +38,9 @@ def inspect(
         else:
             _print_tensors({"variables": variables})
         return
-    counts = dict(Counter(x.type for x in model.graph.get_operations()).most_common())
-    ends = {"inputs": _described(model.inputs), "outputs": _described(model.outputs)}
+    counted = Counter(x.type for x in model.graph.get_operations())
+    counts = dict((model.onnx.op_counts if model.onnx else counted).most_common())
+    ends = {"inputs": _described(model, model.inputs), "outputs": _described(model, model.outputs)}
     if model.checkpoint is not None and checkpoint_exists(prefix_of(model.checkpoint)):
         ends["variables"] = _variables_in(model.checkpoint)
     missing = _cannot_run(model)
@@ -73,9 +74,15 @@ def _variables_in(checkpoint: str) -> list[dict[str, Any]]:
     return [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in stored.items()]
 
 
-def _described(tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+def _described(model: Model, tensors: Mapping[str, Tensor]) -> list[dict[str, Any]]:
+    named = model.named_shapes()
     return [
-        {"name": name, "tensor": x.name, "dtype": x.dtype.name, "shape": x.spec.shape}
+        {
+            "name": name,
+            "tensor": x._shown_name,
+            "dtype": x.dtype.name,
+            "shape": named.get(x, x.spec.shape),
+        }
         for name, x in tensors.items()
     ]
 

@@ -7,7 +7,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelPath = Annotated[
-    str, Argument(metavar="MODEL", help="A GraphDef, a SavedModel, a checkpoint or a .tosa file.")
+    str,
+    Argument(metavar="MODEL", help="A GraphDef, SavedModel, checkpoint, .onnx or .tosa file."),
 ]
 Signature = Annotated[str | None, Option(help="The signature of a SavedModel.")]
 Feeds = Annotated[
@@ -20,7 +21,11 @@ Fetches = Annotated[
 ]
 Shapes = Annotated[
     list[str] | None,
-    Option("--shape", metavar="[NAME=]1,28,28", help="The shape of an input that is not fed."),
+    Option(
+        "--shape",
+        metavar="[NAME=]1,28,28",
+        help="The shape of an input that is not fed, or the size of a named dimension.",
+    ),
 ]
 Devices = Annotated[
     list[str] | None, Option("--device", "-d", metavar="QUERY", help="Such as gpu or opencl:1.")

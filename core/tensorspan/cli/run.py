@@ -5,15 +5,18 @@ from __future__ import annotations
 import sys
 import time
 from collections import Counter
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
 from tensorspan._engine.formats import arrays
+from tensorspan._engine.ops.lists.values import TensorList
 from tensorspan.backend import shapes
 from tensorspan.cli import options, terminal
 from tensorspan.cli.fetches_and_feeds import request, require_trained
+from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import require
 from tensorspan.tools.timing import duration
 
@@ -45,7 +48,7 @@ def run(
             require_trained(asked.model, asked.fetches.values(), asked.feeds)
         with asked.session(device, fallback=fallback, profile_enabled=bool(trace)) as session:
             start = time.perf_counter()
-            results = {k: np.asarray(x) for k, x in session.run(asked.fetches, asked.feeds).items()}
+            results = dict(_arrays(session.run(asked.fetches, asked.feeds)))
             seconds, report = time.perf_counter() - start, session.last_run
     if output:
         arrays.write_arrays(output, results)
@@ -55,21 +58,30 @@ def run(
     places = dict(Counter(report.placement.values()))
     if as_json:
         outputs = {
-            name: {"dtype": asked.fetches[name].dtype.name, "shape": x.shape}
-            for name, x in results.items()
+            name: {"dtype": as_dtype(x.dtype).name, "shape": x.shape} for name, x in results.items()
         }
         terminal.print_json({"outputs": outputs, "file": output, "seconds": seconds, "ops": places})
         return
     terminal.table(
         ["output", "dtype", "shape", "values"],
         [
-            [name, asked.fetches[name].dtype.name, shapes.show(x.shape), _first_values(x)]
+            [name, as_dtype(x.dtype).name, shapes.show(x.shape), _first_values(x)]
             for name, x in results.items()
         ],
     )
     where = ", ".join(f"{count} ops on {place}" for place, count in places.items())
     terminal.say(f"{duration(seconds)} with building; {where or 'nothing to compute'}")
     terminal.say(f"wrote {output}" if output else "pass --output FILE.npz to keep the results")
+
+
+def _arrays(results: Mapping[str, Any]) -> Iterator[tuple[str, NDArray]]:
+    """Yield each result as an array. A sequence gives its elements, as `NAME[0]` and so on."""
+    for name, value in results.items():
+        array = np.asarray(value, object if isinstance(value, bytes) else None)
+        if not array.shape and isinstance(items := array.item(), TensorList):
+            yield from _arrays({f"{name}[{i}]": element for i, element in items.entries()})
+        else:
+            yield name, array
 
 
 def _first_values(array: np.ndarray) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from tensorspan._engine.runtime.session import DEVICES_VARIABLE
 from tensorspan.backend import queries
 from tensorspan.errors import PlacementError, require
 from tensorspan.onnx.session import InferenceSession
@@ -38,12 +40,16 @@ class Backend(base.Backend):
     """Runs models on the CPU's devices for "CPU", and on the GPUs for "CUDA"."""
 
     @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """Load a model. The keyword `devices`, as in `ts.Session`, overrides `device`."""
+    def prepare(
+        cls, model: onnx.ModelProto | str | bytes, device: str = "CPU", **kwargs: Any
+    ) -> PreparedModel:
+        """Load a model. The keyword `devices`, or else `TENSORSPAN_DEVICES`, overrides `device`."""
         kind = device.partition(":")[0]
         require(kind in _QUERIES, f"the device must be one of {list(_QUERIES)}, not {device!r}")
-        devices = kwargs.get("devices", _QUERIES[kind])
-        return PreparedModel(InferenceSession(model.SerializeToString(), devices=devices))
+        query = device.replace(kind, _QUERIES[kind])
+        devices = kwargs.get("devices") or os.environ.get(DEVICES_VARIABLE) or query
+        source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+        return PreparedModel(InferenceSession(source, devices=devices))
 
     @classmethod
     def run_node(
@@ -76,3 +82,10 @@ class Backend(base.Backend):
             return bool(queries.find_devices(_QUERIES[device.partition(":")[0]]))
         except (KeyError, PlacementError):
             return False
+
+
+# As in `onnxruntime.backend`, the module itself can serve as the backend.
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run = run_model = Backend.run_model
+supports_device = Backend.supports_device

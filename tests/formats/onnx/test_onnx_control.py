@@ -99,7 +99,7 @@ def test_sequences_and_optionals_are_lists_and_none():
     assert_same(last, f32(1))
     assert not np.shares_memory(first, M)
     assert (has, same) == (False, None)
-    assert_same(session.run(["same"], {"maybe": M})[0], M)
+    assert_same(session.run(["same"], {"items": [], "maybe": M})[0], M)
 
 
 @pytest.mark.parametrize(("calls", "depth"), [(1, 40), (2, 25)])

@@ -62,7 +62,7 @@ def test_a_session_describes_and_runs_a_model(device):
     for x in (X, np.vstack([X, -X])):
         assert_same(session.run(["out"], {"in:0": x})[0], np.maximum(x @ W, 0))
     with pytest.raises(ValueError, match="no input 'x'"):
-        session.run(None, {"x": X})
+        session.run(None, {"in:0": X, "x": X})
 
 
 def test_the_backend_runs_models_and_nodes():
@@ -220,4 +220,4 @@ def test_without_the_extra_only_onnx_files_fail():
         "import sys; sys.modules['onnx'] = None\nfrom tensorspan import *\nload_graph('model.onnx')"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "pip install 'tensorspan[onnx]'" in done.stderr
+    assert "pip install onnx" in done.stderr

@@ -114,9 +114,9 @@ def replacing(path: PathLike, like: PathLike | None = None) -> Iterator[Path]:
 
     A local file keeps its permissions. A new one gets those of `like`, if that is a local file.
     """
-    if _type_of(path) not in (None, "file"):
+    if not os.fspath(path) or _type_of(path) not in (None, "file"):
         # Renaming would put a plain file where a pipe or a device was.
-        raise errors.FailedPreconditionError(f"{path} is not a file")
+        raise errors.FailedPreconditionError(f"'{path}' is not a file")
     with located(path) as location:
         if location.is_local:
             models = [locate(x) for x in (path, like) if x is not None and is_file(x)]

@@ -112,9 +112,9 @@ def locate(path: PathLike) -> Location:
 
 
 @contextlib.contextmanager
-def located(path: PathLike) -> Iterator[Location]:
+def located(path: PathLike, shown_as: str | None = None) -> Iterator[Location]:
     """`locate` the path, and turn its file system's complaints inside the block into our errors."""
-    location = locate(path)
+    location, path = locate(path), shown_as or path
     try:
         yield location
     except errors.Error:

@@ -26,6 +26,7 @@ _OTHER_KINDS = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"\xff\xfe|\xfe\xff": "UTF-16 text; save it as UTF-8",
     rb"....TFL3": "a TensorFlow Lite model; use the model that it was converted from",
+    rb"....ORTM": "in onnxruntime's own format; use the ONNX model that it was converted from",
     rb"\x89HDF": "an HDF5 file, as Keras writes; export the model as a SavedModel",
     rb"PK\x03\x04": "a zip archive, such as a .keras or PyTorch file; unpack or export it",
     rb"\x1f\x8b": "compressed with gzip; unpack it first",
@@ -35,7 +36,7 @@ _OTHER_KINDS = {
     rb'....\0\0\0\0\{"': "a safetensors checkpoint; restore it with ts.train.Saver",
     rb".*\x57\xfb\x80\x8b\x24\x75\x47\xdb\Z": "a checkpoint's index; restore it with a Saver",
     rb"model_checkpoint_path:": "a list of checkpoints; see ts.train.latest_checkpoint",
-    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model, which tensorspan does not read",
+    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model; open it with ts.load_graph",
 }
 
 

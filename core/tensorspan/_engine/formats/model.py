@@ -6,17 +6,21 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tensorspan._engine.formats import disk, endpoints, meta_graph, saved_model
 from tensorspan._engine.formats.checkpoints import lookup, state_file
 from tensorspan._engine.formats.checkpoints.saver import Saver, saver_of
-from tensorspan._engine.formats.graphdef.importing import load_graph
+from tensorspan._engine.formats.graphdef.importing import is_onnx, load_graph
 from tensorspan._engine.formats.graphdef.node_reader import NodeReader
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.runtime.session import Session
 from tensorspan.errors import InvalidValueError, NotFoundError, UnimplementedError, require
+
+if TYPE_CHECKING:
+    from tensorspan._engine.formats.onnx import OnnxModel
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,15 @@ class Model:
     """Gives the variables their values in a session. A frozen graph has none."""
     checkpoint: str | None = None
     """Where those values come from. Without a checkpoint, `restore` runs the initialisers."""
+    onnx: OnnxModel | None = None
+    """For an ONNX file, what it says beyond the graph."""
+
+    def named_shapes(self) -> dict[Tensor, list[int | str | None]]:
+        """The shapes that an ONNX file declares, in which a size may have a name."""
+        if self.onnx is None:
+            return {}
+        ports = (*self.onnx.outputs.values(), *self.onnx.inputs.values())
+        return {port.tensor: port.shape for port in ports if port.shape is not None}
 
 
 class NoGraphError(InvalidValueError):
@@ -54,6 +67,9 @@ def open_model(
     if saved_model.contains_saved_model(folder):
         return _open_saved_model(folder, signature, values, keep_devices)
     require(signature is None, f"{path} is no SavedModel, so it has no signatures")
+    if is_onnx(path) and not disk.is_folder(path):
+        require(values is None, f"{path} is an ONNX model, which takes no checkpoint")
+        return _open_onnx(path)
     meant = state_file.meant_by(path)
     prefix = lookup.prefix_of(meant)
     is_graph = disk.is_file(path) and prefix == path and not lookup.checkpoint_exists(path)
@@ -75,13 +91,18 @@ def open_model(
         return _restored_by(Saver(variables), graph, values)
 
 
+def _open_onnx(path: str) -> Model:
+    from tensorspan._engine.formats.onnx import read_onnx  # Only these files need the package onnx.
+
+    model = read_onnx(path)
+    inputs = {name: port.tensor for name, port in model.inputs.items()}
+    outputs = {name: port.tensor for name, port in model.outputs.items()}
+    return Model(model.graph, inputs, outputs, lambda session: None, onnx=model)
+
+
 def _without_signature(
     graph: Graph, restore: Callable[[Session], None], checkpoint: str | None = None
 ) -> Model:
-    if graph.named_tensors:
-        sides = (graph.get_collection(key) for key in ("onnx_inputs", "onnx_outputs"))
-        fed, fetched = ({name: graph.named_tensors[name] for name in side} for side in sides)
-        return Model(graph, fed, fetched, restore)
     inputs, outputs = endpoints.ends_of(graph)
     return Model(graph, _by_name(inputs), _by_name(outputs), restore, checkpoint)
 

@@ -79,6 +79,7 @@ class Graph:
         """The tensors whose value, or shape, a function has taken for a constant."""
         self.named_tensors: dict[str, Tensor] = {}
         """Tensors by the names that their file gave them, where it names them apart from ops."""
+        self._names_in_file: dict[Tensor, str] = {}
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}

@@ -100,6 +100,11 @@ class Tensor(TensorLike):
         return f"{self.op.name}:{self.value_index}"
 
     @property
+    def _shown_name(self) -> str:
+        """The name for reports: the tensor's own in its ONNX file, if it has one."""
+        return self.op.graph._names_in_file.get(self) or self.name
+
+    @property
     def graph(self) -> Graph:
         """The graph that this tensor belongs to."""
         return self.op.graph

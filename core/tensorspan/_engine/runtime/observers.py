@@ -58,6 +58,8 @@ def _stop(
 def _log(operation: Operation, _: list[Any], outputs: list[Any]) -> None:
     source = "{}:{}".format(*operation.source)
     _logged.get().extend(
-        Intermediate(tensor.name, operation.type, np.shape(value), source, tensor.to_math(), value)
+        Intermediate(
+            tensor._shown_name, operation.type, np.shape(value), source, tensor.to_math(), value
+        )
         for tensor, value in zip(operation.outputs, outputs, strict=False)
     )

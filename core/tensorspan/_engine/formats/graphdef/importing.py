@@ -29,7 +29,7 @@ def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
     """A new graph from a binary or text GraphDef, a TOSA file or an ONNX model."""
     if disk.exists(disk.join(path, "saved_model.pb")):
         raise InvalidValueError(f"{path} is a SavedModel; load it with ts.saved_model.load")
-    if _is_onnx(path):
+    if is_onnx(path):
         from tensorspan._engine.formats.onnx import (
             read_onnx,  # Only these files need the package onnx.
         )
@@ -45,7 +45,7 @@ def load_graph(path: disk.PathLike, keep_devices: bool = False) -> Graph:
     return _new_graph(graph_def, Path(path).name, keep_devices)
 
 
-def _is_onnx(path: disk.PathLike) -> bool:
+def is_onnx(path: disk.PathLike) -> bool:
     """An ONNX file opens with its IR version, 3 or more. A SavedModel has a 1 in that place."""
     if Path(path).suffix.lower() == ".onnx":
         return True

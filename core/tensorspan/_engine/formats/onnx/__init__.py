@@ -9,10 +9,8 @@ from tensorspan.errors import UnavailableError
 try:
     import onnx  # noqa: F401
 except ModuleNotFoundError:
-    raise UnavailableError(
-        "ONNX models need the package onnx: pip install 'tensorspan[onnx]'"
-    ) from None
+    raise UnavailableError("ONNX models need the package onnx; run: pip install onnx") from None
 
-from tensorspan._engine.formats.onnx.model import OnnxModel, Port, read_onnx
+from tensorspan._engine.formats.onnx.model import OnnxModel, Port, ReadOptions, read_onnx
 
-__all__ = ["OnnxModel", "Port", "read_onnx"]
+__all__ = ["OnnxModel", "Port", "ReadOptions", "read_onnx"]

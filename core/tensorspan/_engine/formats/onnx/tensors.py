@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from tensorspan import dtypes
 from tensorspan._engine.formats import limits
-from tensorspan._engine.formats.filesystems import located
-from tensorspan._engine.formats.onnx.files import read_bytes
+from tensorspan._engine.formats.onnx.external_data import ExternalData
 from tensorspan._engine.formats.onnx.types import dtype_for
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import DataLossError, FailedPreconditionError, require
+from tensorspan.errors import DataLossError, require
 
 
 def _stored_bytes(count: int, bits: int) -> int:
@@ -35,12 +33,11 @@ def _unpacked(raw: NDArray, count: int, bits: int) -> NDArray:
 
 
 class TensorReader:
-    """Reads the tensors of the model at `path`, which is None for a model given as bytes."""
+    """Reads the tensors of one model."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, external: ExternalData) -> None:
+        self._external = external
         self._implied = limits.Allowance()
-        self._read_from: dict[Path, int] = {}
 
     def read(self, tensor: TensorProto, raw: NDArray | None = None) -> NDArray:
         """Return a read-only array. `raw` holds the tensor's bytes, if they were taken out."""
@@ -48,7 +45,7 @@ class TensorReader:
         require(min(shape, default=0) >= 0, f"a tensor cannot have the shape {list(shape)}")
         limits.check_shape(shape, dtype.size, limits.TENSOR_BYTES)
         if tensor.data_location == TensorProto.EXTERNAL:
-            raw = self._external_bytes(tensor, _stored_bytes(math.prod(shape), dtype.bits))
+            raw = self._external.read(tensor, _stored_bytes(math.prod(shape), dtype.bits))
         try:
             if dtype is dtypes.string:
                 array = np.array(list(tensor.string_data), object).reshape(shape)
@@ -78,40 +75,3 @@ class TensorReader:
             raise DataLossError(f"the sparse tensor '{tensor.values.name}' is damaged") from None
         dense.flags.writeable = False
         return dense
-
-    def _external_bytes(self, tensor: TensorProto, size: int) -> NDArray:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        path = self._locate(entries.get("location", ""))
-        offset, length = entries.get("offset", "0"), entries.get("length", str(size))
-        if not offset.isdecimal() or length != str(size):
-            raise DataLossError(f"'{tensor.name}' has a wrong offset or length in {path.name}")
-        with located(path), path.open("rb") as file:
-            available = path.stat().st_size
-            if int(offset) + size > available:
-                raise DataLossError(f"{path} is cut short: it ends before '{tensor.name}' does")
-            # Tensors may share bytes, but a small file must not fill the memory that way.
-            self._read_from[path] = total = self._read_from.get(path, 0) + size
-            limits.check(total, 2 * available + limits.IMPLIED_BYTES, f"the data read from {path}")
-            return read_bytes(file, int(offset), int(offset) + size)
-
-    def _locate(self, location: str) -> Path:
-        if self._path is None:
-            raise FailedPreconditionError(
-                f"its weights are in the file '{location}'; open the model by its path instead"
-            )
-        relative = Path(location)
-        outside = FailedPreconditionError(f"'{location}' is outside the model's folder")
-        if "\0" in location or relative.anchor or ".." in relative.parts:
-            raise outside
-        with located(self._path.parent / relative):
-            try:
-                path = (self._path.parent / relative).resolve(strict=True)
-            except RuntimeError:
-                raise FailedPreconditionError(f"'{location}' is a loop of links") from None
-        # In a download cache, the model and its data are both links into one other folder.
-        folders = self._path.parent.resolve(), self._path.resolve().parent
-        if not any(map(path.is_relative_to, folders)):
-            raise outside
-        if not path.is_file():
-            raise FailedPreconditionError(f"'{location}' is not a file")
-        return path

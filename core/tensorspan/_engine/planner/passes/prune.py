@@ -97,8 +97,8 @@ class _GraphUse:
         captured: int = 0,
     ) -> Block:
         """Build the block of the needed operations, once the walk has found them all."""
-        made = {x: Slot(x.name, x.dtype) for operation in self.running for x in operation.outputs}
-        slots = made | {x: Slot(x.name, x.dtype) for x in inputs}
+        made = {x: Slot(x._shown_name, x.dtype) for op in self.running for x in op.outputs}
+        slots = made | {x: Slot(x._shown_name, x.dtype) for x in inputs}
         done = {operation: Slot() for operation in self.running}
 
         def step(operation: Operation) -> Step:
