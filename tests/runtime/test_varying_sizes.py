@@ -9,6 +9,7 @@ import pytest
 
 import tensorspan as ts
 from tensorspan._engine.runtime import promotion, threads
+from tensorspan.tools.workloads.varying import VaryingModel
 from tensorspan_numpy import strips
 from tensorspan_numpy.device import NumpyDevice
 from tests.runtime.varying import MODELS, stages_planned
@@ -254,3 +255,47 @@ def test_memory_stays_flat_over_many_sizes(on_numpy):
 
     before = objects_after(range(2, 1000))
     assert objects_after(range(1000, 11_000)) - before < 2000
+
+
+@pytest.mark.parametrize("optimizer", ["GradientDescentOptimizer", "AdagradOptimizer"])
+def test_sparse_updates_of_any_number_of_rows(on_numpy, optimizer):
+    ids = ts.placeholder(ts.int32, [None])
+    tables = [ts.Variable(rows(9)), ts.Variable(-rows(9))]
+    loss = ts.reduce_mean(ts.gather(tables[0], ids) * ts.gather(tables[1], ids[::-1]))
+    step = getattr(ts.train, optimizer)(0.1).minimize(loss)
+    model = VaryingModel([loss, step], lambda count: {ids: np.arange(count) * 2 % 9})
+    assert sum(stages_planned(on_numpy, model, [(3,), (4,), (12,), (2,), (30,)])[2:]) == 0
+
+
+def test_a_failed_sized_run_changes_no_variable_and_repeats_no_host_step(on_numpy):
+    ids, table, calls = ts.placeholder(ts.int32, [None]), ts.Variable(np.zeros(6, np.int32)), []
+    seen = ts.py_func(lambda x: calls.append(len(x)) or x, [ids], ts.int32)
+    step = ts.scatter_add(table, seen, ts.ones_like(seen))
+    on_numpy.run(table.initializer)
+    for count in (2, 3, 4):
+        on_numpy.run(step, {ids: np.arange(count)})
+    with pytest.raises(ts.errors.InvalidArgumentError, match=r"\b6\b"):
+        on_numpy.run(step, {ids: np.arange(7)})
+    assert calls == [2, 3, 4, 7]
+    assert on_numpy.run(table).tolist() == [3, 3, 2, 1, 0, 0]
+
+
+def test_a_variable_that_grows(on_numpy):
+    cache = ts.Variable(np.zeros(1, np.float32), validate_shape=False)
+    step = ts.assign(cache, ts.concat([cache, cache[-1:] + 1], 0), validate_shape=False)
+    on_numpy.run(cache.initializer)
+    planned = 0
+    for length in range(2, 40):
+        assert on_numpy.run(step).tolist() == [*range(length)]
+        planned += on_numpy.last_run.stages_planned
+    assert planned <= 3
+
+
+def test_random_draws_do_not_depend_on_how_a_stage_was_planned(on_numpy, monkeypatch):
+    count = ts.placeholder(ts.int32, [])
+    y = [ts.random_normal([count, 3], seed=1), ts.nn.dropout(ts.ones([count]), rate=0.5, seed=2)]
+    counts = [3, 4, 5, 2, 17, 6, 1, 0, 9]
+    found = [on_numpy.run(y, {count: n}) for n in counts]
+    monkeypatch.setattr(NumpyDevice, "takes_sizes", False)
+    with ts.Session(devices="numpy") as exact:
+        np.testing.assert_equal(found, [exact.run(y, {count: n}) for n in counts])

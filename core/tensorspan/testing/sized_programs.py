@@ -34,12 +34,13 @@ _Case = Callable[[int, int], tuple[Sequence[tuple[int, ...]], Callable[..., Any]
 
 def _convolved(x: Array, filters: Array) -> list[Array]:
     """A convolution whose padding depends on the image's size, and both of its gradients."""
-    padding = ((x.shape[1] % 2, 1), (1, 1))
+    _, height, width, _ = x.shape
+    padding = ((height % 2, 1), (1, 1))
     attrs: dict[str, Any] = {"strides": (2, 1), "dilations": (1, 1), "padding": padding}
     y = composites.conv2d(x, filters, groups=1, **attrs)
     return [
         y,
-        composites.conv2d_input_grad(y, filters, size=x.shape[1:3], groups=1, **attrs),
+        composites.conv2d_input_grad(y, filters, size=(height, width), groups=1, **attrs),
         composites.conv2d_filter_grad(x, y, window=(3, 3), groups=1, **attrs),
     ]
 
