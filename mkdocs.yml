@@ -31,6 +31,7 @@ nav:
       - Compare backends: tutorials/compare.md
   - Models:
       - tensorflow.md
+      - onnx.md
       - training.md
       - layers.md
       - control-flow.md

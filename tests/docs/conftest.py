@@ -1,12 +1,23 @@
 import re
 import shutil
+import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorspan as ts
 from tests.docs.pages import ROOT, blocks
+from tests.formats.onnx.models import parsed
+
+# Tests download nothing, so this has MiniLM's inputs and outputs. .ci/recorded uses the real one.
+LIKE_MINILM = """g (int64[b, n] input_ids, int64[b, n] attention_mask, int64[b, n] token_type_ids)
+    => (float[b, n, 384] last_hidden_state) {
+    table = RandomNormal<shape = [8000, 384]>()
+    last_hidden_state = Gather(table, input_ids)
+}"""
 
 
 @pytest.fixture
@@ -31,6 +42,9 @@ def readers_files(tmp_path, monkeypatch):
     with zipfile.ZipFile(ROOT / "tests/formats/from_arm.zip") as archive:
         name = min(name for name in archive.namelist() if name.endswith(".tosa"))
         (tmp_path / "model.tosa").write_bytes(archive.read(name))
+    onnx.save(parsed(LIKE_MINILM), "model.onnx")
+    hub = SimpleNamespace(hf_hub_download=lambda repository, name: "model.onnx")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
 
     with ts.Graph().as_default() as graph:
         image = ts.placeholder(ts.float32, [None, None, None, 3], name="image")

@@ -7,7 +7,7 @@ import re
 import textwrap
 
 from tensorspan import _lazy, train
-from tests.docs import ops_page
+from tests.docs import onnx_page, ops_page
 from tests.docs.listings import listings
 from tests.docs.pages import read
 
@@ -28,6 +28,7 @@ def left_out():
 
 WRITERS = {
     "docs/architecture.md": lambda page: filled(page, listings(page)),
+    "docs/onnx.md": lambda page: filled(page, onnx_page.parts()),
     "docs/ops.md": lambda page: ops_page.page(),
     "docs/tensorflow.md": lambda page: filled(page, left_out()),
 }

@@ -91,12 +91,12 @@ def translated(classes: _Classes) -> Iterator[None]:
 
 
 def _error_of_both(theirs: type[Exception], ours: type[Exception], message: str) -> Exception:
-    return _class_of_both(theirs, ours)(message)
+    return _class_of_both((theirs, ours))(message)
 
 
 @functools.cache
-def _class_of_both(theirs: type[Exception], ours: type[Exception]) -> type[Exception]:
+def _class_of_both(bases: tuple[type[Exception], type[Exception]]) -> type[Exception]:
     def pickled(error: Exception) -> tuple[Any, ...]:
-        return _error_of_both, (theirs, ours, str(error))
+        return _error_of_both, (*bases, str(error))
 
-    return type(theirs.__name__, (theirs, ours), {"__reduce__": pickled, "__module__": __name__})
+    return type(bases[0].__name__, bases, {"__reduce__": pickled, "__module__": __name__})

@@ -28,7 +28,7 @@ from tensorspan.onnx.description import ModelMetadata, NodeArg
 from tensorspan.onnx.options import RunOptions, SessionOptions
 from tensorspan.onnx.ort_value import OrtValue
 from tensorspan.onnx.providers import Providers, devices_for, in_use, with_options
-from tensorspan.onnx.values import from_result, to_feed
+from tensorspan.onnx.values import feed_converter, from_result
 
 # These keywords of onnxruntime's concern only its own optimizer and providers.
 _WITHOUT_EFFECT = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
@@ -78,9 +78,19 @@ class InferenceSession:
         with errors.translated(errors.WHILE_LOADING):
             self._onnx_model = read_onnx(source, reading)
         description.fix_free_dimensions(self._onnx_model, options)
-        # Libraries read these two from onnxruntime's sessions, private as they are.
+        self._feed_converters = {
+            name: feed_converter(name, port.type)
+            for name, port in (self._onnx_model.inputs | self._onnx_model.overridable).items()
+            if not port.is_stand_in
+        }
+        # Published libraries read these from onnxruntime's sessions, private as they are.
         self._model_path = source if isinstance(source, str) else None
         self._sess_options = options
+        self._inputs_meta = description.node_args(self._onnx_model.inputs)
+        self._outputs_meta = description.node_args(self._onnx_model.outputs)
+        self._providers: list[str] = []
+        self._provider_options: dict[str, dict[str, str]] = {}
+
         self._asked_devices = devices
         self._session_keywords = _session_keywords(options, session_options)
         self._open_session(providers, provider_options)
@@ -95,7 +105,8 @@ class InferenceSession:
             devices = devices_for(asked)
         graph = self._onnx_model.graph
         self.session = Session(graph=graph, devices=devices, **self._session_keywords)
-        self._asked_providers = asked
+        self._provider_options = in_use(asked, self.session.list_devices())
+        self._providers = list(self._provider_options)
 
     def _save_model_copy(self, source: str | bytes, path: str) -> None:
         is_changed = self._onnx_model.has_external_data or self._sess_options._initializers
@@ -111,7 +122,7 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """Describe the inputs that must be fed."""
-        return description.node_args(self._onnx_model.inputs)
+        return list(self._inputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """Describe the inputs that may be fed, and otherwise have a value from the model."""
@@ -119,7 +130,7 @@ class InferenceSession:
 
     def get_outputs(self) -> list[NodeArg]:
         """Describe the outputs."""
-        return description.node_args(self._onnx_model.outputs)
+        return list(self._outputs_meta)
 
     def get_modelmeta(self) -> ModelMetadata:
         """Return the model's metadata."""
@@ -131,11 +142,11 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         """Return the providers that stand for the session's devices. The CPU's is always last."""
-        return list(self.get_provider_options())
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """Return the options that were given for each of `get_providers`."""
-        return in_use(self._asked_providers, self.session.list_devices())
+        return dict(self._provider_options)
 
     def set_providers(
         self,
@@ -243,16 +254,17 @@ class InferenceSession:
     def _session_feeds(self, feed: Mapping[str, Any]) -> dict[Tensor, Any]:
         """Convert the feed. None counts as no value, and an input of a lacking type is left out."""
         model = self._onnx_model
-        inputs = {name: port for name, port in model.inputs.items() if not port.is_stand_in}
-        optional = {name: None for name, x in inputs.items() if x.type.HasField("optional_type")}
-        given = optional | {name: value for name, value in feed.items() if value is not None}
-        missing = [name for name in inputs if name not in given]
-        require(not missing, f"the inputs {missing} are missing from the feed, of {list(feed)}")
+        given = {name: value for name, value in feed.items() if value is not None}
+        for name, port in model.inputs.items():
+            if name not in given and name in self._feed_converters:
+                is_optional = port.type.HasField("optional_type")
+                require(is_optional, f"the input '{name}' is missing from the feed {list(feed)}")
+                given[name] = None
         ports = {name: _port(name, "input", model.inputs, model.overridable) for name in given}
         return {
-            port.tensor: to_feed(name, given[name], port.type)
+            port.tensor: self._feed_converters[name](given[name])
             for name, port in ports.items()
-            if not port.is_stand_in
+            if name in self._feed_converters
         }
 
 

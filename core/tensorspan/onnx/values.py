@@ -5,6 +5,7 @@ A sequence is a list of arrays, a map is a dict, and an optional without a value
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,26 @@ from tensorspan.errors import InvalidTypeError, InvalidValueError, require
 from tensorspan.onnx.ort_value import OrtValue
 
 
-def to_feed(name: str, value: Any, declared: TypeProto) -> Resident:
-    """Return what a session is fed for the input `name`, once its dtype and shape are checked."""
-    if isinstance(value, OrtValue):
-        value = value._value
-    if not declared.HasField("tensor_type"):
-        return _container(name, value, declared)
+def feed_converter(name: str, declared: TypeProto) -> Callable[[Any], Resident]:
+    """Return the function that checks a value for the input `name`, and converts it for a session.
+
+    The type is read only once, since a language model is fed dozens of values for each token.
+    """
     dtype, shape = types.dtype_and_shape(declared)
-    fed = _tensor(name, value, dtype)
-    # onnxruntime checks no shape for an input that is declared as a scalar.
-    if shape and not shapes.compatible(fed.shape, shape):
-        wanted = types.named_dims(declared)
-        raise InvalidValueError(f"the input '{name}' takes {wanted}, not {list(fed.shape)}")
-    return fed
+
+    def convert(value: Any) -> Resident:
+        if isinstance(value, OrtValue):
+            value = value._value
+        if dtype is dtypes.variant:
+            return _container(name, value, declared)
+        fed = _tensor(name, value, dtype)
+        # onnxruntime checks no shape for an input that is declared as a scalar.
+        if shape and not shapes.compatible(fed.shape, shape):
+            wanted = types.named_dims(declared)
+            raise InvalidValueError(f"the input '{name}' takes {wanted}, not {list(fed.shape)}")
+        return fed
+
+    return convert
 
 
 def _container(name: str, value: Any, declared: TypeProto) -> Resident:
@@ -49,14 +57,14 @@ def _container(name: str, value: Any, declared: TypeProto) -> Resident:
         kind = types.describe(declared)
         raise InvalidTypeError(f"the input '{name}', a {kind}, takes a list, not {value!r:.60}")
     box = np.empty((), object)
-    box[()] = list_of(dtype, [to_feed(name, element, held) for element in elements])
+    box[()] = list_of(dtype, list(map(feed_converter(name, held), elements)))
     return Resident.on_host(box)
 
 
 def _tensor(name: str, value: Any, dtype: DType) -> Resident:
     if isinstance(value, np.ndarray | Resident):
         is_text = dtype is dtypes.string and value.dtype.kind in "OSUT"
-        if not is_text and value.dtype.name != dtype.numpy.name:
+        if not is_text and value.dtype not in (dtype.numpy, dtype.numpy.newbyteorder()):
             raise InvalidTypeError(f"the input '{name}' takes {dtype.name}, not {value.dtype}")
         if isinstance(value, Resident):
             return value

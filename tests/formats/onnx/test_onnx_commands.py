@@ -82,6 +82,22 @@ def test_what_only_tensorflows_files_have_is_refused(command):
     assert "takes no checkpoint" in command("run --checkpoint .", status=2)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "it is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"<!DOCTYPE html><html></html>", "a page saved in place of a download"),
+        (b"\x14\0\0\0ORTM" + bytes(40), "onnxruntime's own format"),
+        (parsed(JOIN).SerializeToString()[:99], "damaged or cut short"),
+    ],
+    ids=["empty", "pointer", "page", "ort", "cut"],
+)
+def test_a_file_that_is_no_model_is_named(command, tmp_path, content, message):
+    (tmp_path / "model.onnx").write_bytes(content)
+    assert message in command("inspect", status=2)
+
+
 @pytest.fixture
 def remote(tmp_path):
     """Puts a model at an address, with its weights at `location`, and returns the address."""

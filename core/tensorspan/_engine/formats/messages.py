@@ -36,7 +36,6 @@ _OTHER_KINDS = {
     rb'....\0\0\0\0\{"': "a safetensors checkpoint; restore it with ts.train.Saver",
     rb".*\x57\xfb\x80\x8b\x24\x75\x47\xdb\Z": "a checkpoint's index; restore it with a Saver",
     rb"model_checkpoint_path:": "a list of checkpoints; see ts.train.latest_checkpoint",
-    rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]": "an ONNX model; open it with ts.load_graph",
 }
 
 
@@ -112,10 +111,17 @@ def _parse_as(data: bytes, kind: Any, source: str) -> Proto:
     return parsed
 
 
+def other_kind(data: bytes) -> str | None:
+    """Describe a file that holds no protobuf model, if its bytes show what it is."""
+    found = (kind for pattern, kind in _OTHER_KINDS.items() if re.match(pattern, data, re.DOTALL))
+    return next(found, None)
+
+
 def _recognise(data: bytes, expected: Any) -> str | None:
-    for pattern, description in _OTHER_KINDS.items():
-        if re.match(pattern, data, re.DOTALL):
-            return description
+    if description := other_kind(data):
+        return description
+    if re.match(rb"\x08[\x03-\x20][\x12\x1a\x22\x28\x32\x3a]", data):
+        return "an ONNX model; open it with ts.load_graph"
     for kind, description in _OUR_KINDS.items():
         try:
             if kind is not expected and _parse_as(data, kind, ""):

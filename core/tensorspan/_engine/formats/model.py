@@ -67,9 +67,6 @@ def open_model(
     if saved_model.contains_saved_model(folder):
         return _open_saved_model(folder, signature, values, keep_devices)
     require(signature is None, f"{path} is no SavedModel, so it has no signatures")
-    if is_onnx(path) and not disk.is_folder(path):
-        require(values is None, f"{path} is an ONNX model, which takes no checkpoint")
-        return _open_onnx(path)
     meant = state_file.meant_by(path)
     prefix = lookup.prefix_of(meant)
     is_graph = disk.is_file(path) and prefix == path and not lookup.checkpoint_exists(path)
@@ -83,6 +80,9 @@ def open_model(
         raise NoGraphError(
             f"the checkpoint {prefix} holds only values; its graph, {prefix}.meta, is missing"
         )
+    if is_onnx(path):
+        require(values is None, f"{path} is an ONNX model, which takes no checkpoint")
+        return _open_onnx(path)
     graph = load_graph(path, keep_devices)
     if values is None:
         return _without_signature(graph, functools.partial(_initialise, graph))

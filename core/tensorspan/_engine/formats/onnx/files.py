@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from tensorspan._engine.formats import limits
+from tensorspan._engine.formats import limits, messages
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import DataLossError
 
@@ -50,8 +50,8 @@ def parse_model(file: BinaryIO) -> tuple[onnx.ModelProto, dict[int, NDArray]]:
         _require_text(model)
     except DecodeError:
         file.seek(0)
-        if file.read(40).startswith(b"version https://git-lfs"):
-            raise DataLossError("it is a Git LFS pointer; `git lfs pull` gets the model") from None
+        if kind := messages.other_kind(file.read(1024)):
+            raise DataLossError(f"it is {kind}") from None
         raise DataLossError("it is no ONNX model, or it is damaged or cut short") from None
     return model, weights
 

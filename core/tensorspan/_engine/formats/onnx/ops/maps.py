@@ -7,10 +7,13 @@ from onnx import GraphProto
 from tensorspan._engine.formats.onnx.node import Node
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
+from tensorspan.errors import UnimplementedError
 
 
 @builds("ZipMap", domain="ai.onnx.ml")
 def _zip_map(node: Node, rows: Tensor) -> Tensor:
+    if node.scope.depth:
+        raise UnimplementedError("a subgraph or a function around it")
     return rows
 
 
