@@ -13,6 +13,7 @@ from tensorspan.backend.discovery import devices_of
 from tensorspan.backend.sizes import Symbols
 from tensorspan.testing.programs import expanded
 from tensorspan.tools.workloads import varying
+from tensorspan_opencl.compiler import launches
 from tensorspan_opencl.runtime import memory
 from tensorspan_opencl.schedules import maps
 
@@ -156,6 +157,27 @@ def test_both_sides_of_each_guard(reopen, schedule, name):
     if name == "depth" and device.matches(["oclgrind"]):
         lengths = lengths[:2]  # A simulator needs minutes for the longest.
     assert check(device, function, shapes, [(n,) for n in [2, *lengths, 3]]) <= 3
+
+
+@pytest.mark.slow
+@on_both
+@pytest.mark.parametrize("name", ["movement", "reductions"])
+def test_positions_become_long_at_a_guard(reopen, monkeypatch, schedule, name):
+    monkeypatch.setattr(launches, "_LARGEST_FOR_INT", 200)
+    assert check(reopen(schedule), *CASES[name], [(2, 2), (17, 18), (40, 3)]) == 2
+
+
+@pytest.mark.slow
+def test_a_temporary_that_outgrows_the_largest_buffer_falls_back(reopen):
+    device, x = reopen(), ts.placeholder(ts.float16, [None])
+    device._largest = device.opened.memory._largest = 50_000  # The sums are float32.
+    y = ts.cumsum(x, name="sums")
+    with ts.Session(devices=[device]) as session:
+        for length in 2000, 3000, 12_000, 20_000, 4000:
+            feed = np.arange(length) % 100 == 0
+            np.testing.assert_array_equal(session.run(y, {x: feed}), np.cumsum(feed))
+            assert (session.last_run.placement["sums"] == device.name) == (length < 20_000)
+            assert session.last_run.stages_planned == (length in (2000, 3000, 20_000))
 
 
 @pytest.mark.slow

@@ -12,13 +12,14 @@ expression needs, or a kernel that nothing needs yet, which can then move to the
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from tensorspan.backend import Array
 from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body, is_literal
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.compiler.inlining import POINTWISE, Expression
+from tensorspan_opencl.compiler.nodes import outline
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target
@@ -26,11 +27,30 @@ from tensorspan_opencl.target import Target
 _MAX_NODES = 192
 
 
+class _Probes:
+    """Finds where expressions read their buffers. Equal expressions are examined only once."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._found: dict[Hashable, list[tuple[int, Index]]] = {}
+
+    def reads(self, expression: Expression, position: Index) -> list[tuple[Array, Index]]:
+        """Return each array that `expression` loads to compute `position`, and where."""
+        places, description = outline(expression.nodes, expression.reads)
+        found = self._found.get((description, position))
+        if found is None:
+            root, probe = expression.root, Body(self.target, expression.reads)
+            probe.value(root.operands[0] if root.op == "reduce" else root, position)
+            found = self._found[description, position] = [(places[x], at) for x, at in probe.reads]
+        arrays = list(places)
+        return [(arrays[place], at) for place, at in found]
+
+
 class _Draft:
     """A kernel that more expressions may still join."""
 
-    def __init__(self, expression: Expression, target: Target) -> None:
-        self.target = target
+    def __init__(self, expression: Expression, probes: _Probes) -> None:
+        self.probes, self.target = probes, probes.target
         self.expressions: list[Expression] = []
         self.roots: set[Array] = set()
         self.buffers: set[Array] = set()
@@ -93,15 +113,10 @@ class _Draft:
             return True
         if not self.roots.isdisjoint(expression.chosen):
             return False
-        probe = Body(self.target, expression.reads)
-        probe.value(
-            expression.root.operands[0] if expression.root.op == "reduce" else expression.root,
-            position,
-        )
         # A value that is computed once for each row cannot read one that is computed along the row.
         return all(
             at == homes[array.size] and surely_at_most(array.size, _domain(expression))
-            for array, at in probe.reads
+            for array, at in self.probes.reads(expression, position)
             if array in self.roots
         )
 
@@ -159,7 +174,7 @@ def _by_depth(expressions: Sequence[Expression]) -> list[Expression]:
 
 def _join(expressions: Sequence[Expression], target: Target) -> list[_Draft]:
     """Put each expression into the first kernel that accepts it, or else into a new one."""
-    numbers = itertools.count(1)
+    numbers, probes = itertools.count(1), _Probes(target)
     made_by: dict[Array, _Draft] = {}
     last_reader: dict[Array, _Draft] = {}
     for expression in expressions:
@@ -172,7 +187,7 @@ def _join(expressions: Sequence[Expression], target: Target) -> list[_Draft]:
             if (draft.number >= latest or not draft.is_needed) and draft.accepts(expression):
                 break
         else:
-            draft = _Draft(expression, target)
+            draft = _Draft(expression, probes)
         if not draft.is_needed:
             draft.number = next(numbers)
         draft.add(expression)

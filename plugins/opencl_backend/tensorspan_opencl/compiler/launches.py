@@ -17,6 +17,7 @@ from tensorspan_opencl.compiler import merged_launches
 from tensorspan_opencl.compiler.fusion import fuse
 from tensorspan_opencl.compiler.inlining import find_expressions
 from tensorspan_opencl.compiler.lowering import KernelGraph
+from tensorspan_opencl.compiler.nodes import outline
 from tensorspan_opencl.compiler.templates import Source, Template
 from tensorspan_opencl.extents import stays_within
 from tensorspan_opencl.schedules import scan, scatter, sort
@@ -102,22 +103,17 @@ def plan_launches(graph: KernelGraph, target: Target) -> list[Launch]:
 
 def _structure(level: Sequence[Kernel]) -> tuple[list[Array], Hashable]:
     """Return the arrays of `level`, and a key that is equal for levels that need the same code."""
-    computed = {node for kernel in level for node in kernel.nodes}
-    arrays = sorted(computed.union(*(kernel.reads for kernel in level)), key=lambda x: x.id)
-    place = {array: i for i, array in enumerate(arrays)}
+    nodes = (node for kernel in level for node in kernel.nodes)
+    place, values = outline(nodes, (array for kernel in level for array in kernel.reads))
 
     def places(some: Iterable[Array]) -> tuple[int, ...]:
         return tuple(place[array] for array in some)
 
-    values = tuple(
-        (x.dtype, x.shape, (x.op, x.attrs, places(x.operands)) if x in computed else None)
-        for x in arrays
-    )
     kernels = tuple(
         (x.kind, frozenset(places(x.reads)), *map(places, [x.writes, x.roots, *x.roots.values()]))
         for x in level
     )
-    return arrays, (values, kernels)
+    return list(place), (values, kernels)
 
 
 def _write_level(
