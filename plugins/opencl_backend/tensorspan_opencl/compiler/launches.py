@@ -109,7 +109,7 @@ def _structure(level: Sequence[Kernel]) -> tuple[list[Array], Hashable]:
     def places(some: Iterable[Array]) -> tuple[int, ...]:
         return tuple(place[array] for array in some)
 
-    kernels = tuple(
+    kernels: tuple[object, ...] = tuple(
         (x.kind, frozenset(places(x.reads)), *map(places, [x.writes, x.roots, *x.roots.values()]))
         for x in level
     )
