@@ -12,7 +12,7 @@ import weakref
 
 import numpy as np
 
-from tensorspan.backend import Costs, Device, Program
+from tensorspan.backend import Costs, Device, Program, Value
 from tensorspan_numpy.device import NumpyDevice
 from tests.fakes import FAST, Held
 
@@ -79,9 +79,10 @@ class Accelerator(Device):
 
     def kernel(self, node):
         """Return a function from the arrays of the node's operands to that of its result."""
-        operands = tuple(value.with_id(-1 - i) for i, value in enumerate(node.inputs))
-        alone = dataclasses.replace(node, inputs=operands)
-        compiled = NumpyDevice().compile(Program(operands, (alone,), (node.output,)))
+        operands = tuple(Value(i, x.dtype, x.shape) for i, x in enumerate(node.inputs))
+        result = Value(len(operands), node.output.dtype, node.output.shape)
+        alone = dataclasses.replace(node, inputs=operands, output=result)
+        compiled = NumpyDevice().compile(Program(operands, (alone,), (result,)))
         return lambda *arrays: np.asarray(compiled(*arrays)[0])
 
     def compile(self, program):
