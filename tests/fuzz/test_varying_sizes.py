@@ -67,6 +67,10 @@ def faults(number, device, counts=None):
                     counts["planned" if session.last_run.stages_planned else "reused"] += 1
             with ts.Session(devices=["numpy", device], allow_soft_placement=True) as fresh:
                 expected = outcome(fresh, fetches, feeds)
+                if isinstance(found, str) and isinstance(expected, str) and found != expected:
+                    # Of two invalid ops, either may be reported. Its message begins with its name.
+                    blamed = session.graph.get_operation_by_name(found.split("'")[1])
+                    expected = outcome(fresh, blamed.outputs, feeds)
             for fault in differences(checks, found, expected):
                 yield "\n  ".join([f"graph {number} on {device} at {pair}: {fault}", *graph.steps])
                 return
