@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -99,6 +99,8 @@ class Device(ABC):
 
     TOSA's REQUIRE conditions are an example. The session adds the checks as ordinary nodes.
     """
+    memory_bytes: int | None = None
+    """How much the device can hold, or None if that is not known. Larger models are cut to fit."""
     takes_sizes: bool = False
     """Whether nodes and programs may hold symbolic sizes, so that one program serves many shapes.
 
@@ -157,6 +159,16 @@ class Device(ABC):
         Override this method if each question is slow, as it is for a device on another machine.
         """
         return [self.supports(node) for node in nodes]
+
+    def review(self, program: Program) -> Mapping[int, str]:
+        """Return a reason for each node that the device cannot run as a part of this program.
+
+        The keys are positions in `program.nodes`. This is how a device takes an op only in
+        combination with others: `supports` accepts the op, and this method declines it wherever it
+        stands alone. The session moves the graph ops of the declined nodes, and asks again about
+        what is left. It must be quick, since `explain` calls it too.
+        """
+        return {}
 
     def matches(self, words: Sequence[str]) -> bool:
         """Return whether this device fits the words of a query that only its backend understands.

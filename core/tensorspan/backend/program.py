@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from tensorspan.backend.sizes import Size, holds_size, replaced
-from tensorspan.dtypes import NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,23 @@ class Value:
     """The numpy dtype of the elements."""
     shape: tuple[int, ...]
     """The size of each axis. A scalar's shape is `()`."""
+    is_constant: bool = False
+    """Whether it is the same from call to call: a constant, a variable that the run only reads, or
+    a result of those. A variable stays the same until it is written.
+    """
+    data: bytes | None = None
+    """The elements of a small constant, in row-major order. `known` gives them as an array."""
+
+    @property
+    def known(self) -> NDArray | None:
+        """The value of a constant of at most 64 elements that the graph holds, or else None."""
+        return (
+            None if self.data is None else np.frombuffer(self.data, self.dtype).reshape(self.shape)
+        )
+
+    def with_id(self, id: int) -> Value:
+        """Return the same value under another number."""
+        return Value(id, self.dtype, self.shape, self.is_constant, self.data)
 
     @property
     def size(self) -> int:
@@ -168,11 +185,11 @@ class Program:
 
 def renumbered(inputs: Sequence[Value], nodes: Iterable[Node], outputs: Iterable[Value]) -> Program:
     """Build a program whose values are numbered from 0, so that equal work gives equal programs."""
-    new = {value.id: Value(i, value.dtype, value.shape) for i, value in enumerate(inputs)}
+    new = {value.id: value.with_id(i) for i, value in enumerate(inputs)}
     body = []
     for node in nodes:
         operands = tuple(new[value.id] for value in node.inputs)
-        new[node.output.id] = output = Value(len(new), node.output.dtype, node.output.shape)
+        new[node.output.id] = output = node.output.with_id(len(new))
         body.append(Node(node.op, operands, output, node.attrs))
     return Program(
         tuple(new[value.id] for value in inputs),
@@ -187,7 +204,8 @@ def with_sizes_replaced(nodes: Iterable[Node], replace: Callable[[Size], int]) -
 
     def resized(value: Value) -> Value:
         if value.id not in values:
-            values[value.id] = Value(value.id, value.dtype, replaced(value.shape, replace))
+            shape = replaced(value.shape, replace)
+            values[value.id] = Value(value.id, value.dtype, shape, value.is_constant, value.data)
         return values[value.id]
 
     def attributes(node: Node) -> Attributes:

@@ -142,6 +142,12 @@ def matching(
     if query.job not in (None, "localhost") or query.task:
         return []
     if query.backend:
+        # A device that the session was given need not come from any plugin.
+        given = [
+            x for x in preferred if not x.backend and x.name.partition(":")[0] == query.backend
+        ]
+        if named := [x for x in given if query.index is None or x.name == str(query)]:
+            return named
         return _filtered(query, _visible(discovery.devices_of(query.backend) or (), gpus))
     found = [d for d in preferred if d.task is None and query.type in (None, d.type)]
     if query.type == "CPU" and not found:

@@ -1,24 +1,29 @@
-"""Making a stage ready to run: partitioning it, compiling it, and computing its constants."""
+"""Making a stage ready to run: partitioning it, and compiling its programs."""
 
 from __future__ import annotations
 
-import warnings
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from tensorspan._engine.planner.blame import backend_fault
 from tensorspan._engine.planner.gc_pause import gc_paused
-from tensorspan._engine.planner.lowering.specialise import PASSED
-from tensorspan._engine.planner.placement.partition import Partition, Phase, partition
+from tensorspan._engine.planner.placement.partition import Partitioning, partition
 from tensorspan._engine.planner.placement.placer import Placement
-from tensorspan._engine.runtime.launch import Launcher, Values
+from tensorspan._engine.runtime.launch import Launcher, PartitionFailed
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.stage import CompiledStage, Stage
-from tensorspan._engine.runtime.state import ConstantResults, SessionState
+from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.sizes import Symbols
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import UnavailableError, UnimplementedError, printable
+from tensorspan.errors import (
+    ResourceExhaustedError,
+    UnavailableError,
+    UnimplementedError,
+    printable,
+)
 
 
 def compile_stage(
@@ -26,29 +31,22 @@ def compile_stage(
 ) -> CompiledStage:
     """Compile a stage for `placement`, or else for the placement that suits a first run.
 
-    For a first run, a device that cannot build its program is passed over, if the session's policy
-    leaves another.
+    If a device declines a program, this raises `PartitionFailed`.
     """
-    with gc_paused():
-        chosen = placement or stage.placer.place()
-        symbols = stage.pattern.symbols if stage.pattern else None
-        if symbols and not chosen.takes_sizes:
-            raise UnimplementedError("a device of the placement takes no symbolic sizes")
-        partitioning = partition(stage.placer.device_work, chosen, stage.in_place, symbols)
+    partitioning = reviewed_partitioning(stage, placement)
+    symbols = stage.placer.symbols
     programs = {}
     for part in partitioning.partitions:
         try:
             programs[part] = state.programs.compile(part.program, part.device, report)
-        except UnavailableError as error:
-            if placement:
-                raise
-            _pass_over(state, part, error)
-            return compile_stage(state, report, stage)
+        except (ResourceExhaustedError, UnavailableError, UnimplementedError) as error:
+            raise PartitionFailed(part, error, partitioning.placement) from None
 
+    work = stage.placer.device_work
     constants = {key: state.transfers.constant(x) for key, x in partitioning.constants.items()}
-    compiled = CompiledStage(partitioning, stage.lowered, programs, constants)
-    for part in compiled.in_phase(Phase.ONCE):
-        _compute_once(Launcher(state, report), compiled, part)
+    compiled = CompiledStage(
+        partitioning, stage.lowered, work, programs, constants, work.constant_variables
+    )
     if symbols:
         # Devices add guards as they compile, so all programs must exist before the guards are read.
         for part in compiled.at_commit:
@@ -59,6 +57,29 @@ def compile_stage(
         ]
         compiled.guards_hold = symbols.guard_function()
     return compiled
+
+
+@gc_paused()
+def reviewed_partitioning(stage: Stage, placement: Placement | None = None) -> Partitioning:
+    """Partition a stage, and move the ops that a device declines once it sees its program."""
+    placer = stage.placer
+    placement = placement or placer.place()
+    while True:
+        if placer.symbols and not placement.takes_sizes:
+            raise UnimplementedError("a device of the placement takes no symbolic sizes")
+        partitioning = partition(placer.device_work, placement, stage.in_place, placer.symbols)
+        is_accepted = True
+        for part in partitioning.partitions:
+            try:
+                answers = part.device.review(part.program).items()
+                declined = {work: why for i, why in answers if (work := part.works[i])}
+            except Exception as error:
+                backend_fault(part.device, "review a program", error)
+            placer.refuse(part.device, declined)
+            is_accepted &= not declined
+        if is_accepted:
+            return partitioning
+        placement = placer.preferring(placement.preferred)
 
 
 def _from_sizes(symbols: Symbols, array: Array) -> Callable[..., NDArray]:
@@ -76,33 +97,10 @@ def _from_sizes(symbols: Symbols, array: Array) -> Callable[..., NDArray]:
 def activate(state: SessionState, stage: Stage, compiled: CompiledStage) -> CompiledStage:
     """Make `compiled` the form in which the stage runs from now on."""
     if state.log_placement and compiled is not stage.compiled:
-        for name, device in compiled.op_devices().items():
+        for name, device in compiled.op_devices.items():
             print(f"{printable(name)} : {device}")
+    budgets, devices = state.policy.budgets, compiled.partitioning.placement.devices
+    if compiled is not stage.compiled and any(budgets.of(x) < math.inf for x in compiled.devices):
+        budgets.claims[stage] = stage.placer.cutter.claims(devices)
     stage.compiled = compiled
     return compiled
-
-
-def _pass_over(state: SessionState, failed: Partition, error: UnavailableError) -> None:
-    """Stop using a device that cannot build, or raise its error if the work may not move."""
-    policy, device = state.policy, failed.device
-    steps = [step for step in failed.steps if step]
-    if not policy.fallback or (not policy.soft and any(map(policy.pinned, steps))):
-        raise error
-    policy.broken[device] = f"it cannot build kernels: {error}"
-    warnings.warn(f"passing over {device.name}, as {policy.broken[device]}", stacklevel=2)
-
-
-def _compute_once(launcher: Launcher, compiled: CompiledStage, part: Partition) -> None:
-    """Run a partition of constants, unless another stage already holds its results."""
-    state, values = launcher.state, Values(compiled.constants)
-    inputs = [values[key] for key in part.inputs]
-    key = (part.device, part.program, *map(id, inputs))
-    results = state.constant_results.get(key)
-    if results is None:
-        launcher.launch(part, compiled.programs[part], values)
-        outputs = [state.transfers.keep(values[output]) for output in part.outputs]
-        results = state.constant_results[key] = ConstantResults(inputs, outputs)
-    compiled.constants.update(zip(part.outputs, results.outputs, strict=True))
-    compiled.shared_results.append(results)
-    # A failed check on constants is raised by every run, in its turn among the other checks.
-    compiled.statuses += [key for key in part.statuses if compiled.constants[key].numpy() != PASSED]

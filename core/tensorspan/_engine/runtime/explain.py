@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
 import os
 import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tensorspan._engine.graph.upward import upward
-from tensorspan._engine.planner.placement.partition import Partitioning, Phase, partition
+from tensorspan._engine.planner.lowering.device_work import StepNodes
+from tensorspan._engine.planner.placement.memory import memory_use
+from tensorspan._engine.planner.placement.partition import Partitioning, Phase
+from tensorspan._engine.planner.placement.placer import Placement
+from tensorspan._engine.runtime.compile_stage import reviewed_partitioning
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport, Transfer
 from tensorspan._engine.runtime.resident import HOST, Resident
 from tensorspan._engine.runtime.run import Run
 from tensorspan._engine.runtime.stage import Stage
+from tensorspan._engine.runtime.stage_choice import matching_stage
 from tensorspan._engine.runtime.state import SessionState
+from tensorspan.backend.sizes import current
 from tensorspan.errors import UnavailableError, printable, require
 
 _COLOURS = ("#a6cee3", "#b2df8a", "#fdbf6f", "#cab2d6", "#fb9a99", "#ffff99")
@@ -33,6 +41,22 @@ class PartitionSummary:
     device: str
     runs: str
     ops: tuple[str, ...]
+    reason: str
+    """Why its ops are on that device."""
+
+
+class Estimate(NamedTuple):
+    """The expected seconds of one run and of the build, for a placement that prefers a device."""
+
+    seconds: float
+    build_seconds: float
+
+
+class MemoryUse(NamedTuple):
+    """The most bytes that a run holds on a device, and the most that the session may hold there."""
+
+    needed: int
+    budget: int | None
 
 
 @dataclass(frozen=True)
@@ -47,15 +71,29 @@ class Explanation:
     host_steps: list[str] = field(default_factory=list)
     undecided: list[str] = field(default_factory=list)
     """Ops that wait for a host step or a computed shape, and are placed only when that is known."""
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    """If cost chose the placement, the estimates for each device that was considered."""
+    timings: dict[str, float] = field(default_factory=dict)
+    """If placements have been on trial, the usual seconds of a run with each device preferred."""
+    memory: dict[str, MemoryUse] = field(default_factory=dict)
     _edges: dict[tuple[str, str], list[Transfer]] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         sections = {
             "Partitions": [
-                f"{i}. {part.device}, {part.runs}: {_some(part.ops, ', ')}"
+                f"{i}. {part.device}, {part.runs}: {_some(part.ops, ', ')} ({part.reason:.400})"
                 for i, part in enumerate(self.partitions)
             ],
             "Fallbacks": [f"{op}: {reason}" for op, reason in self.fallbacks.items()],
+            "Estimates": [
+                f"{name}: {x.seconds * 1e3:.3g} ms a run, after {x.build_seconds:.2g} s to build"
+                for name, x in self.estimates.items()
+            ],
+            "Timings": [f"{name}: {x * 1e3:.3g} ms a run" for name, x in self.timings.items()],
+            "Memory": [
+                f"{name}: {x.needed:,} bytes" + ("" if x.budget is None else f" of {x.budget:,}")
+                for name, x in self.memory.items()
+            ],
             "Transfers": [
                 f"{x.tensor}: {x.source} -> {x.destination}, {x.nbytes:,} bytes"
                 for x in self.transfers
@@ -114,13 +152,22 @@ def _quoted(text: str) -> str:
 def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanation:
     """Describe the first stage of the run that `plan` would make with these feeds."""
     inputs = feeds + state.variables.current(plan.routine.reads)
-    stage = plan.exact_stage(plan.entry, inputs, Run(state, RunReport()).read)
-    compiled, lowered = stage.compiled, stage.lowered
-    if compiled:
-        partitioning, values = compiled.partitioning, dict(compiled.constants)
+    read = Run(state, RunReport()).read
+    signature = plan.signature(plan.entry, inputs, read)
+    is_exact = plan.exact_stages[0].get((plan.entry, signature))
+    if not is_exact and (found := matching_stage(plan.entry, signature)):
+        # The run would use a sized stage. An exact one on the same devices has the real sizes.
+        chosen, placed = found[0], found[1].partitioning.placement
+        stage = plan.new_stage(plan.entry, signature, plan.homes(plan.entry, inputs))
+        placement = stage.placer.preferring(placed.preferred)
     else:
-        partitioning = partition(stage.placer.device_work, stage.placer.place(), stage.in_place)
-        values = {key: state.transfers.constant(x) for key, x in partitioning.constants.items()}
+        chosen = stage = plan.exact_stage(plan.entry, inputs, read)
+        placement = None
+    compiled, lowered = stage.compiled, stage.lowered
+    partitioning = compiled.partitioning if compiled else reviewed_partitioning(stage, placement)
+    placement = partitioning.placement
+    values = {key: state.transfers.constant(x) for key, x in partitioning.constants.items()}
+    values.update(compiled.prepared.values if compiled and compiled.prepared else {})
     values.update(zip(stage.inputs, inputs, strict=True))
 
     result = Explanation(
@@ -129,17 +176,38 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
                 part.device.name,
                 part.phase.value,
                 tuple(dict.fromkeys(step.origin.name for step in part.steps if step)),
+                "; ".join(dict.fromkeys(_why(x, placement, state) for x in part.works if x)),
             )
             for part in partitioning.partitions
         ],
-        {work.step.origin.name: reason for work, reason in partitioning.placement.reasons.items()},
+        {x.step.origin.name: why for x, why in placement.refusals.items() if not x.serves},
         host_steps=[step.origin.name for step in lowered.host_steps],
         undecided=[*dict.fromkeys(x.origin.name for x in lowered.rest.steps)]
         if lowered.rest
         else [],
+        estimates={x.name: Estimate(*times) for x, times in chosen.placer.estimates.items()},
+        timings=dict(chosen.timings),
+        memory={
+            device.name: MemoryUse(nbytes, None if math.isinf(budget) else int(budget))
+            for device, nbytes in memory_use(
+                stage.placer.device_work, placement.devices, current
+            ).items()
+            for budget in [state.policy.budgets.of(device)]
+        },
     )
     _add_transfers(result, plan, stage, partitioning, values)
     return result
+
+
+def _why(work: StepNodes, placement: Placement, state: SessionState) -> str:
+    """The reason why a step is on its device."""
+    if reason := placement.moves.get(work) or placement.refusals.get(work):
+        return reason
+    if work.serves:
+        return _why(work.serves, placement, state)
+    if state.policy.pinned(work.step):
+        return f"it is pinned to '{work.step.device}'"
+    return "it is the first listed device" if state.policy.listed else "it is chosen by cost"
 
 
 def _add_transfers(
@@ -167,7 +235,7 @@ def _add_transfers(
             places[key].append(place)
 
     for i, part in enumerate(partitioning.partitions):
-        if part.phase is not Phase.ONCE or stage.compiled is None:
+        if part.phase is not Phase.ONCE or not (stage.compiled and stage.compiled.prepared):
             for key, name in part.inputs.items():
                 bring(key, name, part.device.name, f"p{i}")
         for key, value in zip(part.outputs, part.program.outputs, strict=True):

@@ -11,13 +11,21 @@ from queue import SimpleQueue
 from tensorspan._engine.planner.blame import backend_fault, formula
 from tensorspan._engine.planner.lowering.specialise import PASSED, Lowered
 from tensorspan._engine.planner.placement.partition import Partition
+from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan._engine.runtime.program_cache import CompiledProgram
 from tensorspan._engine.runtime.report import KernelRecord, RunReport
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.stage import CompiledStage
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.device import Buffer, Device, Executable, KernelTime
-from tensorspan.errors import InternalError, InvalidArgumentError, ResourceExhaustedError
+from tensorspan.errors import (
+    InternalError,
+    InvalidArgumentError,
+    OpError,
+    ResourceExhaustedError,
+    UnavailableError,
+    UnimplementedError,
+)
 
 
 class Values(dict[int, Resident]):
@@ -25,10 +33,21 @@ class Values(dict[int, Resident]):
 
     sizes: tuple[int, ...] = ()
     """The values of the symbols, if the stage is sized."""
+    failed: Sequence[int] = ()
+    """The statuses of the checks on constants that have failed."""
 
 
 class FailedSizedCheck(Exception):
     """A check failed in a sized stage. Its message needs the real sizes, and so an exact stage."""
+
+
+class PartitionFailed(Exception):
+    """A partition's device has declined its program, or has no memory for it."""
+
+    def __init__(self, part: Partition, error: OpError, placement: Placement | None = None) -> None:
+        self.part, self.error = part, error
+        self.placement = placement
+        """The placement that the partition is of, if its stage had not been compiled yet."""
 
 
 class Launcher:
@@ -48,13 +67,25 @@ class Launcher:
 
     def launch_stage(self, compiled: CompiledStage, values: Values) -> None:
         """Launch the partitions that every run needs, and raise the error of a failed check."""
-        self.report.placements[compiled] = compiled.op_devices
+        self.report.stages[compiled] = values.sizes
         self.busy |= compiled.devices
         if not (compiled.partitioning.overlaps and self._launch_side_by_side(compiled, values)):
             for part in compiled.each_run:
-                self.launch(part, compiled.programs[part], values)
-        if compiled.statuses:
-            _raise_failed_check(compiled.statuses, compiled.lowered, values)
+                self.launch_or_fail(part, compiled.programs[part], values)
+        if compiled.statuses or values.failed:
+            _raise_failed_check([*compiled.statuses, *values.failed], compiled.lowered, values)
+
+    def launch_or_fail(self, part: Partition, program: CompiledProgram, values: Values) -> None:
+        """Like `launch`, but raise `PartitionFailed` if another device might do the work."""
+        try:
+            self.launch(part, program, values)
+        except ResourceExhaustedError as error:
+            raise PartitionFailed(part, error) from None
+        except (UnavailableError, UnimplementedError) as error:
+            # A device may build at the first call. On a cluster, the error means a lost worker.
+            if program.has_run or part.device.task is not None:
+                raise
+            raise PartitionFailed(part, error) from None
 
     def launch(self, part: Partition, program: CompiledProgram, values: Values) -> None:
         """Bring the partition's inputs to its device, call it, and add its outputs to `values`."""
@@ -80,6 +111,8 @@ class Launcher:
                 backend_fault(device, "run a program", error)
             finally:
                 program.is_running = False
+        if not program.has_run:
+            program.has_run, self.state.policy.failed_builds[device] = True, 0
         report.launches += program.launches
         shapes, operations = part.measure(*sizes)
         report.operations += operations
@@ -119,7 +152,7 @@ class Launcher:
 
         def launch_and_tell(part: Partition) -> None:
             try:
-                self.launch(part, compiled.programs[part], values)
+                self.launch_or_fail(part, compiled.programs[part], values)
             except BaseException as error:
                 finished.put((part, error))
             else:

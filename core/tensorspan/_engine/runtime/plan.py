@@ -6,12 +6,12 @@ import contextlib
 import operator
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.planner.gc_pause import gc_paused
-from tensorspan._engine.planner.ir import Routine, Slot, Step
+from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
 from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
 from tensorspan._engine.planner.lowering.simplify import simplify
@@ -34,7 +34,8 @@ class Plan:
 
     Its arguments are the feeds, then the variables read. Its results are the fetches, then the
     variables' new values. Only the plan of a whole run `commits`, and so may update variables in
-    place. `downloads` tells the placer that the results will be copied to the host.
+    place. `downloads` tells the placer that the results will be copied to the host. The
+    plan of a body is told which variables are `written` by the run that it is a part of.
     """
 
     def __init__(
@@ -45,14 +46,19 @@ class Plan:
         max_stages: int,
         commits: bool = False,
         downloads: bool = False,
+        written: Collection[StateKey] = (),
     ) -> None:
         self.routine = routine
+        written = {*written, *routine.writes}
+        self._is_constant = {slot: key not in written for key, slot in routine.reads.items()}
         self.entry = StageEntry(
             RemainingSteps(routine.steps, (*routine.inputs, *routine.reads.values()))
         )
         self.lock = threading.RLock()
         self.bodies = {
-            step: [Plan(body, policy, max_stages=max_stages) for body in call.bodies]
+            step: [
+                Plan(body, policy, max_stages=max_stages, written=written) for body in call.bodies
+            ]
             for step, call in routine.calls.items()
         }
         self._policy, self._max_stages = policy, max_stages
@@ -88,6 +94,19 @@ class Plan:
     def keep_sized(self, entry: StageEntry, stage: Stage) -> None:
         """Add a compiled stage to those that serve many signatures at `entry`."""
         entry.sized_stages = (*entry.sized_stages, stage)[-self._max_stages :]
+
+    def forget(self, entry: StageEntry, stage: Stage) -> None:
+        """Stop using a sized stage."""
+        entry.sized_stages = tuple(x for x in entry.sized_stages if x is not stage)
+
+    def count_as_varying(self, stage: Stage, ids: Collection[int]) -> None:
+        """Plan everything again, no longer taking these inputs of `stage` for constants."""
+        arrays = stage.lowered.arrays
+        with self.lock:
+            for slot in self._is_constant:
+                self._is_constant[slot] &= slot not in arrays or arrays[slot].id not in ids
+            self.entry = StageEntry(self.entry.remaining)
+            self.exact_stages.clear()
 
     def homes(self, entry: StageEntry, inputs: Sequence[Resident]) -> dict[int, Device | None]:
         """Where the inputs that may have to be copied at each run arrive, by their positions."""
@@ -131,12 +150,12 @@ class Plan:
             following = StageEntry.after(lowered, entry.depth)
 
         lowered = simplify(lowered)
-        needed = device_work(lowered, routine.targets)
+        needed = device_work(lowered, routine.targets, self._is_constant)
         origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
-        placer = Placer(needed, self._policy, origins, downloads)
+        placer = Placer(needed, self._policy, origins, downloads, pattern and pattern.symbols)
         return Stage(routine, lowered, placer, in_place, following, pattern)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:

@@ -11,6 +11,7 @@ from tensorspan._engine.planner.blame import backend_fault
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan.backend.device import Compiled, Device, Executable
 from tensorspan.backend.program import Program
+from tensorspan.errors import ResourceExhaustedError
 
 build_log = logging.getLogger("tensorspan.build")
 
@@ -27,6 +28,7 @@ class CompiledProgram:
     launches: int
     lock: threading.RLock = field(default_factory=threading.RLock)
     is_running: bool = False
+    has_run: bool = False
     spare: CompiledProgram | None = None
 
 
@@ -58,6 +60,9 @@ class ProgramCache:
         self.devices_used.add(device)
         try:
             call = device.compile(program)
+        except MemoryError as error:
+            message = f"{device.name} has no memory to compile a program: {error}"
+            raise ResourceExhaustedError(message) from None
         except Exception as error:
             backend_fault(device, "compile a program", error)
         launches, builds = (call.launches, call.builds) if isinstance(call, Executable) else (1, 1)

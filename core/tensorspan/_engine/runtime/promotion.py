@@ -14,7 +14,8 @@ from collections.abc import Sequence
 
 from tensorspan._engine.planner.lowering.specialise import NeedsValues
 from tensorspan._engine.runtime import threads
-from tensorspan._engine.runtime.compile_stage import compile_stage
+from tensorspan._engine.runtime.compile_stage import activate, compile_stage
+from tensorspan._engine.runtime.launch import PartitionFailed
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
@@ -68,10 +69,10 @@ def _promote(
     try:
         state.is_promoting = True
         # If anything fails, such as an allocation, the sized stage simply stays in use.
-        with contextlib.suppress(Error, MemoryError, NeedsValues):
+        with contextlib.suppress(Error, MemoryError, NeedsValues, PartitionFailed):
             exact = plan.new_stage(entry, signature, homes, in_place_of=sized)
-            placement = exact.placer.like(sized.compiled.partitioning.placement)
-            exact.compiled = compile_stage(state, RunReport(), exact, placement)
+            placement = exact.placer.preferring(sized.compiled.partitioning.placement.preferred)
+            activate(state, exact, compile_stage(state, RunReport(), exact, placement))
             plan.keep_exact(entry, signature, exact)
     finally:
         state.is_promoting = False

@@ -6,8 +6,10 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from tensorspan._engine.graph.upward import upward
 from tensorspan.dtypes import NumpyDType
@@ -48,6 +50,24 @@ class Intermediate(NamedTuple):
     value: Any
 
 
+class StageSummary(Protocol):
+    """What a report can ask of a stage that has run."""
+
+    @property
+    def op_devices(self) -> Mapping[str, str]: ...
+
+    def memory_use(self, sizes: Sequence[int]) -> Mapping[str, int]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class _Forgotten:
+    op_devices: Mapping[str, str]
+    peaks: Mapping[str, int]
+
+    def memory_use(self, sizes: Sequence[int]) -> Mapping[str, int]:
+        return self.peaks
+
+
 class RunReport:
     """The record of one `Session.run`. Kernels are timed only when profiling is on."""
 
@@ -65,7 +85,8 @@ class RunReport:
     def __init__(self, profiling: bool = False) -> None:
         self.profiling = profiling
         self.copies: list[tuple[str, str, str, NumpyDType, tuple[int, ...]]] = []
-        self.placements: dict[object, Callable[[], Mapping[str, str]]] = {}
+        self.stages: dict[StageSummary, Sequence[int]] = {}
+        """Each stage that ran, with the sizes of its last launch."""
         self.timeline: list[KernelRecord] = []
         self.started = time.perf_counter() if profiling else 0.0
 
@@ -80,7 +101,19 @@ class RunReport:
     @property
     def placement(self) -> dict[str, str]:
         """For each graph op that ran, the name of its device, or `"host"` for a host step."""
-        return {op: device for part in self.placements.values() for op, device in part().items()}
+        return {op: device for stage in self.stages for op, device in stage.op_devices.items()}
+
+    @property
+    def peak_bytes(self) -> dict[str, int]:
+        """For each device's name, the most memory that a stage of the run needed there at once.
+
+        This is the planner's count of constants, variables and live values. A device that fuses
+        ops needs less, and its own scratch memory is not counted.
+        """
+        peaks = Counter[str]()
+        for stage, sizes in self.stages.items():
+            peaks |= Counter(stage.memory_use(sizes))
+        return dict(peaks)
 
     @property
     def kernels(self) -> list[KernelRecord]:
@@ -89,8 +122,8 @@ class RunReport:
         return sorted(work, key=lambda kernel: -kernel.seconds)
 
     def forget_plans(self) -> None:
-        """Drop the references to compiled stages, which hold device memory. `placement` stays."""
-        self.placements = {None: self.placement.copy}
+        """Drop the references to compiled stages, which hold device memory. The figures stay."""
+        self.stages = {_Forgotten(self.placement, self.peak_bytes): ()}
 
     def time_last_copy(self, start: float) -> None:
         """Add the latest copy, which began at `start`, to the timeline."""

@@ -11,13 +11,14 @@ from typing import Any
 from tensorspan._engine.graph.op import UNSET
 from tensorspan._engine.planner.blame import uninitialised
 from tensorspan._engine.runtime.commit import commit
+from tensorspan._engine.runtime.constants import NotConstant, start_stage
 from tensorspan._engine.runtime.host_steps import run_host_step
-from tensorspan._engine.runtime.launch import FailedSizedCheck, Launcher, Values
+from tensorspan._engine.runtime.launch import FailedSizedCheck, Launcher, PartitionFailed, Values
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
-from tensorspan._engine.runtime.stage import CompiledStage, Stage
-from tensorspan._engine.runtime.stage_choice import choose_stage
+from tensorspan._engine.runtime.stage import CompiledStage, Stage, StageEntry
+from tensorspan._engine.runtime.stage_choice import choose_stage, move_stage
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan._engine.runtime.trial_runs import launch_on_trial
 from tensorspan._engine.runtime.variables import Snapshot
@@ -144,11 +145,24 @@ class Run(Launcher):
                 values[key] = inputs[i]
             try:
                 if stage.trial is None:
-                    self.launch_stage(compiled, values)
+                    start_stage(self, compiled, values)
                 elif not launch_on_trial(self, stage, compiled, values):
                     continue
             except FailedSizedCheck:
                 exactly = True
+                continue
+            except NotConstant as variables:
+                plan.count_as_varying(stage, variables.ids)
+                entry = StageEntry(entry.remaining, entry.depth) if entry.depth else plan.entry
+                continue
+            except PartitionFailed as failure:
+                self.report.stages.pop(compiled, None)
+                values.clear()
+                if stage.pattern:
+                    plan.forget(entry, stage)
+                    entry.failures, exactly = entry.failures + 1, True
+                else:
+                    move_stage(self, stage, compiled, failure)
                 continue
             for step, operands, results in stage.host_steps:
                 outputs = run_host_step(self, plan, step, [*map(values.__getitem__, operands)])

@@ -76,6 +76,8 @@ class Session:
         profile_enabled: Time each kernel, for `last_run.kernels`.
         cache_bytes: The most memory that spare copies of values may take.
         max_plans: How many sets of fetches are kept compiled, and how many stages for each.
+        memory_limits: For each query, the bytes that the session may use on each device that it
+            matches. A model that is larger is cut into parts over several devices.
 
     Example:
         >>> x = ts.placeholder(ts.float32, [None])
@@ -97,6 +99,7 @@ class Session:
         profile_enabled: bool = False,
         cache_bytes: int | None = None,
         max_plans: int = 64,
+        memory_limits: Mapping[str | Device, int] | None = None,
     ) -> None:
         require(max_plans > 0, "max_plans must be at least 1")
         require(cache_bytes is None or cache_bytes >= 0, "cache_bytes must not be negative")
@@ -114,6 +117,7 @@ class Session:
         gpus, cpus = visible_gpus(config), config.device_count.get("CPU", 1)
         listed = named_devices(devices, cluster.devices, gpus)
         policy = Policy(listed, fallback, soft, cluster.devices, gpus, cpus)
+        policy.limit_memory(memory_limits or {})
 
         self.graph = graph or get_default_graph()
         self.profile_enabled = profile_enabled
@@ -247,6 +251,7 @@ class Session:
         """Give back the memory of plans and of spare copies. Variables keep their values."""
         self._plans.clear()
         self.last_run.forget_plans()
+        self._state.policy.budgets.learnt.clear()
         self._state.release_memory()
 
     def close(self) -> None:

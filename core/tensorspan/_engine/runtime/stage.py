@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorspan._engine.planner.ir import Routine, Slot, Step
+from tensorspan._engine.planner.lowering.device_work import DeviceWork
 from tensorspan._engine.planner.lowering.specialise import Lowered, RemainingSteps
+from tensorspan._engine.planner.placement.memory import memory_use
 from tensorspan._engine.planner.placement.partition import Partition, Partitioning, Phase
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.trial import PlacementTrial
@@ -18,7 +21,7 @@ from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import HOST, Resident
 from tensorspan._engine.runtime.signatures import Pattern, Place, Signature
 from tensorspan.backend.device import Device
-from tensorspan.backend.sizes import holds_size
+from tensorspan.backend.sizes import holds_size, replaced
 from tensorspan.backend.tracing import next_id
 from tensorspan.dtypes import NDArray
 
@@ -59,20 +62,36 @@ class StageEntry:
 
 
 @dataclass(eq=False)
+class Prepared:
+    """The results of a stage's partitions that run once."""
+
+    variables: list[weakref.ref[Resident]]
+    """The values that the stage's constant variables had. They are not kept alive for this."""
+    changes: int
+    """How many runs in a row have found one of those variables changed."""
+    values: dict[int, Resident] = field(default_factory=dict)
+    failed: list[int] = field(default_factory=list)
+    """The statuses of failed checks. Every run raises them, in their turn among the others."""
+    shared: list[object] = field(default_factory=list)
+    """Keeps alive the cache entries through which other stages find the same results."""
+
+
+@dataclass(eq=False)
 class CompiledStage:
     """One placement of a stage, ready to run."""
 
     partitioning: Partitioning
     lowered: Lowered
+    device_work: DeviceWork
     programs: dict[Partition, CompiledProgram]
     constants: dict[int, Resident]
-    """The stage's constants, and the results of the partitions that run once."""
-    shared_results: list[object] = field(default_factory=list)
-    """Keeps alive the cache entries through which other stages find those results."""
+    constant_variables: Sequence[int]
+    """The ids of the variables that the programs treat as constants."""
+    prepared: Prepared | None = None
     guards_hold: Callable[..., bool] = lambda: True
     """For a sized stage, whether the plan and the programs are right for the given sizes."""
     size_values: Sequence[tuple[int, Callable[..., NDArray]]] = ()
-    """Each value that follows from the sizes: its id, its array, and a function for its items."""
+    """Each value that follows from the sizes: its id, and a function that computes it."""
 
     def __post_init__(self) -> None:
         self.each_run = self.in_phase(Phase.EACH_RUN)
@@ -81,7 +100,19 @@ class CompiledStage:
         self.statuses = [key for partition in self.each_run for key in partition.statuses]
         self.copying: dict[Partition, CompiledProgram] = {}
         """The commit partitions again, for when their variables must not be overwritten."""
-        self.op_devices = functools.cache(lambda: _op_devices(self.partitioning, self.lowered))
+        self.prepares = bool(self.constant_variables or self.in_phase(Phase.ONCE))
+
+    @functools.cached_property
+    def op_devices(self) -> Mapping[str, str]:
+        """The name of each op's device."""
+        return _op_devices(self.partitioning, self.lowered)
+
+    def memory_use(self, sizes: Sequence[int]) -> Mapping[str, int]:
+        """The most bytes that a run with these `sizes` holds on each device, by its name."""
+        parse = functools.cache(lambda size: size.symbols.parse(size.text, sizes))
+        devices = self.partitioning.placement.devices
+        use = memory_use(self.device_work, devices, lambda size: replaced(size, parse))
+        return {device.name: nbytes for device, nbytes in use.items()}
 
     def in_phase(self, phase: Phase) -> list[Partition]:
         """The partitions of one phase, in an order in which they can run."""
@@ -131,6 +162,8 @@ class Stage:
         self.compiled: CompiledStage | None = None
         self.trial = PlacementTrial[CompiledStage]() if placer.has_a_choice else None
         self.review: Review | None = None
+        self.timings: dict[str, float] = {}
+        """The usual seconds of each side of the trial, by the name of its preferred device."""
         self.next = following
         self.pattern = pattern
         self.streaks = LruCache[Streak](_STREAKS_KEPT)
@@ -158,7 +191,7 @@ def _op_devices(partitioning: Partitioning, lowered: Lowered) -> Mapping[str, st
     An op that does no work is shown on the device that computes its value, or else reads it.
     """
     devices = partitioning.placement.devices
-    working: dict[Step, Device] = {work.step: device for work, device in devices.items()}
+    working: dict[Step, Device] = {x.step: device for x, device in devices.items() if not x.serves}
     holders = {
         key: partition.device
         for partition in reversed(partitioning.partitions)

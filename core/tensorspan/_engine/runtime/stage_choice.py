@@ -16,10 +16,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorspan._engine.planner.lowering.specialise import NeedsValues
+from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan._engine.runtime.compile_stage import activate, compile_stage
-from tensorspan._engine.runtime.launch import Values
+from tensorspan._engine.runtime.launch import PartitionFailed, Values
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.promotion import count_run
+from tensorspan._engine.runtime.recovery import place_again
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.signatures import Pattern, Signature, differences
 from tensorspan._engine.runtime.stage import CompiledStage, Stage, StageEntry
@@ -45,14 +47,14 @@ def choose_stage(
     """A compiled stage for these inputs, with its first values. It is exact if `exactly`."""
     has_failed = False
     while not exactly:
-        if found := _matching_stage(entry, signature):
+        if found := matching_stage(entry, signature):
             stage, _, values = found
             count_run(run.state, plan, entry, stage, values.sizes, signature, inputs)
             return found
         try:
             with plan.lock:
                 # Another thread may have planned the stage while this one waited.
-                found = _matching_stage(entry, signature)
+                found = matching_stage(entry, signature)
                 found = found or _new_sized_stage(run, plan, entry, signature, inputs)
         except NeedsValues:
             signature = plan.signature(entry, inputs, run.read)
@@ -70,7 +72,8 @@ def choose_stage(
     return stage, compiled, Values(compiled.constants)
 
 
-def _matching_stage(entry: StageEntry, signature: Signature) -> Choice | None:
+def matching_stage(entry: StageEntry, signature: Signature) -> Choice | None:
+    """The first sized stage at `entry` that serves `signature`, if any does."""
     for stage in entry.sized_stages:
         pattern, compiled = stage.pattern, stage.compiled
         assert pattern and compiled
@@ -111,6 +114,28 @@ def _compiled(run: Run, stage: Stage) -> CompiledStage:
     with stage.lock:
         if stage.compiled:  # Another thread got here first.
             return stage.compiled
-        compiled = compile_stage(run.state, run.report, stage)
         run.report.stages_planned += 1
-        return activate(run.state, stage, compiled)
+        return _compile_somewhere(run, stage, None)
+
+
+def _compile_somewhere(run: Run, stage: Stage, placement: Placement | None) -> CompiledStage:
+    """Compile and activate a stage, placing it again for as long as a device declines its part."""
+    while True:
+        try:
+            compiled = compile_stage(run.state, run.report, stage, placement)
+        except PartitionFailed as failure:
+            if stage.pattern:
+                raise  # The device may well take the exact program.
+            assert failure.placement
+            placement = place_again(run.state, stage, failure.placement, failure)
+        else:
+            return activate(run.state, stage, compiled)
+
+
+def move_stage(run: Run, stage: Stage, failed: CompiledStage, failure: PartitionFailed) -> None:
+    """Compile an exact stage anew after one of its partitions has failed, or raise its error."""
+    with stage.lock:
+        if stage.compiled is failed:  # Otherwise another thread has moved it.
+            placement = place_again(run.state, stage, failed.partitioning.placement, failure)
+            failed.prepared = stage.trial = None
+            _compile_somewhere(run, stage, placement)

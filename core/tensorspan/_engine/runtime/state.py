@@ -19,10 +19,10 @@ from tensorspan.backend.device import Device
 class ConstantResults:
     """The outputs of a program that was run on constants.
 
-    The inputs are held too. Their ids are part of the cache's key, and must not be reused.
+    The ids of the inputs are part of the cache's key. `inputs` shows whether they have been reused.
     """
 
-    inputs: list[Resident]
+    inputs: list[weakref.ref[Resident]]
     outputs: list[Resident]
 
 

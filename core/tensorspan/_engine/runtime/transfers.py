@@ -114,6 +114,18 @@ class TransferCache:
         except Exception as error:
             backend_fault(device, f"find room for {what}", error)
 
+    def cached(self) -> list[Resident]:
+        """The kept values that have been copied to a device."""
+        with self._lock:
+            return list(self._last_used)
+
+    def take_off(self, value: Resident, device: Device, report: RunReport) -> None:
+        """Drop the value's copy on `device`. If that is its only copy, the host gets it first."""
+        if value.host is None and list(value.copies) == [device]:
+            value.may_overwrite = False
+            value.host = self.array(value, "a value that made room", report, shared=False)
+        value.copies.pop(device, None)
+
     def _note_use(self, value: Resident, device: Device) -> None:
         with self._lock:
             self._last_used.setdefault(value, {})[device] = next(self._clock)

@@ -12,12 +12,13 @@ from tensorspan._engine.planner.placement.trial import PlacementTrial
 from tensorspan._engine.runtime import threads
 from tensorspan._engine.runtime.commit import donated_inputs
 from tensorspan._engine.runtime.compile_stage import activate, compile_stage
-from tensorspan._engine.runtime.launch import Launcher, Values
+from tensorspan._engine.runtime.constants import start_stage
+from tensorspan._engine.runtime.launch import Launcher, PartitionFailed, Values
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.stage import CompiledStage, Review, Stage
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.sizes import current
-from tensorspan.errors import Error, ResourceExhaustedError
+from tensorspan.errors import Error, ResourceExhaustedError, UnimplementedError
 
 
 def launch_on_trial(
@@ -25,22 +26,22 @@ def launch_on_trial(
 ) -> bool:
     """Launch a stage and time it.
 
-    The result is False if this side of the trial ran out of memory. The caller must then launch
-    the stage again, which has moved back to the other side.
+    The result is False if this side of the trial has failed. The caller must then launch the
+    stage again, which has moved back to the other side.
     """
     launcher.report.settled = False
     start, operations_before = time.perf_counter(), launcher.report.operations
     try:
-        launcher.launch_stage(compiled, values)
+        start_stage(launcher, compiled, values)
         if stage.trial and stage.trial.standby:
             _rehearse_commit(launcher, compiled, copy.copy(values))
         for device in compiled.devices:
             device.wait()
-    except ResourceExhaustedError:
+    except (PartitionFailed, ResourceExhaustedError):
         with stage.lock:
             if not _abandon_trial(launcher.state, stage, compiled):
                 raise
-        del launcher.report.placements[compiled]
+        launcher.report.stages.pop(compiled, None)
         return False
     seconds = time.perf_counter() - start + compiled.partitioning.placement.download_seconds
     work = 1.0
@@ -85,6 +86,7 @@ def _record_run(
         stage.review = review
     else:
         trial.record(seconds, work)
+        stage.timings |= {x.name: trial.usual for x in running.partitioning.placement.preferred}
         activate(state, stage, trial.next_to_run(running))
     if trial.is_over:
         stage.trial = None
@@ -102,12 +104,12 @@ def _review(
         placement, is_sized = running.partitioning.placement, stage.pattern is not None
         if alternative := trial.review(stage.placer, placement, is_sized=is_sized):
             review.built = compile_stage(state, review.report, stage, alternative)
-    except (ResourceExhaustedError, MemoryError):
+    except (Error, PartitionFailed) as failure:
         trial.is_over = True
-    except Error as error:
-        trial.is_over = True
+        error = failure.error if isinstance(failure, PartitionFailed) else failure
+        is_declined = isinstance(error, ResourceExhaustedError | UnimplementedError)
         # The interpreter's exit ends the builds that are under way, which is not worth a warning.
-        if threading.main_thread().is_alive():
+        if threading.main_thread().is_alive() and not is_declined:
             warnings.warn(f"another placement could not be tried: {error}", stacklevel=1)
     finally:
         review.is_done = True

@@ -8,13 +8,15 @@ are chosen step by step.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tensorspan._engine.planner.ir import Slot, Step
 from tensorspan._engine.planner.lowering.specialise import Lowered
 from tensorspan.backend.catalog import PROGRAM_OPS
-from tensorspan.backend.program import Node, Value
+from tensorspan.backend.program import Attributes, Node, Value
+from tensorspan.backend.sizes import holds_size, surely_at_most
+from tensorspan.backend.spec import SHORT
 from tensorspan.backend.tracing import Array, ancestors
 from tensorspan.dtypes import NDArray
 
@@ -29,6 +31,16 @@ class StepNodes:
 
     step: Step
     nodes: Sequence[Node]
+    serves: StepNodes | None = None
+    """If these are only the step's checks, or only its constant work, the step's other nodes.
+
+    Such a part can run elsewhere, so that a device need not refuse the step because of it.
+    """
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all of the nodes give constants."""
+        return all(node.output.is_constant for node in self.nodes)
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,12 @@ class DeviceWork:
     """The ids of the statuses of the stage's checks."""
     names: Mapping[int, str]
     """The tensor name of each value that has one, for reports."""
+    resident_keys: Mapping[int, Hashable]
+    """For each constant and each variable, a key by which other stages know it too."""
+    written_keys: Collection[Hashable]
+    """The keys of the variables that are not constant."""
+    constant_variables: Sequence[int]
+    """The variables that nodes read as constants, since the run does not write them."""
 
 
 def is_literal(node: Node) -> bool:
@@ -56,51 +74,116 @@ def is_literal(node: Node) -> bool:
     return PROGRAM_OPS[node.op].is_fill and not node.is_sized and node.output.size <= 1
 
 
-def device_work(lowered: Lowered, targets: Iterable[Slot]) -> DeviceWork:
-    """Collect the nodes behind the stage's exits, its host steps, its checks and `targets`."""
+def device_work(
+    lowered: Lowered, targets: Iterable[Slot], variables: Mapping[Slot, bool]
+) -> DeviceWork:
+    """Collect the nodes behind the stage's exits, its host steps, its checks and `targets`.
+
+    `variables` has the slot of each variable that the routine reads, and whether it is constant.
+    """
     slots = [*lowered.exits, *(x for step in lowered.host_steps for x in step.inputs), *targets]
     needed = [lowered.arrays[slot] for slot in slots if slot in lowered.arrays]
-    needed += [array for _, check, _ in lowered.checks for array in check.witnesses]
+    witnesses = [array for _, check, _ in lowered.checks for array in check.witnesses]
     statuses = [status for _, _, status in lowered.checks]
-
-    def is_from_host(array: Array) -> bool:
-        is_planned = array.is_known or array.is_sized or array.recipe is not None
-        return is_planned and (array.op is None or array.size <= 1)
-
-    from_host = {array.id: array for array in needed if is_from_host(array)}
+    from_host = {array.id: array for array in needed + witnesses if _is_from_host(array)}
     needed = [array for array in needed if array.id not in from_host]
+    witnesses = [array for array in witnesses if array.id not in from_host]
+    read = {lowered.arrays[slot].id: slot for slot in variables if slot in lowered.arrays}
+    steady = {key for key, slot in read.items() if variables[slot]}
+
+    values: dict[int, Value] = {}
     nodes: dict[int, list[Node]] = {}
     literals = {}
-    for array in ancestors(needed + statuses):
+    arrays = ancestors(needed + witnesses + statuses)
+    outcomes = _outcomes_of_variables(arrays, steady)
+    for array in arrays:
         if array.op is None:
-            if is_from_host(array):
+            if _is_from_host(array):
                 from_host[array.id] = array
-        elif is_literal(node := array.as_node()):
+            is_steady = array.id in steady and not holds_size(array.shape)
+            values[array.id] = _value(array, is_constant=array.is_known or is_steady)
+            continue
+        operands = tuple([values[x.id] for x in array.operands])
+        is_constant = array.id not in outcomes and gives_constant(
+            operands, array.as_value(), array.attrs
+        )
+        values[array.id] = _value(array, is_constant=is_constant)
+        node = Node(array.op, operands, values[array.id], array.attrs)
+        if is_literal(node):
             literals[array.id] = node
         else:
             nodes.setdefault(lowered.step_number(array), []).append(node)
+
+    for_checks = values.keys() - {x.id for x in ancestors(needed)} if statuses else set()
+    constants = {key: array.value() for key, array in from_host.items() if array.is_known}
+    operand_ids = {x.id for array in arrays for x in array.operands}
     return DeviceWork(
-        [StepNodes(lowered.steps[i], members) for i, members in sorted(nodes.items())],
+        [x for i in sorted(nodes) for x in _parts(lowered.steps[i], nodes[i], for_checks)],
         literals,
-        {key: array.value() for key, array in from_host.items() if array.is_known},
+        constants,
         {key: array for key, array in from_host.items() if not array.is_known},
-        {array.id: array.as_value() for array in needed},
+        {array.id: values[array.id] for array in needed + witnesses},
         {status.id for status in statuses},
         {array.id: slot.name for slot, array in reversed(dict(lowered.arrays).items())},
+        {key: id(x) for key, x in constants.items()} | {key: x.name for key, x in read.items()},
+        {slot.name for slot, is_constant in variables.items() if not is_constant},
+        [key for key in read if key in operand_ids and values[key].is_constant and key in steady],
     )
 
 
-def constant_values(nodes: Iterable[Node], given: Iterable[int]) -> set[int]:
-    """Return the ids in `given`, and those of the results that are computed from them alone.
+def gives_constant(operands: Sequence[Value], output: Value, attrs: Attributes) -> bool:
+    """Return whether a node's result can be computed once and kept.
 
-    Such results can be computed once and kept. A result is left out if it is large and has more
-    bytes than its operands together, because keeping it would waste memory. A broadcast is one
-    example, and int8 weights that are cast to float32 are another.
+    A result is not kept if it is large and has more bytes than its operands together, because that
+    would waste memory. A broadcast is one example, and int8 weights cast to float32 are another.
     """
-    constant = set(given)
-    for node in nodes:
-        if all(value.id in constant for value in node.inputs) and not node.is_sized:
-            operand_bytes = sum(value.nbytes for value in node.inputs)
-            if node.output.nbytes <= max(operand_bytes, _SMALL_CONSTANT_BYTES):
-                constant.add(node.output.id)
-    return constant
+    if not all(x.is_constant for x in operands) or holds_size([output.shape, *attrs.values()]):
+        return False
+    return output.nbytes <= max(sum(x.nbytes for x in operands), _SMALL_CONSTANT_BYTES)
+
+
+def _outcomes_of_variables(arrays: Sequence[Array], variables: Collection[int]) -> set[int]:
+    """Return the ids of the arrays that follow from `variables` and meet no input that varies.
+
+    Those are what a run is for, as when a script times a product of two variables, so they are
+    computed in every run. Only what prepares weights for other inputs counts as constant.
+    """
+    if not variables:
+        return set()
+    varying, derived, prepares = set[int](), set(variables), set[int]()
+    for array in arrays:
+        operands = {x.id for x in array.operands}
+        is_input = array.op is None and not array.is_known and array.id not in derived
+        if is_input or operands & varying:
+            varying.add(array.id)
+        elif operands & derived:
+            derived.add(array.id)
+    for array in reversed(arrays):
+        if array.id in varying or array.id in prepares:
+            prepares.update(x.id for x in array.operands)
+    return derived - prepares
+
+
+def _is_from_host(array: Array) -> bool:
+    """Return whether the host can provide the array, so that no device need compute it."""
+    is_planned = array.is_known or array.is_sized or array.recipe is not None
+    return is_planned and (array.op is None or surely_at_most(array.size, 1))
+
+
+def _value(array: Array, *, is_constant: bool) -> Value:
+    is_small = is_constant and array.is_known and array.size <= SHORT
+    data = array.value().tobytes() if is_small else None
+    return Value(array.id, array.dtype, array.shape, is_constant, data)
+
+
+def _parts(step: Step, nodes: Sequence[Node], for_checks: Collection[int]) -> Iterator[StepNodes]:
+    """Yield a step's constant work, its main work and its checks, each if it has any."""
+    constant = [node for node in nodes if node.output.is_constant]
+    varying = [node for node in nodes if not node.output.is_constant]
+    main = StepNodes(step, [node for node in varying if node.output.id not in for_checks])
+    if not main.nodes or len(main.nodes) == len(nodes):
+        yield StepNodes(step, nodes)
+        return
+    checks = [node for node in varying if node.output.id in for_checks]
+    parts = [StepNodes(step, constant, main), main, StepNodes(step, checks, main)]
+    yield from (part for part in parts if part.nodes)

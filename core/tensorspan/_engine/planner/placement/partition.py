@@ -28,7 +28,7 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from tensorspan._engine.planner.ir import Step
-from tensorspan._engine.planner.lowering.device_work import DeviceWork, constant_values, is_literal
+from tensorspan._engine.planner.lowering.device_work import DeviceWork, StepNodes, is_literal
 from tensorspan._engine.planner.placement import costs
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan.backend.catalog import PROGRAM_OPS
@@ -76,10 +76,15 @@ class Partition:
     """The id of each of the program's outputs, in order."""
     statuses: tuple[int, ...]
     """The ids of the outputs that tell whether a check failed."""
-    steps: tuple[Step | None, ...]
+    works: tuple[StepNodes | None, ...]
     """For each node of the program, the step that it comes from, or None if this pass added it."""
     operations: int
     """An estimate of the program's work, in simple arithmetic operations."""
+
+    @functools.cached_property
+    def steps(self) -> list[Step | None]:
+        """The step of each of `works`."""
+        return [work.step if work else None for work in self.works]
 
     @functools.cached_property
     def measure(self) -> Callable[..., tuple[list[tuple[int, ...]], int]]:
@@ -128,17 +133,17 @@ def partition(
     `in_place` holds the ids of the results of the scatters that are to run at commit. A stage
     with symbolic sizes gives its `symbols`.
     """
-    literals, nodes, devices, steps = dict(device_work.literals), [], {}, {}
+    literals, nodes, devices, works = dict(device_work.literals), [], {}, {}
     for work, device in placement.devices.items():
         for node in placement.nodes[work]:
             if is_literal(node):
                 literals[node.output.id] = node
             else:
                 nodes.append(node)
-                devices[node.output.id], steps[node.output.id] = device, work.step
+                devices[node.output.id], works[node.output.id] = device, work
 
-    constant = constant_values(nodes, [*device_work.constants, *literals])
-    phases = dict.fromkeys(_computed_once(nodes, constant), Phase.ONCE)
+    once = _computed_once(nodes, devices, device_work.constant_variables)
+    phases = dict.fromkeys(once, Phase.ONCE)
     phases |= dict.fromkeys(in_place, Phase.COMMIT)
     groups = _by_level(nodes, devices, phases)
     overlaps = len({group.device for group in groups if group.is_heavy}) > 1
@@ -152,9 +157,7 @@ def partition(
         group.nodes.sort(key=lambda node: order[node.output.id])
         own = {node.output.id for node in group.nodes}
         exported.update(x.id for node in group.nodes for x in node.inputs if x.id not in own)
-    builder = _PartitionBuilder(
-        device_work, literals, steps, exported, constant, dict(device_work.constants)
-    )
+    builder = _PartitionBuilder(device_work, literals, works, exported, dict(device_work.constants))
     partitions = [builder.partition(group) for group in groups]
     if symbols:
         simplify = symbols.simplifier()
@@ -165,16 +168,30 @@ def partition(
     return Partitioning(partitions, builder.constants, overlaps, placement)
 
 
-def _computed_once(nodes: Sequence[Node], constant: set[int]) -> set[int]:
-    """Return the ids of the `constant` values that are worth computing once and keeping.
+def _computed_once(
+    nodes: Sequence[Node], devices: Mapping[int, Device], variables: Iterable[int]
+) -> set[int]:
+    """Return the ids of the constant results that are worth computing once and keeping.
 
-    An op that is cheap to repeat, such as a broadcast, is included only if an included node needs
-    it.
+    Some are not worth it for their own sake: an op that is cheap to repeat, such as a broadcast,
+    and a rearranged variable, which would double the memory that the variable takes. Those are
+    included only if an included node needs them, or if they would cross to another device.
     """
-    once: set[int] = set()
-    for node in reversed(nodes):
-        key = node.output.id
-        if key in once or (key in constant and not PROGRAM_OPS[node.op].cheap_to_repeat):
+    constant = [node for node in nodes if node.output.is_constant]
+    from_variables = set(variables)
+    for node in constant:
+        if any(value.id in from_variables for value in node.inputs):
+            from_variables.add(node.output.id)
+    once = {
+        x.id
+        for node in nodes
+        for x in node.inputs
+        if x.is_constant and devices.get(x.id) is not devices[node.output.id]
+    }
+    for node in reversed(constant):
+        key, op = node.output.id, PROGRAM_OPS[node.op]
+        is_rearranged = key in from_variables and op.family == "movement"
+        if key in once or not (op.cheap_to_repeat or is_rearranged):
             once.update((key, *(value.id for value in node.inputs)))
     return once
 
@@ -248,11 +265,9 @@ class _PartitionBuilder:
 
     device_work: DeviceWork
     literals: Mapping[int, Node]
-    steps: Mapping[int, Step]
+    works: Mapping[int, StepNodes]
     exported: set[int]
     """The ids of the values that are needed outside the program that computes them."""
-    constant: set[int]
-    """The ids of the values that are the same in every run."""
     constants: dict[int, NDArray]
     """The values that the host provides, by id."""
 
@@ -271,7 +286,7 @@ class _PartitionBuilder:
         program = replace(
             renumbered(inputs, nodes, outputs),
             donated=frozenset(i for i, value in enumerate(inputs) if value in tables),
-            constant=frozenset(i for i, value in enumerate(inputs) if value.id in self.constant),
+            constant=frozenset(i for i, value in enumerate(inputs) if value.is_constant),
         )
         return Partition(
             group.device,
@@ -280,7 +295,7 @@ class _PartitionBuilder:
             {value.id: self._name(value) for value in inputs},
             tuple(value.id for value in outputs),
             tuple(value.id for value in statuses),
-            tuple(self.steps.get(node.output.id) for node in nodes),
+            tuple(self.works.get(node.output.id) for node in nodes),
             group.operations,
         )
 
@@ -316,5 +331,6 @@ class _PartitionBuilder:
 
     def _name(self, value: Value) -> str:
         """Return the name of `value` in reports."""
-        step = self.steps.get(value.id)
-        return self.device_work.names.get(value.id) or (step.origin.name if step else "a constant")
+        work = self.works.get(value.id)
+        unnamed = work.step.origin.name if work else "a constant"
+        return self.device_work.names.get(value.id) or unnamed

@@ -10,28 +10,33 @@ If the user listed devices for the session, those are the preferred ones. Otherw
 made by cost: the pass builds one placement that prefers each device in turn, estimates the time of
 each, and takes the quickest.
 
-A placement that uses several devices is then adjusted to save transfers. For example, if a GPU
-refuses two steps and accepts only a cheap `add` between them, the `add` joins its neighbours on
-numpy. That adjustment is made only when choosing by cost. In either case, a colocated step follows
-its group, and a step that computes a constant follows its first consumer.
+A device whose memory cannot hold its share accepts only the steps before a cut; see `cuts`. A
+placement that uses several devices is then adjusted to save transfers; see `adjustments`. Last, the
+checks and the constant work of each step join it, or go to the host if its device lacks them.
 """
 
 from __future__ import annotations
 
+import functools
+import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tensorspan._engine.graph.operation import Operation
-from tensorspan._engine.planner.lowering.device_work import DeviceWork, StepNodes, constant_values
+from tensorspan._engine.planner.lowering.device_work import DeviceWork, StepNodes
 from tensorspan._engine.planner.placement import costs
+from tensorspan._engine.planner.placement.adjustments import Adjuster
+from tensorspan._engine.planner.placement.cuts import Cuts, Cutter
+from tensorspan._engine.planner.placement.edges import Edges
+from tensorspan._engine.planner.placement.estimates import Estimator
+from tensorspan._engine.planner.placement.memory import memory_use
 from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan._engine.planner.placement.support import supported_nodes
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
 from tensorspan.backend.program import Node, Value
-from tensorspan.backend.sizes import current
-from tensorspan.errors import PlacementError, UnimplementedError
+from tensorspan.backend.sizes import Size, Symbols, current
+from tensorspan.errors import PlacementError, ResourceExhaustedError, UnimplementedError
 
 # If the devices already in use can finish a first run in this time, no other driver is opened for
 # it.
@@ -40,6 +45,7 @@ _NOT_WORTH_A_DRIVER_SECONDS = 0.02
 _TRIVIAL_OPERATIONS = 4096
 # A placement by cost serves the sizes at which the work is within this factor of the first run's.
 _WORK_RANGE = 8
+_NO_ROOM = "it has no memory left for it"
 
 
 @dataclass(frozen=True)
@@ -49,8 +55,13 @@ class Placement:
     devices: Mapping[StepNodes, Device]
     nodes: Mapping[StepNodes, Sequence[Node]]
     """The nodes that each step's device runs, with the composites that it declined decomposed."""
-    reasons: Mapping[StepNodes, str]
+    preferred: Sequence[Device]
+    refusals: Mapping[StepNodes, str]
     """For each step that its first choice of device refused, the reasons given."""
+    moves: Mapping[StepNodes, str]
+    """For each step that was moved to save transfers, why."""
+    memory: Mapping[Device, int]
+    """The most bytes that the stage takes on each device, if any device is short of memory."""
     seconds: float = 0.0
     """The time of one run once the programs are compiled, including transfers."""
     build_seconds: float = 0.0
@@ -71,36 +82,20 @@ class Placer:
     device_work: DeviceWork
     policy: Policy
     origins: Mapping[int, Device | None]
-    """The device that each input arrives on, by the input's id. None means the host.
-
-    An input that is missing here, such as a variable, stays on the device that uses it from run to
-    run, so no transfer is counted for it.
-    """
     downloads: Iterable[Value]
-    """The values that are copied to the host after each run."""
+    """`Estimator` describes these two."""
+    symbols: Symbols | None = None
+    estimates: dict[Device, tuple[float, float]] = field(default_factory=dict)
+    """For each device that a choice by cost has preferred, the seconds to run and to build."""
     _support: dict[Device, dict[StepNodes, Sequence[Node] | str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        by_step = self.device_work.by_step
-        # Index the edges between steps: the producer and the users of each value, by its id, and
-        # the values that each step takes from outside itself.
-        self._producers = {node.output.id: work for work in by_step for node in work.nodes}
-        self._operands = {
-            work: {
-                x.id: x
-                for n in work.nodes
-                for x in n.inputs
-                if self._producers.get(x.id) is not work
-            }
-            for work in by_step
-        }
-        self._users: dict[int, list[StepNodes]] = {}
-        for work, operands in self._operands.items():
-            for key in operands:
-                self._users.setdefault(key, []).append(work)
-        given = [*self.device_work.constants, *self.device_work.literals]
-        self._constant = constant_values((n for work in by_step for n in work.nodes), given)
-        self._unpinned = [work for work in by_step if not self.policy.pinned(work.step)]
+        edges = Edges(self.device_work.by_step)
+        self._estimator = Estimator(self.device_work, edges, self.origins, self.downloads)
+        self.cutter = Cutter(self.device_work, edges)
+        self._taken = Counter[Device]()
+        self._steps = [work for work in self.device_work.by_step if not work.serves]
+        self._unpinned = [work for work in self._steps if not self.policy.pinned(work.step)]
 
     @property
     def has_a_choice(self) -> bool:
@@ -112,198 +107,223 @@ class Placer:
 
     def place(self) -> Placement:
         """Return the placement for a first run, for which the time to compile counts too."""
-        if self.policy.listed or not self.device_work.by_step:
-            return self._preferring(self.policy.listed)
+        if self.policy.listed or not self._steps:
+            return self.preferring(self.policy.listed)
         self._guard_amount_of_work()
         # Opening a driver is slow, so first try the devices that are open already.
-        pinned = [d for work in self.device_work.by_step for d in self.policy.pinned(work.step)[:1]]
+        pinned = [d for work in self._steps for d in self.policy.pinned(work.step)[:1]]
         in_use = [d for d in [*pinned, *self.origins.values()] if d is not None and d.costs]
         options = self._options([*queries.fallback_devices(), *in_use])
-        if (
-            not options
-            or min(x.seconds + x.build_seconds for x in options) > _NOT_WORTH_A_DRIVER_SECONDS
-        ):
+        times = [option.seconds + option.build_seconds for option in options]
+        if min(times, default=math.inf) > _NOT_WORTH_A_DRIVER_SECONDS:
             options = self.options()
         return min(options, key=lambda option: option.seconds + option.build_seconds)
 
-    def like(self, other: Placement) -> Placement:
-        """Return a placement that prefers the devices of `other`, which is for other shapes."""
-        if self.policy.listed:
-            return self.place()
-        chosen = Counter(
-            x for work, x in other.devices.items() if not self.policy.pinned(work.step)
-        )
-        return self._preferring([device for device, _ in chosen.most_common()], by_cost=True)
-
-    def _guard_amount_of_work(self) -> None:
-        """Make a sized stage serve only the sizes for which the estimates roughly hold."""
-        total = sum(costs.operations(node) for work in self._unpinned for node in work.nodes)
-        typical = max(current(total), _WORK_RANGE * _TRIVIAL_OPERATIONS)
-        _ = total <= typical * _WORK_RANGE
-        if typical == current(total):
-            _ = total >= typical // _WORK_RANGE
-
     def options(self) -> list[Placement]:
         """Return a placement that prefers each device that a session may choose by itself."""
-        return self._options(queries.automatic_devices(self.policy.gpus)) or [self._preferring(())]
+        return self._options(queries.automatic_devices(self.policy.gpus)) or [self.preferring(())]
+
+    def refuse(self, device: Device, reasons: Mapping[StepNodes, str]) -> None:
+        """Note that `device` has declined these steps after all, once it saw their program."""
+        self._support[device].update(reasons)
 
     def _options(self, bases: Iterable[Device]) -> list[Placement]:
         """Return a placement, with its estimates, that prefers each working device in `bases`."""
         usable = [device for device in dict.fromkeys(bases) if device not in self.policy.broken]
-        return [
-            self._preferring([base, *queries.fallback_devices()], by_cost=True) for base in usable
-        ]
+        return [self.preferring([base]) for base in usable]
 
-    def _supported(self, work: StepNodes, device: Device) -> Sequence[Node] | str:
+    def _guard_amount_of_work(self) -> None:
+        """Make a sized stage serve only the sizes for which the estimates roughly hold."""
+        if self.symbols:
+            total = sum(costs.operations(node) for work in self._unpinned for node in work.nodes)
+            typical = max(current(total), _WORK_RANGE * _TRIVIAL_OPERATIONS)
+            _ = total <= typical * _WORK_RANGE
+            if typical == current(total):
+                _ = total >= typical // _WORK_RANGE
+
+    def preferring(self, preferred: Sequence[Device]) -> Placement:
+        """Place each step on the first device that accepts it, then adjust to save transfers."""
+        by_cost, cuts = not self.policy.listed, dict[Device, float]()
+        chain = [*preferred, *(queries.fallback_devices() if by_cost else ())]
+        devices, refusals = self._assign(chain, cuts)
+        self._taken = self.policy.budgets.taken_by_others(self.own_keys)
+        is_short = self._may_lack_memory(set(devices.values()))
+        if is_short:
+            if by_cost:
+                # What does not fit goes to the other accelerators before it goes to a CPU.
+                others = queries.automatic_devices(self.policy.gpus)
+                chain[1:1] = [x for x in others if x.type != "CPU" and chain[0].type != "CPU"]
+            cuts |= self._cuts(chain)
+            devices, refusals = self._assign(chain, cuts)
+
+        def nodes_on(work: StepNodes, device: Device) -> Sequence[Node] | None:
+            nodes = self._supported(work, device, cuts)
+            return None if isinstance(nodes, str) else nodes
+
+        adjuster = Adjuster(devices, self._unpinned, nodes_on, self._estimator)
+        if len(set(devices.values())) > 1:
+            if by_cost:
+                adjuster.join_neighbours()
+            adjuster.join_islands()
+            adjuster.colocate()
+            self._assign_serving(devices, refusals, cuts)
+        nodes = {work: nodes_on(work, device) or work.nodes for work, device in devices.items()}
+        memory = memory_use(self.device_work, devices, self._largest_value) if is_short else {}
+        self._require_within_limits(memory)
+        estimate = self._estimator.estimate(devices, nodes) if by_cost else ()
+        if estimate and preferred:
+            self.estimates[preferred[0]] = estimate[:2]
+        return Placement(devices, nodes, preferred, refusals, adjuster.reasons, memory, *estimate)
+
+    def _supported(self, work: StepNodes, device: Device, cuts: Cuts) -> Sequence[Node] | str:
         """Return the nodes that `device` would run for `work`, or its reason for refusing."""
         if device in self.policy.broken:
             return self.policy.broken[device]
+        if device in cuts and not self._has_room(work, device, cuts[device]):
+            return _NO_ROOM
         if device not in self._support:
             self._support[device] = supported_nodes(self.device_work.by_step, device)
         return self._support[device][work]
 
-    def _nodes(self, work: StepNodes, device: Device) -> Sequence[Node]:
-        """Return the nodes that `device` would run for `work`, which it must accept."""
-        supported = self._supported(work, device)
-        assert not isinstance(supported, str)
-        return supported
+    def _candidates(self, work: StepNodes, chain: Sequence[Device]) -> Iterator[Device]:
+        pinned = self.policy.pinned(work.step)
+        yield from pinned
+        if not pinned or self.policy.soft:
+            yield from chain
+            yield from self.policy.fallbacks()
+            if work.is_constant and self.policy.budgets.crowded:
+                yield from queries.fallback_devices()
 
-    def _accepts(self, work: StepNodes, device: Device) -> bool:
-        return not isinstance(self._supported(work, device), str)
-
-    def _preferring(self, preferred: Sequence[Device], by_cost: bool = False) -> Placement:
-        """Place each step on the first device that accepts it, then adjust to save transfers."""
-        devices, reasons = {}, {}
-        for work in self.device_work.by_step:
-            devices[work], refusals = self._first_accepting(work, preferred)
-            if refusals:
-                reasons[work] = refusals
-        if len(set(devices.values())) > 1:
-            if by_cost:
-                self._join_neighbours(devices)
-            self._colocate(devices)
-        nodes = {work: self._nodes(work, device) for work, device in devices.items()}
-        estimate = self._estimate(devices, nodes) if by_cost else ()
-        return Placement(devices, nodes, reasons, *estimate)
-
-    def _first_accepting(self, work: StepNodes, preferred: Sequence[Device]) -> tuple[Device, str]:
+    def _first_accepting(
+        self, work: StepNodes, candidates: Iterable[Device], cuts: Cuts
+    ) -> tuple[Device | None, dict[Device, str]]:
         """Return the first candidate that accepts `work`, with the refusals of those before it."""
-        pinned, origin = self.policy.pinned(work.step), work.step.origin
-
-        def candidates() -> Iterator[Device]:
-            yield from pinned
-            if not pinned or self.policy.soft:
-                yield from preferred
-                yield from self.policy.fallbacks()
-
         refusals: dict[Device, str] = {}
-        for device in candidates():
-            supported = self._supported(work, device)
+        for device in candidates:
+            supported = self._supported(work, device, cuts)
             if not isinstance(supported, str):
-                return device, "; ".join(refusals.values())
-            refusals[device] = f"{device.name} refuses it: {supported}"
-        why = "; ".join(refusals.values()) or "there is no device"
-        if pinned and not self.policy.soft:
-            raise PlacementError(
+                return device, refusals
+            refusals[device] = supported
+        return None, refusals
+
+    def _assign(
+        self, chain: Sequence[Device], cuts: Cuts
+    ) -> tuple[dict[StepNodes, Device], dict[StepNodes, str]]:
+        """Return each step's first accepting device, and the refusals that any step has met."""
+        devices, reasons = dict[StepNodes, Device](), {}
+        for work in self._steps:
+            device, refusals = self._first_accepting(work, self._candidates(work, chain), cuts)
+            if device is None and cuts:
+                # Nothing has room, but an estimate may be too high. The run will tell.
+                device, refusals = self._first_accepting(work, self._candidates(work, chain), {})
+            if device is None:
+                raise self._cannot_run(work, _listed(refusals) or "there is no device")
+            devices[work] = device
+            if refusals:
+                reasons[work] = _listed(refusals)
+        self._assign_serving(devices, reasons, cuts)
+        return {work: devices[work] for work in self.device_work.by_step}, reasons
+
+    def _assign_serving(
+        self, devices: dict[StepNodes, Device], reasons: dict[StepNodes, str], cuts: Cuts
+    ) -> None:
+        """Put checks and constant work with the step that they serve, or else on the host."""
+        for work in self.device_work.by_step:
+            if work.serves:
+                candidates = self._beside(devices[work.serves])
+                device, refusals = self._first_accepting(work, candidates, cuts)
+                if device is None:
+                    raise self._cannot_run(work, _listed(refusals))
+                devices[work] = device
+                reasons.pop(work, None)
+                if refusals:
+                    reasons[work] = _listed(refusals)
+
+    @staticmethod
+    def _beside(device: Device) -> Iterator[Device]:
+        yield device
+        yield from queries.fallback_devices()
+
+    def _cannot_run(self, work: StepNodes, why: str) -> Exception:
+        origin = work.step.origin
+        if self.policy.pinned(work.step) and not self.policy.soft:
+            return PlacementError(
                 f"{origin.label} is pinned to '{work.step.device}', but {why}. "
                 "Place it elsewhere, or set allow_soft_placement=True",
                 op=origin,
             )
         advice = "" if self.policy.fallback else ". Fallback is off"
-        raise UnimplementedError(f"{origin.label} cannot run: {why}{advice}", op=origin)
+        return UnimplementedError(f"{origin.label} cannot run: {why}{advice}", op=origin)
 
-    def _colocate(self, devices: dict[StepNodes, Device]) -> None:
-        """Move each colocated step to its group's device, and each constant to its first user's."""
-        leaders: dict[Operation, Device] = {}
-        for work in self._unpinned:
-            origin = work.step.origin
-            wanted = leaders.setdefault(origin.colocated_with or origin, devices[work])
-            if self._accepts(work, wanted):
-                devices[work] = wanted
-        for work in reversed(self._unpinned):
-            if all(node.output.id in self._constant for node in work.nodes):
-                users = [
-                    user for node in work.nodes for user in self._users.get(node.output.id, ())
-                ]
-                if users and self._accepts(work, devices[users[0]]):
-                    devices[work] = devices[users[0]]
+    @functools.cached_property
+    def own_keys(self) -> set[Hashable]:
+        """The keys of the stage's constants and variables."""
+        return set(self.device_work.resident_keys.values())
 
-    def _join_neighbours(self, devices: dict[StepNodes, Device]) -> None:
-        """Move each step to a neighbour's device where that saves more in transfers than it costs.
+    def _budget(self, device: Device) -> float:
+        """The bytes that the session's other stages leave for this one."""
+        return self.policy.budgets.of(device) - self._taken[device]
 
-        The steps are visited forwards and then backwards, so that a move can spread in either
-        direction.
-        """
-        for work in [*self._unpinned, *reversed(self._unpinned)]:
-            values = [*self._operands[work].values(), *(node.output for node in work.nodes)]
-            producers = [
-                self._producers[key] for key in self._operands[work] if key in self._producers
-            ]
-            producers = [x for x in producers if x.nodes[-1].output.id not in self._constant]
-            users = [user for node in work.nodes for user in self._users.get(node.output.id, ())]
-            near = dict.fromkeys(devices[other] for other in [work, *producers, *users])
-            if (
-                producers
-                and users
-                and (around := self._surrounding_device(work, producers + users, devices))
-            ):
-                devices[work] = around
-                continue
-            seconds = {}
-            for device in near if len(near) > 1 else ():
-                if device.costs and self._accepts(work, device):
-                    devices[work] = device
-                    seconds[device] = costs.run_seconds(self._nodes(work, device), device)
-                    seconds[device] += sum(self._transfer_seconds(x, devices) for x in values)
-            devices[work] = min(seconds, key=seconds.__getitem__, default=devices[work])
+    def _may_lack_memory(self, devices: Iterable[Device]) -> bool:
+        """Whether any of `devices` is tight, or could not hold all the stage's values at once."""
+        budgets = self.policy.budgets
+        limited = [device for device in devices if budgets.of(device) < math.inf]
+        if not limited or any(map(budgets.is_tight, limited)):
+            return bool(limited)
+        nodes = [node for work in self.device_work.by_step for node in work.nodes]
+        values = {x.id: x for node in nodes for x in (node.output, *node.inputs)}
+        return sum(x.nbytes for x in values.values()) > int(min(map(self._budget, limited)))
 
-    def _surrounding_device(
-        self, work: StepNodes, neighbours: Sequence[StepNodes], devices: Mapping[StepNodes, Device]
-    ) -> Device | None:
-        """Return the device that all `neighbours` of a cheap step share, if it accepts the step.
+    @functools.cached_property
+    def _largest_value(self) -> Callable[[int], int]:
+        """A function that gives the most that a size can be. Each symbol may about double."""
+        symbols = self.symbols
+        if symbols is None:
+            return current
+        caps = [2 << (symbol.value - 1).bit_length() for symbol in symbols.sizes]
+        for symbol, cap in zip(symbols.sizes, caps, strict=True):
+            _ = symbol <= cap
+        at_caps = functools.cache(lambda text: symbols.parse(text, caps))
+        return lambda size: at_caps(size.text) if type(size) is Size else size
 
-        The step then goes there without an estimate, since a cheap op is never worth a transfer
-        away and another back.
-        """
-        around = {devices[other] for other in neighbours if other is not work}
-        if len(around) != 1 or not all(map(costs.is_cheap, work.nodes)):
-            return None
-        return next((device for device in around if self._accepts(work, device)), None)
+    def _has_room(self, work: StepNodes, device: Device, cut: float) -> bool:
+        """Whether a device that cannot hold the whole stage takes `work`, as far as memory goes."""
+        is_bound = self.policy.pinned(work.step) and not self.policy.soft
+        if work.is_constant:
+            # On the device, constant work would keep its operands there beside its results.
+            return bool(is_bound and not work.serves) or device in queries.fallback_devices()
+        if is_bound or work.serves:
+            return True
+        weights = sum(self.cutter.weights[work].values())
+        return self.cutter.positions[work] < cut and weights <= self._budget(device)
 
-    def _transfer_seconds(self, value: Value, devices: Mapping[StepNodes, Device]) -> float:
-        """Estimate the time in each run to copy `value` to every device that uses it."""
-        producer = self._producers.get(value.id)
-        if value.id in self._constant or (producer is None and value.id not in self.origins):
-            return 0.0
-        source = devices[producer] if producer else self.origins[value.id]
-        destinations = {devices[user] for user in self._users.get(value.id, ())}
-        return sum(costs.transfer_seconds(value.nbytes, source, to) for to in destinations)
+    def _cuts(self, chain: Sequence[Device]) -> Cuts:
+        budgets = self.policy.budgets
+        pinned = [device for work in self._steps for device in self.policy.pinned(work.step)[:1]]
+        every = [*dict.fromkeys([*chain, *pinned, *self.policy.fallbacks()])]
 
-    def _estimate(
-        self, devices: Mapping[StepNodes, Device], nodes: Mapping[StepNodes, Sequence[Node]]
-    ) -> tuple[float, float, float]:
-        """Return a placement's `seconds`, `build_seconds` and `download_seconds`."""
-        values = {key: x for operands in self._operands.values() for key, x in operands.items()}
-        seconds = sum(self._transfer_seconds(value, devices) for value in values.values())
-        downloads = [
-            (x, devices[self._producers[x.id]]) for x in self.downloads if x.id in self._producers
-        ]
-        download = sum(costs.transfer_seconds(x.nbytes, device, None) for x, device in downloads)
-        build = 0.0
-        for device in set(devices.values()):
-            speeds = costs.costs_of(device)
-            own = [node for work in devices if devices[work] is device for node in nodes[work]]
-            repeated = [node for node in own if node.output.id not in self._constant]
-            seconds += speeds.latency + costs.run_seconds(repeated, device)
-            if speeds.fuses:
-                # `run_seconds` charges fused nodes for no memory traffic. They must still read the
-                # stage's inputs and write its results, so that traffic is added here.
-                edges = {x for node in repeated for x in node.inputs if x.id not in self._producers}
-                edges |= {
-                    node.output for node in repeated if node.output.id in self.device_work.results
-                }
-                seconds += sum(current(x.nbytes) for x in edges) / speeds.memory_bandwidth
-            # Nodes with the same op and shape are assumed to share one compiled kernel.
-            kernels = {(n.op, n.output.shape) for n in own if costs.starts_kernel(n, speeds)}
-            build += speeds.build * (len(kernels) + 1)
-        return seconds + download, build, download
+        def assign(cuts: Cuts) -> dict[StepNodes, Device | None]:
+            devices: dict[StepNodes, Device | None] = {}
+            for work in sorted(self.device_work.by_step, key=lambda work: bool(work.serves)):
+                served = devices[work.serves] if work.serves else None
+                candidates = self._beside(served) if served else self._candidates(work, chain)
+                if work.is_constant:
+                    candidates = iter([*candidates, *queries.fallback_devices()])
+                devices[work], _ = self._first_accepting(work, candidates, cuts)
+            return devices
+
+        cuts = self.cutter.cuts(every, assign, self._budget, self._largest_value, budgets.claimed())
+        budgets.crowded.update(cuts)
+        return cuts
+
+    def _require_within_limits(self, memory: Mapping[Device, int]) -> None:
+        for device, limit in self.policy.budgets.limits.items():
+            if memory.get(device, 0) > limit:
+                raise ResourceExhaustedError(
+                    f"the work that only {device.name} may take needs {memory[device]:,} bytes, "
+                    f"but memory_limits allows it {limit:,}. List another device, or remove pins"
+                )
+
+
+def _listed(refusals: Mapping[Device, str]) -> str:
+    return "; ".join(f"{device.name} refuses it: {why}" for device, why in refusals.items())

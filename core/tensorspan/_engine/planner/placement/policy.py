@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+import numbers
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tensorspan._engine.planner.blame import blamed
 from tensorspan._engine.planner.ir import Step
+from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
 from tensorspan.errors import (
@@ -59,8 +63,11 @@ class Policy:
     """The only GPUs of this machine that the session may use, or None if it may use them all."""
     cpus: int = 1
     """How many CPUs can be pinned, at least. Those that the machine lacks stand for its first."""
+    budgets: Budgets = field(default_factory=Budgets)
+    failed_builds: Counter[Device] = field(default_factory=Counter)
+    """How many programs in a row each device has failed to build."""
     broken: dict[Device, str] = field(default_factory=dict)
-    """The devices that failed to build a program, each with the reason. They get no more work."""
+    """The devices that keep failing to build, each with the reason. They get no more work."""
     _pins: dict[str, Sequence[Device]] = field(default_factory=dict)
 
     def pinned(self, step: Step) -> Sequence[Device]:
@@ -107,6 +114,16 @@ class Policy:
 
     def _matching(self, query: queries.Query) -> list[Device]:
         return queries.matching(query, self.listed, self.remote, self.gpus)
+
+    def limit_memory(self, limits: Mapping[str | Device, int]) -> None:
+        """Allow the session only so many bytes on each device that a query matches."""
+        by_device: dict[Device, int] = {}
+        for query, limit in limits.items():
+            if not isinstance(limit, numbers.Real) or not 0 <= float(limit) < math.inf:
+                raise InvalidValueError(f"the memory limit of {query!r} is {limit!r}, not a size")
+            for device in queries.find_devices(query, self.listed, self.remote, self.gpus):
+                by_device[device] = min(int(limit), by_device.get(device, int(limit)))
+        self.budgets.limits = by_device
 
     def is_strict(self, step: Step) -> bool:
         """Return whether the step's first choice of device asks for strict checks."""

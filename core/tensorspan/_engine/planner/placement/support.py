@@ -10,8 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from tensorspan._engine.planner.blame import backend_fault
-from tensorspan._engine.planner.lowering.device_work import StepNodes, is_literal
+from tensorspan._engine.planner.lowering.device_work import StepNodes, gives_constant, is_literal
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import Device, offer
 from tensorspan.backend.program import Node, Program, Value, with_sizes_replaced
@@ -58,6 +60,11 @@ def _inlined(node: Node, definition: Program | None) -> Iterator[Node]:
     renamed = dict(zip(definition.inputs, node.inputs, strict=True))
     renamed[definition.outputs[0]] = node.output
     for inner in definition.nodes:
-        fresh = Value(next_id(), inner.output.dtype, inner.output.shape)
-        output = renamed.setdefault(inner.output, fresh)
-        yield Node(inner.op, tuple(renamed[value] for value in inner.inputs), output, inner.attrs)
+        operands, made = tuple(renamed[value] for value in inner.inputs), inner.output
+        is_constant = node.output.is_constant or gives_constant(operands, made, inner.attrs)
+        is_scalar = is_constant and is_literal(inner)
+        data = (
+            np.array(inner.attrs["value"], made.dtype).tobytes() * made.size if is_scalar else None
+        )
+        fresh = Value(next_id(), made.dtype, made.shape, is_constant, data)
+        yield Node(inner.op, operands, renamed.setdefault(made, fresh), inner.attrs)
