@@ -337,3 +337,15 @@ def test_the_package_stands_in_for_onnxruntime(tmp_path):
     onnx.save(parsed(SCALE), path := tmp_path / "model.onnx")
     done = subprocess.run([sys.executable, "-c", PROGRAM, path], capture_output=True, text=True)
     assert done.stdout == "[[2. 3.]]\nrefused\n", done.stderr
+
+
+def test_the_phase_of_a_steady_signal_is_a_number(device):
+    """Speech synthesizers divide the parts of a spectrum, even where they have only a constant."""
+    text = """g (float[n, 20, 1] x, float[20] window) => (ratio) <int64 step = {5}> {
+        spectrum = STFT(x, step, window)
+        real, imag = Split<axis = 3, num_outputs = 2>(spectrum)
+        ratio = Div(imag, real)
+    }"""
+    levels = np.linspace(-0.1, 0.1, 50, dtype=f32).reshape(-1, 1, 1)
+    feed = {"x": levels.repeat(20, 1), "window": f32(np.hanning(21)[:20])}
+    assert not np.isnan(InferenceSession(data(text), devices=[device]).run(None, feed)[0]).any()

@@ -26,9 +26,13 @@ _LONGEST_DIRECT = 512
 
 
 def _roots(powers: NDArray, length: int, sign: int) -> NDArray:
-    """Return exp(sign * 2πi * powers / length), with exact zeros at the quarter turns."""
+    """Return exp(sign * 2πi * powers / length).
+
+    The quarter turns keep their rounding errors. Exported models find a phase as atan(imag / real),
+    and exact zeros in both parts would turn the steady stretches of a signal into NaN.
+    """
     roots: NDArray = np.exp(sign * 2j * np.pi * (powers % length) / length)
-    return np.where(4 * powers % length == 0, roots.round(), roots)
+    return roots
 
 
 def _times(x: Array, factors: NDArray) -> Array:
