@@ -90,13 +90,13 @@ def translated(classes: _Classes) -> Iterator[None]:
         raise both.with_traceback(error.__traceback__) from error.__cause__
 
 
-def _error_of_both(theirs: type[Exception], ours: type[Exception], message: str) -> Exception:
-    return _class_of_both((theirs, ours))(message)
+def _error_of_both(theirs: type, ours: type, message: str) -> Exception:
+    return _class_of_both(theirs, ours)(message)
 
 
 @functools.cache
-def _class_of_both(bases: tuple[type[Exception], type[Exception]]) -> type[Exception]:
+def _class_of_both(theirs: type, ours: type) -> type[Exception]:
     def pickled(error: Exception) -> tuple[Any, ...]:
-        return _error_of_both, (*bases, str(error))
+        return _error_of_both, (theirs, ours, str(error))
 
-    return type(bases[0].__name__, bases, {"__reduce__": pickled, "__module__": __name__})
+    return type(theirs.__name__, (theirs, ours), {"__reduce__": pickled, "__module__": __name__})
