@@ -19,6 +19,9 @@ def explain(
     shape: options.Shapes = None,
     device: options.Devices = None,
     fallback: options.Fallback = None,
+    pin: options.Pins = None,
+    precision: options.Precision = None,
+    memory_limit: options.MemoryLimits = None,
     signature: options.Signature = None,
     keep_devices: options.KeepDevices = False,
     draw: Annotated[
@@ -30,9 +33,10 @@ def explain(
     require(
         not draw or draw.endswith((".dot", ".svg")), f"cannot draw to '{draw}': use .dot or .svg"
     )
+    keywords = options.session_keywords(pin, precision, memory_limit)
     asked = request(path, signature, feed, fetch, keep_devices)
     asked.draw_missing(shape, seed=0)
-    with asked.session(device, fallback=fallback) as session:
+    with asked.session(device, fallback=fallback, **keywords) as session:
         found = session.explain(asked.fetches, asked.feeds)
     if draw:
         found.draw(draw)

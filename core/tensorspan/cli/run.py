@@ -30,6 +30,9 @@ def run(
     ] = None,
     device: options.Devices = None,
     fallback: options.Fallback = None,
+    pin: options.Pins = None,
+    precision: options.Precision = None,
+    memory_limit: options.MemoryLimits = None,
     signature: options.Signature = None,
     checkpoint: options.Checkpoint = None,
     untrained: options.Untrained = False,
@@ -42,11 +45,14 @@ def run(
     """Run a model once."""
     require(output is None or output.endswith(".npz"), f"{output} must end in .npz")
     require(trace is None or trace.endswith(".json"), f"{trace} must end in .json")
+    keywords = options.session_keywords(pin, precision, memory_limit)
     with terminal.progress(f"running {path}"):
         asked = request(path, signature, feed, fetch, keep_devices, checkpoint)
         if not untrained:
             require_trained(asked.model, asked.fetches.values(), asked.feeds)
-        with asked.session(device, fallback=fallback, profile_enabled=bool(trace)) as session:
+        with asked.session(
+            device, fallback=fallback, profile_enabled=bool(trace), **keywords
+        ) as session:
             start = time.perf_counter()
             results = dict(_arrays(session.run(asked.fetches, asked.feeds)))
             seconds, report = time.perf_counter() - start, session.last_run

@@ -82,6 +82,8 @@ class Graph:
         self._names_in_file: dict[Tensor, str] = {}
         self._operations: dict[str, Operation] = {}
         self._name_uses: dict[str, int] = {}
+        # How often an operation's pin has been changed, which outdates the plans of sessions.
+        self._repin_count = 0
         self._collections: dict[Any, list[Any]] = {}
 
     @property

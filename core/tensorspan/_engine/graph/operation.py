@@ -45,7 +45,7 @@ class Operation:
         self.definition = definition
         self.inputs = tuple(inputs)
         self.control_inputs: list[Operation] = []
-        self.device = ""
+        self._device = ""
         self.colocated_with: Operation | None = None
         self.custom_gradient = ""
         """For a node from a file: the name of the gradient that its writer put in place of the
@@ -80,6 +80,17 @@ class Operation:
         specs = [Spec(dtype.numpy, shape) for dtype, shape in zip(dtypes, found, strict=True)]
         fold_into(specs, self.definition, operands)
         return specs
+
+    @property
+    def device(self) -> str:
+        """The query that the operation is pinned to, or "". A change holds from the next run."""
+        return self._device
+
+    @device.setter
+    def device(self, query: str) -> None:
+        if query != self._device and self.graph._operations.get(self.name) is self:
+            self.graph._root._repin_count += 1
+        self._device = query
 
     @property
     def type(self) -> str:

@@ -24,6 +24,7 @@ from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.ir import Routine
 from tensorspan._engine.planner.passes.host_counters import count_on_host
 from tensorspan._engine.planner.passes.observe import Observer, observe
+from tensorspan._engine.planner.passes.pins import Pins, pin
 from tensorspan._engine.planner.passes.prune import prune
 from tensorspan._engine.planner.passes.purify import make_pure
 from tensorspan._engine.planner.passes.structure import structure
@@ -35,16 +36,19 @@ def build_routine(
     fetches: Sequence[Tensor],
     targets: Sequence[Operation],
     observers: Callable[[Operation], Sequence[Observer]] | None = None,
+    pins: Pins | None = None,
 ) -> Routine:
     """The pure steps that compute `fetches` and run `targets`, given values for `feeds`."""
     # 1. Keep only the operations that are needed, and cut the graph at the feeds.
     block = prune(feeds, fetches, targets)
-    # 2. Inline calls, and turn Switch/Merge control flow into host steps that hold bodies.
+    # 2. Apply the session's pins, and pass the pins of calls and loops on to their bodies.
+    block = pin(block, pins)
+    # 3. Inline calls, and turn Switch/Merge control flow into host steps that hold bodies.
     block = structure(block)
-    # 3. Add a host step beside each operation that the user watches.
+    # 4. Add a host step beside each operation that the user watches.
     if observers:
         block = observe(block, observers)
-    # 4. Keep loop counters on the host, so that an iteration need not wait for a device.
+    # 5. Keep loop counters on the host, so that an iteration need not wait for a device.
     block = count_on_host(block)
-    # 5. Turn reads and writes of variables into plain inputs and outputs.
+    # 6. Turn reads and writes of variables into plain inputs and outputs.
     return make_pure(block)

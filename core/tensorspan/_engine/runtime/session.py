@@ -21,6 +21,8 @@ from tensorspan._engine.ops.sources import as_array
 from tensorspan._engine.planner import build_routine
 from tensorspan._engine.planner.blame import backend_fault
 from tensorspan._engine.planner.ir import Routine
+from tensorspan._engine.planner.lowering.precision import narrow_type
+from tensorspan._engine.planner.passes.pins import Pins
 from tensorspan._engine.planner.placement.policy import DeviceList, Policy, named_devices
 from tensorspan._engine.runtime import observers
 from tensorspan._engine.runtime.config import ConfigProto, visible_gpus
@@ -35,7 +37,7 @@ from tensorspan._engine.runtime.run import Run
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend import discovery, queries
 from tensorspan.backend.device import Device, missing_dtype
-from tensorspan.dtypes import as_dtype, is_numeric, with_plain_bools
+from tensorspan.dtypes import DType, as_dtype, is_numeric, with_plain_bools
 from tensorspan.errors import (
     InvalidStateError,
     InvalidTypeError,
@@ -78,6 +80,9 @@ class Session:
         max_plans: How many sets of fetches are kept compiled, and how many stages for each.
         memory_limits: For each query, the bytes that the session may use on each device that it
             matches. A model that is larger is cut into parts over several devices.
+        pins: For each shell-style pattern, the device for the ops whose names match it.
+        precision: "float16" or "bfloat16" runs the matmuls, convolutions and attention of a float32
+            graph in that type. Feeds, results and variables keep their dtypes.
 
     Example:
         >>> x = ts.placeholder(ts.float32, [None])
@@ -100,6 +105,8 @@ class Session:
         cache_bytes: int | None = None,
         max_plans: int = 64,
         memory_limits: Mapping[str | Device, int] | None = None,
+        pins: Mapping[str, str | Device] | None = None,
+        precision: str | DType | None = None,
     ) -> None:
         require(max_plans > 0, "max_plans must be at least 1")
         require(cache_bytes is None or cache_bytes >= 0, "cache_bytes must not be negative")
@@ -116,10 +123,14 @@ class Session:
         soft = allow_soft_placement or config.allow_soft_placement
         gpus, cpus = visible_gpus(config), config.device_count.get("CPU", 1)
         listed = named_devices(devices, cluster.devices, gpus)
-        policy = Policy(listed, fallback, soft, cluster.devices, gpus, cpus)
+        policy = Policy(listed, fallback, soft, cluster.devices, gpus, cpus, narrow_type(precision))
         policy.limit_memory(memory_limits or {})
 
         self.graph = graph or get_default_graph()
+        self._pins = Pins({} if pins is None else pins)
+        policy.require_devices(self._pins.queries)
+        if pins and self.graph.get_operations():  # An empty graph is checked at its first run.
+            self._pins.require_matches(self.graph)
         self.profile_enabled = profile_enabled
         self.last_run = RunReport()
         self._state = SessionState(
@@ -192,16 +203,18 @@ class Session:
         wanted, feeds = leaves(fetches, []), {} if feed_dict is None else feed_dict
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InvalidTypeError(f"feed_dict must map tensors to values, but is {feeds!r:.60}")
-        key = (*wanted, None, *feeds, download, logs, len(self.graph.breakpoints))
+        graph = self.graph
+        key = (*wanted, None, *feeds, download, logs, len(graph.breakpoints), graph._repin_count)
         entry = self._plans.get(key)
         if entry is None:
             self._require_open()
             if is_nested(feeds):
                 return self._prepare(fetches, flat_feeds(feeds), download, logs)
-            asked = resolve(self.graph, wanted, [*feeds])
-            watchers = observers.observers(self.graph, logs)
+            asked = resolve(graph, wanted, [*feeds])
+            self._pins.require_matches(graph)
+            watchers = observers.observers(graph, logs)
             plan = Plan(
-                build_routine(asked.feeds, asked.tensors, asked.operations, watchers),
+                build_routine(asked.feeds, asked.tensors, asked.operations, watchers, self._pins),
                 self._state.policy,
                 max_stages=self._max_plans,
                 commits=True,

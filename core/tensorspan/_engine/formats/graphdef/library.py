@@ -13,7 +13,7 @@ from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.graphdef.variable_identity import SharedNames
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function
-from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.graph import Graph, Scope
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.ops.sources import Placeholder
@@ -94,6 +94,7 @@ class Library:
     def _build(self, definition: Proto) -> Function:
         signature = definition.signature
         function = Function(signature.name, self.graph)
+        function._scope = Scope(devices=self.graph._scope.devices)
         reader = NodeReader(self, function, definition.node_def)
         taken = {node.name for node in definition.node_def}
         for index, argument in enumerate(signature.input_arg):

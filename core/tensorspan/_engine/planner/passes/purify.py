@@ -22,7 +22,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tensorspan import dtypes
-from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.ops.identity import NoOp
 from tensorspan._engine.planner.ir import Block, Call, Routine, Slot, StateKey, Step
 from tensorspan.errors import InvalidArgumentError, UnimplementedError
@@ -31,13 +30,17 @@ from tensorspan.errors import InvalidArgumentError, UnimplementedError
 _ALL_WRITES = -1
 
 
-def make_pure(block: Block, bound: Mapping[Slot, StateKey] | None = None) -> Routine:
+def make_pure(
+    block: Block,
+    bound: Mapping[Slot, StateKey] | None = None,
+    pins: Mapping[StateKey, str] | None = None,
+) -> Routine:
     """Return `block` as a routine, in which no step touches a variable.
 
     `bound` is None for a run's top-level block. For a body, it maps each input that refers to a
-    variable to that variable.
+    variable to that variable, and `pins` has the pins of the variables outside the body.
     """
-    state = _Purifier(dict(bound or {}))
+    state = _Purifier(dict(bound or {}), dict(pins or {}))
     for step in block.steps:
         state.add(step)
 
@@ -67,7 +70,8 @@ def make_pure(block: Block, bound: Mapping[Slot, StateKey] | None = None) -> Rou
 class _Purifier:
     """Rewrites steps one at a time, keeping track of each variable's versions."""
 
-    def __init__(self, variable_of: dict[Slot, StateKey]) -> None:
+    def __init__(self, variable_of: dict[Slot, StateKey], pins: dict[StateKey, str]) -> None:
+        self.pins = pins
         # The variable that a slot refers to, for each slot that is a reference and not a value.
         self.variable_of = variable_of
         # The references that are a variable's own output or an alias of it, not the output of a
@@ -126,6 +130,8 @@ class _Purifier:
                 key if op._is_variable else self.variable_of[step.inputs[0]]
             )
             self.direct_references.add(step.outputs[0])
+            if op._is_variable and step.device:
+                self.pins[key] = step.device
             return replace(step, op=NoOp(), inputs=(), outputs=())
         if op.updates:
             return self._update(step, history)
@@ -170,12 +176,14 @@ class _Purifier:
         inputs = [self.version(key, _ALL_WRITES) for key in keys]
         inputs += [self.value(slot, history) for slot in others]
         # An update runs on its variable's device, if the variable is pinned.
-        device = (keys[0].device if isinstance(keys[0], Operation) else "") or step.device
+        device = self.pins.get(keys[0], step.device)
         return replace(step, inputs=tuple(inputs), outputs=self._write(keys), device=device)
 
     def _call(self, step: Step, inputs: tuple[Slot, ...], history: int) -> Step:
         """Rewrite a step with bodies, so that their variables become its inputs and outputs."""
-        bodies = tuple(make_pure(body, self._bound_variables(step, body)) for body in step.bodies)
+        bodies = tuple(
+            make_pure(body, self._bound_variables(step, body), self.pins) for body in step.bodies
+        )
         # A handle that a body returns must mean the same variable in every branch and iteration.
         for body in bodies:
             for i, key in body.handles.items():

@@ -14,6 +14,7 @@ from tensorspan._engine.planner.ir import Step
 from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
+from tensorspan.dtypes import NumpyDType
 from tensorspan.errors import (
     Error,
     InvalidTypeError,
@@ -63,6 +64,8 @@ class Policy:
     """The only GPUs of this machine that the session may use, or None if it may use them all."""
     cpus: int = 1
     """How many CPUs can be pinned, at least. Those that the machine lacks stand for its first."""
+    precision: NumpyDType | None = None
+    """The 16-bit type in which the contractions of float32 values run, if there is one."""
     budgets: Budgets = field(default_factory=Budgets)
     failed_builds: Counter[Device] = field(default_factory=Counter)
     """How many programs in a row each device has failed to build."""
@@ -78,6 +81,14 @@ class Policy:
             except Error as error:
                 raise blamed(error, step) from None
         return self._pins[step.device]
+
+    def require_devices(self, pins: Mapping[str, str]) -> None:
+        """Refuse any of a session's pins, given by their patterns, whose query cannot be met."""
+        for pattern, query in pins.items():
+            try:
+                self._resolve(query)
+            except Error as error:
+                raise type(error)(f"'{pattern}': {error}") from None
 
     def _resolve(self, text: str) -> Sequence[Device]:
         """Return the devices for the pin `text`.

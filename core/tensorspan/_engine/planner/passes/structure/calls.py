@@ -31,9 +31,7 @@ def _inlined(call: Step) -> Iterator[Step]:
     yield Step(NoOp(), (), (), call.origin, after=call.inputs + call.after, done=start)
     for step in body.steps:
         inputs = tuple(operands.get(slot, slot) for slot in step.inputs)
-        yield replace(
-            step, inputs=inputs, after=(*step.after, start), device=step.device or call.device
-        )
+        yield replace(step, inputs=inputs, after=(*step.after, start))
     results = tuple(operands.get(slot, slot) for slot in body.outputs)
     ends = (start, *results, *body.effects)
     yield Step(NoOp(), (), (), call.origin, after=ends, done=call.done)
