@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.backend import PROGRAM_OPS
 from tests.test_public_names import BESIDE_THE_NAMESPACES, members, own_members
 
 
@@ -55,11 +54,7 @@ WITH_EXAMPLES = [name for name, text in DOCSTRINGS.items() if ">>>" in text]
 
 
 def test_every_public_name_has_a_docstring():
-    missing = {name for name, text in DOCSTRINGS.items() if not text}
-    # A primitive that one line declares is described by its `meaning` instead.
-    described = {f"ts.backend.primitives.{name}" for name, op in PROGRAM_OPS.items() if op.meaning}
-    described |= {"ts.backend.primitives.absolute", "ts.backend.primitives.power"}  # abs and pow
-    assert missing - described == set()
+    assert {name for name, text in DOCSTRINGS.items() if not text} == set()
 
 
 def test_the_most_used_names_have_examples():

@@ -7,22 +7,27 @@ import pytest
 from tensorspan import errors, testing
 from tensorspan.backend import PROGRAM_OPS
 from tensorspan.backend.discovery import devices_of
-from tensorspan.testing.samples import samples_of
+from tensorspan.testing.samples import plain_samples_of, samples_of
 
 PRIMITIVES = [name for name, op in PROGRAM_OPS.items() if op.definition is None]
+
+
+def declined(report):
+    """The declined checks, but for the one that needs a device with little memory."""
+    return [result for result in report.declined if "little `memory_bytes`" not in result.detail]
 
 
 @pytest.mark.parametrize("topic", testing.TOPICS)
 def test_numpy_conforms(topic):
     report = testing.check_device("numpy", [topic])
     assert not report.failed, str(report)
-    assert not report.declined or PROGRAM_OPS[topic].definition
+    assert not declined(report) or PROGRAM_OPS[topic].definition
 
 
 def test_the_reference_takes_every_primitive_and_keeps_the_contract():
     report = testing.check_device("reference", [*PRIMITIVES, "contract"], sample=3)
     assert report.ok, str(report)
-    assert not report.declined
+    assert not declined(report)
 
 
 def test_opencl_conforms_on_a_sample():
@@ -35,10 +40,8 @@ def test_opencl_conforms_on_a_sample():
 
 @pytest.mark.parametrize("op", PROGRAM_OPS)
 def test_every_op_has_samples_in_each_of_its_dtypes(op):
-    nodes = [node for sample in samples_of(op) for node in sample.program.nodes]
-    assert {node.op for node in nodes} == {op}
-    covered = {value.dtype for node in nodes for value in (*node.inputs, node.output)}
-    assert covered >= set(PROGRAM_OPS[op].dtypes)
+    assert {node.op for sample in samples_of(op) for node in sample.program.nodes} == {op}
+    assert {sample.dtype for sample in plain_samples_of(op)} >= set(PROGRAM_OPS[op].dtypes)
 
 
 def test_a_declined_composite_is_not_a_pass():

@@ -31,7 +31,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -66,6 +66,7 @@ from tensorspan.errors import require
 
 Pair: TypeAlias = tuple[int, int]
 Combine: TypeAlias = Literal["set", "add", "max", "min"]
+_Recorder = TypeVar("_Recorder", bound=Callable[..., Array])
 
 _BOOL, _INT32, _INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
 
@@ -75,16 +76,22 @@ def _declare(name: str, family: Family, dtypes: DTypes, meaning: str, **traits: 
     PROGRAM_OPS[name] = ProgramOp(name, family, dtypes, meaning, **traits)
 
 
+def _documented(name: str, record: _Recorder) -> _Recorder:
+    """Give the function that records the op `name` a docstring, made from the op's meaning."""
+    record.__doc__ = f"Record the op `{name}`, whose result is: {PROGRAM_OPS[name].meaning}."
+    return record
+
+
 def _elementwise(name: str, dtypes: DTypes, meaning: str, effort: int = 1) -> Callable[..., Array]:
     """Declare an elementwise op, and return the function that records it."""
     _declare(name, "elementwise", dtypes, meaning, effort=effort)
-    return lambda *operands: elementwise(name, *operands)
+    return _documented(name, lambda *operands: elementwise(name, *operands))
 
 
 def _predicate(name: str, dtypes: DTypes, meaning: str) -> Callable[..., Array]:
     """Declare an elementwise op whose result is bool, and return the function that records it."""
     _declare(name, "elementwise", dtypes, meaning)
-    return lambda *operands: elementwise(name, *operands, dtype=_BOOL)
+    return _documented(name, lambda *operands: elementwise(name, *operands, dtype=_BOOL))
 
 
 # Elementwise ops.
@@ -359,6 +366,7 @@ class _Reduction:
     ) -> None:
         _declare(name, "reduction", dtypes, meaning)
         self.name, self.identity = name, identity
+        _documented(name, self)
 
     def __call__(
         self, x: Array, axes: Iterable[int] | None = None, keepdims: bool = False
@@ -404,7 +412,7 @@ def _arg_reduction(name: str, meaning: str) -> Callable[[Array, int], Array]:
         found = emit(name, of_one_dtype(name, [x]), _INT64, (*front, 1, *back), axis=axis)
         return found.reshape(front + back)
 
-    return record
+    return _documented(name, record)
 
 
 argmax = _arg_reduction("argmax", "the int64 index of the first maximum along `axis`; NaN wins")
@@ -420,9 +428,12 @@ argmin = _arg_reduction("argmin", "the int64 index of the first minimum along `a
 def _scan(name: str, meaning: str) -> Callable[[Array, int], Array]:
     """Declare a running total along one axis, and return the function that records it."""
     _declare(name, "other", NUMBERS, meaning)
-    return lambda x, axis: emit(
-        name, of_one_dtype(name, [x]), x.dtype, x.shape, axis=shapes.normalize_axis(axis, x.rank)
-    )
+
+    def record(x: Array, axis: int) -> Array:
+        axis = shapes.normalize_axis(axis, x.rank)
+        return emit(name, of_one_dtype(name, [x]), x.dtype, x.shape, axis=axis)
+
+    return _documented(name, record)
 
 
 cumsum = _scan("cumsum", "the running sum along `axis`, each element included")

@@ -17,7 +17,7 @@ def conformance(
     device: Annotated[str, typer.Argument(help="A device query, such as opencl:0.")],
     topics: Annotated[
         list[str] | None,
-        typer.Argument(help="Program ops, or: fusion, random_programs, errors, contract."),
+        typer.Argument(help="Program ops, or other topics, such as fusion and contract."),
     ] = None,
     sample: Annotated[int | None, typer.Option(help="At most this many checks of each op.")] = None,
     seed: Annotated[int, typer.Option(help="Chooses the checks for --sample.")] = 0,
@@ -48,7 +48,10 @@ def _print(report: Report) -> None:
         for result in [result for result in report.failed if result.topic == topic][:3]:
             print(f"  {result}")
     tried = {result.topic for result in report.passed} | failures.keys()
+    tried |= {claim.split()[0] for claim in report.unexercised}
     untried = dict.fromkeys(result.topic for result in report.declined if result.topic not in tried)
     if untried:
-        print(f"not claimed, so not checked: {', '.join(untried)}")
+        print(f"not claimed for any case, so not checked: {', '.join(untried)}")
+    if report.unexercised:
+        print(f"claimed, but never exercised: {', '.join(report.unexercised)}")
     print(report.summary())

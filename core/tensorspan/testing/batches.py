@@ -7,58 +7,61 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
-from tensorspan.backend import Buffer, Device, Program
-from tensorspan.testing.outcomes import crash
-from tensorspan.testing.programs import side_by_side
+from tensorspan.backend import Buffer, Device
+from tensorspan.testing.fitting import Job, has_room
+from tensorspan.testing.outcomes import Declined, crash, may_decline
+from tensorspan.testing.programs import objection, side_by_side
 from tensorspan.testing.report import Result
 from tensorspan.testing.samples import Sample
 from tensorspan.testing.tolerance import difference
-
-# A sample, and its program as the device takes it.
-Job: TypeAlias = tuple[Sample, Program]
 
 _NODES_IN_A_BATCH = 64
 
 
 def check_jobs(device: Device, jobs: Iterable[Job]) -> Iterator[Result]:
-    """Yield a result for each of `jobs`, running them in batches."""
+    """Yield a result for each of `jobs`, running them in batches that fit the device's memory."""
     batch: list[Job] = []
     for job in jobs:
-        batch.append(job)
-        if sum(len(program.nodes) for _, program in batch) >= _NODES_IN_A_BATCH:
+        programs = [x.program for x in batch]
+        is_full = sum(len(program.nodes) for program in programs) >= _NODES_IN_A_BATCH
+        if batch and (is_full or not has_room(device, [*programs, job.program])):
             yield from _check_batch(device, batch)
             batch = []
+        batch.append(job)
     if batch:
         yield from _check_batch(device, batch)
 
 
 def _check_batch(device: Device, jobs: Sequence[Job]) -> list[Result]:
-    """Run `jobs` as one program, and run the failed ones again in two halves."""
-    faults: Sequence[str | None]
+    """Run `jobs` as one program, and run those that do not pass again in two halves."""
     try:
-        faults = _faults(device, jobs)
+        results = [
+            job.sample.result("failed" if fault else "passed", fault or "")
+            for job, fault in zip(jobs, _faults(device, jobs), strict=True)
+        ]
+    except Declined as reason:
+        results = [job.sample.result("declined", str(reason)) for job in jobs]
     except Exception as error:
-        faults = [crash(error)] * len(jobs)
+        results = [job.sample.result("failed", crash(error)) for job in jobs]
 
-    results = [
-        Result(sample.topic, sample.name, "failed" if fault else "passed", fault or "")
-        for (sample, _), fault in zip(jobs, faults, strict=True)
-    ]
-    suspects = [job for job, fault in zip(jobs, faults, strict=True) if fault]
+    suspects = [job for job, result in zip(jobs, results, strict=True) if result.status != "passed"]
     if len(jobs) == 1 or not suspects:
         return results
     halves = filter(None, (suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]))
     again = [result for half in halves for result in _check_batch(device, half)]
-    if any(result.status == "failed" for result in again):
-        return [result for result in results if result.status == "passed"] + again
-    return [
-        Result(r.topic, r.check, r.status, r.detail and f"only beside other ops, {r.detail}")
-        for r in results
-    ]
+    if _has_failure(results) and not _has_failure(again):
+        return [
+            replace(x, detail=x.detail and f"only beside other ops, {x.detail}") for x in results
+        ]
+    return [result for result in results if result.status == "passed"] + again
+
+
+def _has_failure(results: Iterable[Result]) -> bool:
+    return any(result.status == "failed" for result in results)
 
 
 def _faults(device: Device, jobs: Sequence[Job]) -> list[str | None]:
@@ -68,15 +71,16 @@ def _faults(device: Device, jobs: Sequence[Job]) -> list[str | None]:
     overwrites earlier results, or leaves something behind that spoils the next call.
     """
     program = side_by_side(program for _, program in jobs)
-    arrays = [array for sample, _ in jobs for array in sample.arrays]
-    compiled = device.compile(program)
-    inputs = [device.upload(array) for array in arrays]
-
-    first = compiled(*inputs)
+    if reason := objection(device, program):
+        raise Declined(reason)
+    inputs = [device.upload(array) for sample, _ in jobs for array in sample.arrays]
+    with may_decline():
+        compiled = device.compile(program)
+        first = compiled(*inputs)
     if len(first) != len(program.outputs):
         return [f"{len(first)} outputs came back, not {len(program.outputs)}"] * len(jobs)
     at_once = [np.copy(x) if isinstance(x, np.ndarray) else x for x in map(device.download, first)]
-    compiled(*(device.upload(np.asarray(np.roll(array, 1))) for array in arrays))
+    compiled(*(device.upload(array) for sample, _ in jobs for array in sample.varied(1).arrays))
     device.wait()
     afterwards = [device.download(buffer) for buffer in first]
     repeated = [device.download(buffer) for buffer in compiled(*inputs)]

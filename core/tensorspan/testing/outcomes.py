@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 from tensorspan.dtypes import NDArray
+from tensorspan.errors import UnimplementedError
 from tensorspan.testing.report import Result
 from tensorspan.testing.tolerance import difference
 
 
 class Declined(Exception):
-    """Raised by a check when the device refuses the ops that the check needs."""
+    """Raised by a check when the device refuses the ops or the program that the check needs."""
 
 
 class Broken(Exception):
@@ -28,6 +30,15 @@ def outcome(topic: str, name: str, check: Callable[[], None]) -> Result:
     except Exception as error:
         return Result(topic, name, "failed", crash(error))
     return Result(topic, name, "passed")
+
+
+@contextlib.contextmanager
+def may_decline() -> Iterator[None]:
+    """Surround `compile` or a first call, where `UnimplementedError` declines the program."""
+    try:
+        yield
+    except UnimplementedError as reason:
+        raise Declined(str(reason) or "it declined the program") from None
 
 
 def crash(error: Exception) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from tensorspan.backend import Device, Node, Program, Value, decompose
 from tensorspan.backend.device import offer
 from tensorspan.backend.discovery import devices_of
 from tensorspan.backend.program import renumbered
+from tensorspan.backend.spec import SHORT
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import UnavailableError
 
@@ -21,9 +25,37 @@ def _copied(
     new = {old.id: value for old, value in zip(program.inputs, inputs, strict=True)}
     nodes = []
     for node in program.nodes:
-        new[node.output.id] = output = Value(next(ids), node.output.dtype, node.output.shape)
-        nodes.append(Node(node.op, tuple(new[x.id] for x in node.inputs), output, node.attrs))
+        operands = tuple(new[x.id] for x in node.inputs)
+        new[node.output.id] = output = _result(node, operands, next(ids))
+        nodes.append(Node(node.op, operands, output, node.attrs))
     return nodes, [new[value.id] for value in program.outputs]
+
+
+def _result(node: Node, operands: Sequence[Value], id: int) -> Value:
+    """Return the node's result for these operands, marked as constant where a session would."""
+    dtype, shape = node.output.dtype, node.output.shape
+    is_constant = all(x.is_constant for x in operands) and not node.is_sized
+    is_known = is_constant and node.op == "full" and node.output.size == 1
+    data = np.array(node.attrs["value"], dtype).tobytes() if is_known else None
+    return Value(id, dtype, shape, is_constant, data)
+
+
+def _assembled(inputs: Sequence[Value], nodes: Sequence[Node], outputs: Sequence[Value]) -> Program:
+    """Return the program of these parts, with its constant inputs listed."""
+    constant = frozenset(i for i, value in enumerate(inputs) if value.is_constant)
+    return dataclasses.replace(renumbered(inputs, nodes, outputs), constant=constant)
+
+
+def with_constants(program: Program, constants: Mapping[int, NDArray | None]) -> Program:
+    """Return `program` with the inputs at some positions constant.
+
+    An input becomes known if it is small and `constants` has its array.
+    """
+    inputs = list(program.inputs)
+    for position, array in constants.items():
+        data = array.tobytes() if array is not None and array.size <= SHORT else None
+        inputs[position] = dataclasses.replace(inputs[position], is_constant=True, data=data)
+    return _assembled(inputs, *_copied(program, inputs, itertools.count(len(inputs))))
 
 
 def side_by_side(programs: Iterable[Program]) -> Program:
@@ -33,12 +65,12 @@ def side_by_side(programs: Iterable[Program]) -> Program:
     nodes: list[Node] = []
     outputs: list[Value] = []
     for program in programs:
-        own_inputs = [Value(next(ids), x.dtype, x.shape) for x in program.inputs]
+        own_inputs = [x.with_id(next(ids)) for x in program.inputs]
         own_nodes, own_outputs = _copied(program, own_inputs, ids)
         inputs += own_inputs
         nodes += own_nodes
         outputs += own_outputs
-    return renumbered(inputs, nodes, outputs)
+    return _assembled(inputs, nodes, outputs)
 
 
 def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
@@ -55,12 +87,13 @@ def expanded(program: Program, keeps: Callable[[Node], bool]) -> Program:
             # A definition's result is its last node, and takes the place of the composite's.
             *steps, last = _copied(definition, node.inputs, ids)[0]
             pending += [Node(last.op, last.inputs, node.output, last.attrs), *reversed(steps)]
-    return renumbered(program.inputs, nodes, program.outputs)
+    return _assembled(program.inputs, nodes, program.outputs)
 
 
 def as_taken_by(device: Device, program: Program) -> Program:
     """Return `program` as a session would give it to `device`, with refused composites expanded."""
-    return expanded(program, lambda node: offer(device, [node])[0] is True)
+    marked = with_constants(program, {})
+    return expanded(marked, lambda node: offer(device, [node])[0] is True)
 
 
 def refusal(device: Device, program: Program) -> str | None:
@@ -73,6 +106,11 @@ def refusals(device: Device, programs: Sequence[Program]) -> list[str | None]:
     answers = iter(offer(device, [node for program in programs for node in program.nodes]))
     each = [list(itertools.islice(answers, len(program.nodes))) for program in programs]
     return [next((str(answer) for answer in own if answer is not True), None) for own in each]
+
+
+def objection(device: Device, program: Program) -> str | None:
+    """Return the reason why `device` declines a program whose nodes it supports, or None."""
+    return next(map(str, device.review(program).values()), None)
 
 
 def run(device: Device, program: Program, arrays: Sequence[NDArray]) -> list[NDArray]:

@@ -22,6 +22,8 @@ class Result:
     check: str
     status: Status
     detail: str = ""
+    dtype: str = ""
+    """For a check of one op, the name of the dtype of its data."""
 
     def __str__(self) -> str:
         return f"{self.check}: {self.detail or self.status}"
@@ -33,6 +35,11 @@ class Report:
 
     device: str
     results: tuple[Result, ...]
+    unexercised: tuple[str, ...] = ()
+    """The device's claims that no check ran, such as "maximum in float16".
+
+    That happens if the device declines every program that holds the op, or if `sample` left it out.
+    """
 
     @property
     def passed(self) -> list[Result]:
@@ -68,4 +75,6 @@ class Report:
         lines = [self.summary(), *map(str, self.failed[:_FAILURES_SHOWN])]
         if len(self.failed) > _FAILURES_SHOWN:
             lines.append(f"... and {len(self.failed) - _FAILURES_SHOWN} more failures")
+        if self.unexercised:
+            lines.append(f"claimed, but never exercised: {', '.join(self.unexercised)}")
         return "\n".join(lines)

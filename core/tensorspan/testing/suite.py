@@ -10,9 +10,9 @@ from tensorspan.backend import PROGRAM_OPS, Device
 from tensorspan.backend.queries import find_devices
 from tensorspan.errors import require
 from tensorspan.testing import contract, run_errors, sized_programs
-from tensorspan.testing.batches import Job, check_jobs
+from tensorspan.testing.batches import check_jobs
+from tensorspan.testing.fitting import Job, fit, lead_dtype
 from tensorspan.testing.outcomes import crash
-from tensorspan.testing.programs import as_taken_by, refusals
 from tensorspan.testing.report import Report, Result
 from tensorspan.testing.samples import SAMPLED_TOPICS, samples_of
 
@@ -47,11 +47,14 @@ def check_device(
     require(sample is None or sample > 0, f"sample must be 1 or more, not {sample}")
     device = find_devices(device)[0]
 
-    results = []
-    for result in _results(device, topics, sample, seed):
+    results: list[Result] = []
+    claims: dict[tuple[str, str], None] = {}
+    for result in _results(device, topics, sample, seed, claims):
         results.append(result)
         progress(result)
-    return Report(device.name or type(device).__name__, tuple(results))
+    ran = {(result.topic, result.dtype) for result in results if result.status != "declined"}
+    unexercised = tuple(" in ".join(filter(None, claim)) for claim in claims if claim not in ran)
+    return Report(device.name or type(device).__name__, tuple(results), unexercised)
 
 
 def assert_conforms(
@@ -68,45 +71,41 @@ def assert_conforms(
         raise unittest.SkipTest(report.declined[0].detail if report.declined else "no topics")
 
 
-def _results(device: Device, topics: list[str], limit: int | None, seed: int) -> Iterator[Result]:
-    """Yield the results for `topics`, with at most `limit` samples for each op."""
+def _results(
+    device: Device,
+    topics: list[str],
+    limit: int | None,
+    seed: int,
+    claims: dict[tuple[str, str], None],
+) -> Iterator[Result]:
+    """Yield the results for `topics`, with at most `limit` samples for each op.
+
+    Each topic and dtype that the device claims is entered in `claims`.
+    """
     jobs: list[Job] = []
     for topic in (topic for topic in topics if topic in SAMPLED_TOPICS):
-        taken, others = _sort_out(device, topic)
-        yield from others
+        try:
+            answers = fit(device, samples_of(topic, lead_dtype(device, topic)))
+        except Exception as error:
+            yield Result(topic, "asking what the device supports", "failed", crash(error))
+            continue
+        for answer in answers:
+            if topic in PROGRAM_OPS and (isinstance(answer, Job) or answer.is_claimed):
+                claims[topic, answer.sample.dtype.name] = None
+            if not isinstance(answer, Job):
+                yield answer.sample.result("declined", answer.reason)
+        taken = [answer for answer in answers if isinstance(answer, Job)]
         jobs += taken if limit is None else _some(taken, topic, limit, seed)
     yield from check_jobs(device, jobs)
+    if device.takes_sizes and sized_programs.TOPIC in topics:
+        claims[sized_programs.TOPIC, ""] = None
     for topic, check in _WITHOUT_SAMPLES.items():
         if topic in topics:
             yield from check(device)
 
 
-def _sort_out(device: Device, topic: str) -> tuple[list[Job], list[Result]]:
-    """Return jobs for the samples of `topic` that the device takes, and results for the others."""
-    samples = samples_of(topic)
-    try:
-        # An op's own sample is never decomposed, since a pass would then wrongly suggest support
-        # for the op.
-        programs = [
-            sample.program if topic in PROGRAM_OPS else as_taken_by(device, sample.program)
-            for sample in samples
-        ]
-        reasons = refusals(device, programs)
-    except Exception as error:
-        return [], [Result(topic, "asking what the device supports", "failed", crash(error))]
-    taken, others = [], []
-    for sample, program, reason in zip(samples, programs, reasons, strict=True):
-        if reason is None:
-            taken.append((sample, program))
-        else:
-            others.append(Result(topic, sample.name, "declined", reason))
-    return taken, others
-
-
 def _some(jobs: list[Job], topic: str, limit: int, seed: int) -> list[Job]:
-    """Choose some of `jobs`: the first, which is the widest check, and others at
-    random.
-    """
+    """Choose some of `jobs`: the first, which is the widest check, and others at random."""
     count = limit if topic in PROGRAM_OPS else 4 * limit
     first, rest = jobs[:1], jobs[1:]
     return first + random.Random(f"{topic} {seed}").sample(rest, min(count - 1, len(rest)))

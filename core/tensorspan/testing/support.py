@@ -20,10 +20,9 @@ def support_for(device: Device, op: str) -> dict[NumpyDType, Support]:
     found: dict[NumpyDType, set[Support]] = {dtype: set() for dtype in computed_in(op)}
     for sample in samples_of(op):
         (node,) = sample.program.nodes
-        data = node.output if op == "select" or not node.inputs else node.inputs[0]
         # A device that lacks an extra dtype may still have every cast among the other dtypes.
-        if extra_name(data.dtype) or not missing_dtype(device, [node.output.dtype]):
-            found[data.dtype].add(_support(device, sample.program))
+        if extra_name(sample.dtype) or not missing_dtype(device, [node.output.dtype]):
+            found[sample.dtype].add(_support(device, sample.program))
     return {dtype: _summed_up(answers) for dtype, answers in found.items()}
 
 

@@ -42,9 +42,13 @@ def edge_values(dtype: NumpyDType) -> NDArray:
 
 
 class Draw:
-    """A source of random arrays. The same `seed` always gives the same arrays."""
+    """A source of random arrays. The same `seed` always gives the same arrays.
 
-    def __init__(self, seed: str) -> None:
+    `lead` is the dtype in which every case of an op is drawn. The other dtypes get only some cases.
+    """
+
+    def __init__(self, seed: str, lead: NumpyDType = FLOAT32) -> None:
+        self.lead = lead
         self.random = np.random.default_rng(zlib.crc32(seed.encode()))
 
     def whole(self, dtype: NumpyDType, shape: Shape, low: int = -4, high: int = 4) -> NDArray:

@@ -17,7 +17,7 @@ from tensorspan.testing.samples.sample import Sample, dtypes_of, one_node, sampl
 from tensorspan.testing.tolerance import DIVISION, EXACT, FUNCTION, Tolerance
 
 _PREDICATES = {"equal", "not_equal", "less", "less_equal", "is_nan", "is_inf"}
-_BINARY = {
+BINARY = {
     *("add", "sub", "mul", "div", "rem", "floor_div", "floor_mod", "pow", "atan2"),
     *("maximum", "minimum", "bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"),
     *("equal", "not_equal", "less", "less_equal"),
@@ -36,7 +36,11 @@ _BROADCASTS: list[tuple[Shape, Shape]] = [
     ((3, 67), ()),
     ((2, 1, 3, 1, 2, 5), (3, 1, 2, 1, 1)),
 ]
-_ELEMENTWISE = [name for name, op in PROGRAM_OPS.items() if op.family == "elementwise"]
+UNARY_AND_BINARY = [
+    name
+    for name, op in PROGRAM_OPS.items()
+    if op.family == "elementwise" and name not in ("cast", "select")
+]
 
 
 def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
@@ -49,22 +53,26 @@ def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
     ]
 
 
-@samples_for(*(op for op in _ELEMENTWISE if op not in ("cast", "select")))
+def applied(op: str, *arrays: NDArray) -> Sample:
+    """Return the sample that applies one of the `UNARY_AND_BINARY` ops to `arrays`."""
+    record = functools.partial(elementwise, op, dtype=BOOL if op in _PREDICATES else None)
+    return one_node(op, record, *arrays, tolerance=_TOLERANCES.get(op, EXACT))
+
+
+@samples_for(*UNARY_AND_BINARY)
 def _function(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of a unary or binary op: vectors and scalars in each dtype, then broadcasts."""
-    count = 2 if op in _BINARY else 1
-    record = functools.partial(elementwise, op, dtype=BOOL if op in _PREDICATES else None)
-    sample = functools.partial(one_node, op, record, tolerance=_TOLERANCES.get(op, EXACT))
+    count, sample = 2 if op in BINARY else 1, functools.partial(applied, op)
     for dtype in dtypes_of(op):
         yield sample(*_vectors(draw, dtype, count))
         yield sample(*(draw.wild(dtype, ()) for _ in range(count)))
-    dtype = dtypes_of(op)[0]
+    dtype = dtypes_of(op, draw.lead)[0]
     for shapes in _BROADCASTS if count == 2 else [((2, 1, 3, 5, 7),)]:
         yield sample(*(draw.wild(dtype, shape) for shape in shapes))
     if op in ("add", "sub", "mul", "div", "maximum", "minimum"):  # Large, as beside a bias.
         for shapes in [((5, 211, 35), (1, 35)), ((), (36_929,)), ((211, 1), (211, 175))]:
             yield sample(*(draw.wild(dtype, shape, 0.1) for shape in shapes))
-    if op == "pow":  # Libraries have short cuts for these exponents.
+    if op == "pow" and is_float(dtype):  # Libraries have short cuts for these exponents.
         for exponent in (-1, -0.5, 0, 0.5, 1, 2, 3):
             yield sample(*_vectors(draw, dtype, 1), np.array(exponent, dtype))
 
@@ -111,6 +119,6 @@ def _select(op: str, draw: Draw) -> Iterator[Sample]:
         ((67, 67), (), ()),
         ((67, 1), (), (67, 67)),
     ]
-    for dtype, (condition, *shapes) in spread(op, cases):
+    for dtype, (condition, *shapes) in spread(op, cases, draw.lead):
         values = (draw.wild(dtype, shape) for shape in shapes)
         yield one_node(op, p.select, draw.plain(BOOL, condition), *values)

@@ -16,6 +16,7 @@ from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
 from tensorspan.dtypes import as_dtype, is_float
 from tensorspan.testing.samples.draw import Draw, Shape
+from tensorspan.testing.samples.layers import layers
 from tensorspan.testing.samples.sample import Sample, Traced, samples_for
 from tensorspan.testing.tolerance import EXACT, Tolerance, sum_of
 
@@ -35,12 +36,13 @@ def _program(
 
 @samples_for("fusion")
 def _fusion(topic: str, draw: Draw) -> Iterator[Sample]:
-    """Yield a sample for each registered function and each of its dtypes."""
+    """Yield a sample for each registered function and each of its dtypes, and then the layers."""
     for function, shapes, dtypes, tolerance in _PROGRAMS:
         for dtype in (as_dtype(name).numpy for name in dtypes.split()):
             arrays = tuple(draw.plain(dtype, shape) for shape in shapes)
             name = f"{function.__name__.strip('_').replace('_', ' ')} in {dtype}"
             yield Sample(topic, name, trace(function, *arrays), arrays, tolerance)
+    yield from layers(topic, draw)
 
 
 def _mean(x: Array, axis: int) -> Array:

@@ -84,7 +84,7 @@ _CONVOLUTIONS = [
 @samples_for("unfold", "fold")
 def _unfold_and_fold(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of `unfold` or of its adjoint, `fold`."""
-    for dtype, case in spread(op, _UNPADDED, everywhere=1):
+    for dtype, case in spread(op, _UNPADDED, draw.lead, everywhere=1):
         sample = functools.partial(one_node, op, strides=case.strides, dilations=case.dilations)
         if op == "unfold":
             yield sample(p.unfold, draw.wild(dtype, case.image), window=case.window)
@@ -96,7 +96,7 @@ def _unfold_and_fold(op: str, draw: Draw) -> Iterator[Sample]:
 @samples_for("max_pool", "sum_pool", "max_pool_grad")
 def _pool(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of pooling. Those of the gradient have many ties for the largest element."""
-    for dtype, case in spread(op, _POOLS, everywhere=1):
+    for dtype, case in spread(op, _POOLS, draw.lead, everywhere=1):
         arrays = [draw.not_finite(dtype, case.image, 0.1 / case.taps)]
         if op == "max_pool_grad":
             ties = draw.sprinkled(arrays[0], draw.whole(dtype, (4,), -1, 2), 0.7)
@@ -115,7 +115,7 @@ def _pool(op: str, draw: Draw) -> Iterator[Sample]:
 @samples_for("conv2d", "conv2d_input_grad", "conv2d_filter_grad")
 def _convolution(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of a convolution or of one of its gradients."""
-    for dtype, case in spread(op, _CONVOLUTIONS):
+    for dtype, case in spread(op, _CONVOLUTIONS, draw.lead):
         depth = case.image[3] // case.groups
         image = draw.plain(dtype, case.image)
         filters = draw.plain(dtype, (*case.window, depth, case.outputs))
@@ -145,7 +145,7 @@ _SAMPLINGS = [((2, 3, 7, 3), 9, 6), ((1, 4, 20, 1), 2, 17), ((1, 1, 1, 5), 2, 1)
 @samples_for("bilinear")
 def _bilinear(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of bilinear sampling, some of whose rows and columns must be clamped."""
-    for dtype, (image, *counts) in spread(op, _SAMPLINGS, everywhere=1):
+    for dtype, (image, *counts) in spread(op, _SAMPLINGS, draw.lead, everywhere=1):
         tables = [draw.whole(dtype, (3, count), -1, max(image[1:3]) + 1) for count in counts]
         for table in tables:
             table[2] = table[2] / 8 % 1

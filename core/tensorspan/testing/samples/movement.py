@@ -69,7 +69,7 @@ _REARRANGEMENTS: dict[str, tuple[Any, list[tuple[Shape, Any]]]] = {
 def _rearrange(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield the samples that `_REARRANGEMENTS` lists for `op`."""
     method, cases = _REARRANGEMENTS[op]
-    for dtype, (shape, argument) in spread(op, cases):
+    for dtype, (shape, argument) in spread(op, cases, draw.lead):
         yield one_node(op, lambda x, how: method(x, how), draw.wild(dtype, shape), how=argument)
 
 
@@ -83,7 +83,7 @@ def _concat(op: str, draw: Draw) -> Iterator[Sample]:
         ([(2, 16), (3, 16)], 0),
         ([(2, 1 + i % 3) for i in range(40)], 1),
     ]
-    for dtype, (shapes, axis) in spread(op, cases):
+    for dtype, (shapes, axis) in spread(op, cases, draw.lead):
         arrays = (draw.wild(dtype, shape) for shape in shapes)
         yield one_node(op, lambda *parts, axis: p.concat(parts, axis), *arrays, axis=axis)
 
@@ -97,7 +97,7 @@ def _pad(op: str, draw: Draw) -> Iterator[Sample]:
         ((67,), [(0, 1)], ()),
         ((1, 4), [(1, 0), (0, 0)], (3, 1)),
     ]
-    for dtype, (shape, widths, between) in spread(op, cases):
+    for dtype, (shape, widths, between) in spread(op, cases, draw.lead):
         yield one_node(
             op,
             lambda x, y, widths, between: p.pad(x, widths, y, between),
@@ -129,7 +129,7 @@ def _gather(op: str, draw: Draw) -> Iterator[Sample]:
         ((4, 19), (131,), 1, INT32),
         ((1, 2), (9,), 0, INT64),
     ]
-    for dtype, (shape, picks, axis, index_dtype) in spread(op, cases):
+    for dtype, (shape, picks, axis, index_dtype) in spread(op, cases, draw.lead):
         indices = _indices(draw, index_dtype, picks, shape[axis])
         yield one_node(op, p.gather, draw.wild(dtype, shape), indices, axis=axis)
 
@@ -143,7 +143,7 @@ def _scatter(op: str, draw: Draw) -> Iterator[Sample]:
         ((300, 2, 3), 5, INT64),
         ((1, 5), 1, INT32),
     ]
-    for dtype, (shape, count, index_dtype) in spread(op, cases, everywhere=1):
+    for dtype, (shape, count, index_dtype) in spread(op, cases, draw.lead, everywhere=1):
         for combine in ("set",) if is_bool(dtype) else ("add", "set", "max", "min"):
             x, rows = (
                 draw.not_finite(dtype, s, 1 / count / 4) for s in (shape, (count, *shape[1:]))

@@ -85,7 +85,7 @@ def _operand(
 @samples_for("reduce_sum", "reduce_prod", "reduce_max", "reduce_min")
 def _reduce(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of a reduction. For the extremes, some have the deciding element last."""
-    for dtype, (shape, axes) in [*spread(op, _REDUCED), (FLOAT16, ((4099, 3), (0,)))]:
+    for dtype, (shape, axes) in [*spread(op, _REDUCED, draw.lead), (FLOAT16, ((4099, 3), (0,)))]:
         x, tolerance = _operand(op, draw, dtype, shape, axes)
         yield one_node(op, getattr(p, op), x, axes=axes, tolerance=tolerance)
     if op in ("reduce_max", "reduce_min"):
@@ -97,7 +97,7 @@ def _reduce(op: str, draw: Draw) -> Iterator[Sample]:
 @samples_for("argmax", "argmin", "cumsum", "cumprod")
 def _along_an_axis(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of an op that works along one axis."""
-    for dtype, (shape, axis) in spread(op, _ALONG):
+    for dtype, (shape, axis) in spread(op, _ALONG, draw.lead):
         x, tolerance = _operand(op, draw, dtype, shape, (axis,))
         yield one_node(op, getattr(p, op), x, axis=axis, tolerance=tolerance)
 
@@ -106,7 +106,7 @@ def _along_an_axis(op: str, draw: Draw) -> Iterator[Sample]:
 def _argsort(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of sorting in both directions."""
     shapes: list[Shape] = [(5, 67), (1,), (2, 3, 2), (64,), (5003,), (2, 1031)]
-    for dtype, shape in spread(op, shapes, everywhere=1):
+    for dtype, shape in spread(op, shapes, draw.lead, everywhere=1):
         for descending in (True, False):
             yield one_node(op, p.argsort, draw.wild(dtype, shape), descending=descending)
 
@@ -115,7 +115,7 @@ def _argsort(op: str, draw: Draw) -> Iterator[Sample]:
 def _softmax(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of softmax, with rows far above and far below zero."""
     shapes: list[Shape] = [(37, 67), (1,), (5, 1), (2, 3, 10), (3, 1031), (20_011,), (1031, 3)]
-    for dtype, shape in spread(op, shapes):
+    for dtype, shape in spread(op, shapes, draw.lead):
         # Without a shift by the largest, exp overflows on some rows and vanishes on others.
         offsets = draw.whole(dtype, (*shape[:-1], 1), -1, 1) * 1000
         x = _terms(draw, dtype, shape, shape[-1]) + offsets
@@ -139,7 +139,7 @@ def _matmul(op: str, draw: Draw) -> Iterator[Sample]:
         ((3, 33, 17), (3, 17, 65)),
         ((5, 7, 11), (1, 11, 3)),
     ]
-    for dtype, (left, right) in [*spread(op, cases), (FLOAT16, ((3, 4099), (4099, 5)))]:
+    for dtype, (left, right) in [*spread(op, cases, draw.lead), (FLOAT16, ((3, 4099), (4099, 5)))]:
         a, b = _terms(draw, dtype, left, left[-1]), draw.plain(dtype, right)
         yield one_node(op, p.matmul, a, b, tolerance=sum_of(left[-1]))
     # Sums that float32 cannot hold, though float64 can.

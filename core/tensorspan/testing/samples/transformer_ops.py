@@ -44,7 +44,7 @@ def _mask(draw: Draw, kind: str, shape: Shape, dtype: NumpyDType) -> NDArray:
 @samples_for("attention")
 def _attention(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of attention, with grouped heads, pasts, windows and fully masked rows."""
-    for dtype, (sizes, offsets, mask, attrs) in spread(op, _ATTENTION):
+    for dtype, (sizes, offsets, mask, attrs) in spread(op, _ATTENTION, draw.lead):
         batch, heads, key_heads, length, keys, depth, width = sizes
         arrays = [
             draw.plain(dtype, (batch, heads, length, depth)),
@@ -79,7 +79,7 @@ _PACKED = [
 def _packed_matmul(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples for each width of weight and each kind of zero point."""
     uint8 = np.dtype(np.uint8)
-    for dtype, (rows, outputs, blocks, block, bits, zero_points) in spread(op, _PACKED):
+    for dtype, (rows, outputs, blocks, block, bits, zero_points) in spread(op, _PACKED, draw.lead):
         arrays = [
             draw.plain(dtype, (rows, blocks * block)),
             draw.plain(uint8, (outputs, blocks, block * bits // 8)),
