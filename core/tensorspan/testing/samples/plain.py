@@ -24,6 +24,12 @@ _IMAGE, _MATRIX = (1, 4, 4, 8), (8, 16)
 _NONE, _ONE = ((0, 0), (0, 0)), ((1, 1), (1, 1))
 # The constant operands of relu and relu6. Other ops get the constant 2.
 _SCALARS = {"maximum": 0, "minimum": 6}
+# The ranges of operands for the functions that are not finite everywhere.
+_DOMAINS = {
+    **dict.fromkeys(("log", "log1p", "sqrt", "rsqrt", "pow"), (0.25, 2.0)),
+    **dict.fromkeys(("asin", "acos", "atanh"), (-0.9, 0.9)),
+    "acosh": (1.25, 4.0),
+}
 # The window, the stride, the padding and the groups of each convolution.
 _CONVOLUTIONS = [
     (1, 1, _NONE, 1),
@@ -69,6 +75,8 @@ class _Cases:
 
     def _elementwise(self) -> Iterator[Sample]:
         x = self._data(*_IMAGE)
+        if self.op in _DOMAINS and is_float(self.dtype):
+            x = self.draw.random.uniform(*_DOMAINS[self.op], _IMAGE).astype(self.dtype)
         if self.op not in BINARY:
             yield applied(self.op, x)
             return
