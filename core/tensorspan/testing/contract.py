@@ -408,7 +408,8 @@ def _profile_gives_the_outputs(claims: _Claims) -> None:
             outputs, kernels = subject.compiled.profile(*subject.upload(sample))
         _compare(map(claims.device.download, outputs), sample, "the result")
         positions = range(len(subject.program.nodes))
-        if not kernels or any(k.seconds < 0 or set(k.nodes).difference(positions) for k in kernels):
+        is_missing = not kernels and len(positions) > 1  # A single node may be only a view.
+        if is_missing or any(k.seconds < 0 or set(k.nodes).difference(positions) for k in kernels):
             raise Broken(f"these cannot be the times of {len(positions)} nodes: {kernels}")
 
     _with_first(itertools.islice(claims.any_program(), 1), check)
