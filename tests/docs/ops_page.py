@@ -1,12 +1,14 @@
 """The text of docs/ops.md, from the registries of graph ops and of program ops."""
 
+import inspect
 from collections import defaultdict
 
 import tensorspan._engine.formats  # noqa: F401  (It registers the ops that read and write files.)
 from tensorspan._engine.graph.op import HostOp, Op
 from tensorspan._engine.graph.registry import registered
 from tensorspan._engine.graph.signature import FAMILIES, parse
-from tensorspan.backend import PROGRAM_OPS, catalog
+from tensorspan.backend import PROGRAM_OPS, catalog, transformer_ops
+from tensorspan.testing.samples import plain_samples_of
 
 TITLES = {
     "math": "Elementwise math",
@@ -55,10 +57,25 @@ PROGRAM_OPS_INTRODUCTION = """
 ## Program ops
 
 Graph ops lower to these, which are all that [a backend](backends.md) sees. `tensorspan ops` shows
-which of them each of your devices takes.
+which of them each of your devices takes. In a meaning, x, y and z are a node's operands, in order.
+A node always has all of its op's attributes, in `node.attrs`. These conventions hold throughout:
 
-| op | kind | dtypes | meaning |
-| --- | --- | --- | --- |"""
+- Elements are in row-major order. An `axis` is never negative, and the `axes` of a reduction are
+  sorted. Each reduced axis stays in the result with size 1, also for `argmax` and `argmin`.
+- The result has the dtype of the data, unless the meaning says otherwise. The operands of an
+  elementwise op broadcast as in numpy. `pad` takes its filler as a second operand of rank 0.
+- `shape`, `starts`, `steps`, `before`, `after` and `between` are tuples with an int for each axis.
+  `dtype` is a numpy dtype, and `value` is a Python number.
+- An image is [N, H, W, C]: batch, height, width and channels. Filters are
+  [height, width, C / groups, outputs].
+- For images, `window`, `size`, `strides` and `dilations` are pairs of (height, width). A stride is
+  the distance between windows, and a dilation is the distance between the elements of one window.
+- `padding` is ((top, bottom), (left, right)), and is added before windows are taken. Only whole
+  windows count, so rows = (padded height - (window height - 1) * dilation - 1) // stride + 1, and
+  likewise for columns.
+
+| op | kind | dtypes | attributes | meaning |
+| --- | --- | --- | --- | --- |"""
 
 
 def row(*cells):
@@ -100,5 +117,9 @@ def page():
     for name, op in PROGRAM_OPS.items():
         kind = "composite" if op.definition else "primitive"
         dtypes = PROGRAM_DTYPES.get(op.dtypes) or ", ".join(dtype.name for dtype in op.dtypes)
-        lines.append(row(f"`{name}`", kind, dtypes, op.meaning))
+        (node,) = plain_samples_of(name)[0].program.nodes
+        attributes = ", ".join(f"`{attribute}`" for attribute in node.attrs)
+        lines.append(row(f"`{name}`", kind, dtypes, attributes, op.meaning))
+    for function in (transformer_ops.attention, transformer_ops.packed_matmul):
+        lines += [f"\n### `{function.__name__}`\n", inspect.getdoc(function)]
     return "\n".join(lines) + "\n"
