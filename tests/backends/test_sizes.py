@@ -35,7 +35,6 @@ def test_sizes_that_pass_the_guards_agree_with_ints(seed):
         chance = random.Random(case)
         symbols = Symbols([chance.randint(2, 12), chance.randint(2, 12)])
         numbers, answers = calculation(case, *symbols.sizes)
-        bounds = [*map(sizes.upper_bound, numbers)] if case % 2 else None
         is_positive = [sizes.surely_at_most(1, x) for x in numbers]
         simplified = sizes.replaced(tuple(numbers), symbols.simplifier())
         holds, evaluate = symbols.guard_function(), symbols.function([numbers, [*simplified]])
@@ -46,7 +45,6 @@ def test_sizes_that_pass_the_guards_agree_with_ints(seed):
             if holds(*values):
                 expected, expected_answers = calculation(case, *values)
                 assert (evaluate(*values), answers) == ([expected, expected], expected_answers)
-                assert bounds is None or all(map(operator.le, expected, bounds))
                 assert all(x >= 1 for x, sure in zip(expected, is_positive, strict=True) if sure)
                 compared += 1
     assert compared > 500

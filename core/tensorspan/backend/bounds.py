@@ -53,13 +53,6 @@ class Atoms(dict[str, Atom]):
             high += reach if reach > 0 or not monomial else 0
         return low, high
 
-    def narrow(self) -> None:
-        """Lower the upper bounds of quotients and extremes to what those of the symbols allow."""
-        for atom in list(self.values()):
-            highs = [self.bounds(terms)[1] for terms in atom.above or atom.below]
-            if highs and not math.isinf(high := min(highs) if atom.above else max(highs)):
-                atom.highest = min(atom.highest, high // atom.scale)
-
     def is_never_negative(self, terms: Polynomial, depth: int = _PROOF_DEPTH) -> bool:
         """Whether the polynomial can be shown to be at least 0 for all values of its atoms."""
         if self.bounds(terms)[0] >= 0:

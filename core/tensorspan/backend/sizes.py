@@ -39,8 +39,6 @@ hashing_pins: ContextVar[bool] = ContextVar("hashing_pins", default=False)
 At other times a size is hashed by its formula, so that programs and nodes can be keys.
 """
 
-# `upper_bound` lets a symbol grow by at least this factor, and at least up to this size.
-_ROOM_TO_GROW, _LEAST_UPPER_BOUND = 8, 256
 
 if TYPE_CHECKING:
     # To a type checker a size is an int. A real subclass would let `range` read it with no guard.
@@ -371,28 +369,6 @@ class Size(_Int):
 def current(size: int) -> int:
     """The value in the run that is being planned, with no guard. Use it only to tune for speed."""
     return size.value if type(size) is Size else size
-
-
-def upper_bound(size: int) -> int:
-    """A number that `size` never exceeds, for a choice that must serve all sizes of a stage.
-
-    This guards each symbol in `size` to a range that leaves it room to grow several times over.
-    """
-    if type(size) is not Size:
-        return size
-    for symbol in size.symbols.sizes:
-        if repr(symbol) in size.text and size.symbols.atoms[repr(symbol)].highest == math.inf:
-            _ = symbol <= _with_room(current(symbol))
-    size.symbols.atoms.narrow()
-    bound = size.symbols.atoms.bounds(size.terms)[1]
-    if math.isinf(bound):
-        bound = _with_room(size.value)
-        _ = size <= bound
-    return int(bound)
-
-
-def _with_room(value: int) -> int:
-    return max(1 << (value * _ROOM_TO_GROW - 1).bit_length(), _LEAST_UPPER_BOUND)
 
 
 def surely_at_most(first: int, second: int) -> bool:

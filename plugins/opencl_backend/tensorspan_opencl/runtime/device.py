@@ -60,6 +60,7 @@ class OpenCLDevice(Device):
         self.target = drivers.target_of(device, schedule)
         self._has_float64 = bool(device.double_fp_config)
         self._largest = device.max_mem_alloc_size
+        self.memory_bytes = device.global_mem_size
         self._shares_memory = self.type == "CPU" and not self.target.gpu
         self._lock = DriverLock(self.description)
         self._opened: OpenedDevice | None = None
