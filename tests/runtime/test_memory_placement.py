@@ -87,7 +87,7 @@ def test_it_fails_only_when_nothing_fits(fakes):
 def test_training_keeps_each_variable_with_its_updates(fakes):
     x, y = network(ts.Variable)
     step = ts.train.MomentumOptimizer(1e-4, 0.9).minimize(ts.reduce_mean(y))
-    room = 26 * LAYER_BYTES
+    room = 30 * LAYER_BYTES
     devices = [fakes.add(memory=room), fakes.add(memory=room)]
     results = []
     for options in {"devices": "numpy"}, {"devices": devices, "memory_limits": {"gpu": room}}:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import weakref
 from collections import Counter
@@ -67,18 +68,22 @@ def memory_use(
 ) -> Counter[Device]:
     """The most bytes that a stage holds at once on each device. `measure` turns sizes into ints.
 
-    Values that enter or leave a device are held until the stage ends, and constants for longer.
+    Values that enter or leave a program are held until the stage ends, and constants for longer.
     Any other value is held until its last use. A composite counts whole, since its definition
     would overstate what a fused kernel needs.
     """
-    placed = [(node, devices[work]) for work in device_work.by_step for node in work.nodes]
+    works = sorted(device_work.by_step, key=lambda work: not work.is_constant)
+    placed = [(node, devices[work]) for work in works for node in work.nodes]
     made_on = {node.output.id: device for node, device in placed}
     lasting: set[tuple[Value, Device | None]] = set()
     last_use: dict[Value, int] = {}
+    # Each time that the work changes device, a new program may begin.
+    programs = [[*run] for _, run in itertools.groupby(placed, key=lambda pair: pair[1])]
+    program_of = {node.output.id: i for i, run in enumerate(programs) for node, _ in run}
     for position, (node, device) in enumerate(placed):
         for value in node.inputs:
             last_use[value] = position
-            if made_on.get(value.id) is not device:
+            if program_of.get(value.id) != program_of[node.output.id]:
                 lasting.update([(value, device), (value, made_on.get(value.id))])
         is_kept = node.output.is_constant and not PROGRAM_OPS[node.op].cheap_to_repeat
         if is_kept or node.output.id in device_work.results:

@@ -145,7 +145,7 @@ def partition(
     once = _computed_once(nodes, devices, device_work.constant_variables)
     phases = dict.fromkeys(once, Phase.ONCE)
     phases |= dict.fromkeys(in_place, Phase.COMMIT)
-    groups = _by_level(nodes, devices, phases)
+    groups = _by_level(nodes, works, placement, phases)
     overlaps = len({group.device for group in groups if group.is_heavy}) > 1
     groups = _merged(groups, overlaps)
 
@@ -197,14 +197,26 @@ def _computed_once(
 
 
 def _by_level(
-    nodes: Iterable[Node], devices: Mapping[int, Device], phases: Mapping[int, Phase]
+    nodes: Iterable[Node],
+    works: Mapping[int, StepNodes],
+    placement: Placement,
+    phases: Mapping[int, Phase],
 ) -> list[_Group]:
-    """Group the nodes by phase, level and device, and return the groups by rising level."""
+    """Group the nodes by phase, level and device, and return the groups by rising level.
+
+    The nodes of a step stay together. Otherwise some would run early, and their results would take
+    up memory while they waited for the rest.
+    """
+    by_step: dict[tuple[StepNodes, Phase], list[Node]] = {}
+    for node in nodes:
+        key = node.output.id
+        by_step.setdefault((works[key], phases.get(key, Phase.EACH_RUN)), []).append(node)
+    order = [*Phase]
     groups: dict[tuple[Phase, int, Device], _Group] = {}
     found: dict[int, tuple[_Group, int]] = {}
-    for node in nodes:
-        device, phase = devices[node.output.id], phases.get(node.output.id, Phase.EACH_RUN)
-        sources = [found[value.id] for value in node.inputs if value.id in found]
+    for (work, phase), own in sorted(by_step.items(), key=lambda item: order.index(item[0][1])):
+        device = placement.devices[work]
+        sources = [found[x.id] for node in own for x in node.inputs if x.id in found]
         level = max(
             (at + (group.device is not device) for group, at in sources if group.phase is phase),
             default=0,
@@ -212,9 +224,10 @@ def _by_level(
         if (phase, level, device) not in groups:
             groups[phase, level, device] = _Group(device, phase)
         group = groups[phase, level, device]
-        group.nodes.append(node)
-        group.operations += costs.operations(node)
-        found[node.output.id] = group, level
+        group.nodes += own
+        for node in own:
+            group.operations += costs.operations(node)
+            found[node.output.id] = group, level
         for source, _ in sources:
             if source is not group:
                 source.after.add(group)
