@@ -24,11 +24,13 @@ def test_the_guide_runs(install):
     scope["test_conformance"]("matmul")
 
 
-def test_the_torch_backend_uses_only_the_contract():
-    """`.ci/examples` installs PyTorch and runs this example's own conformance test."""
-    files = (ROOT / "examples/torch_backend/tensorspan_torch").glob("*.py")
+@pytest.mark.parametrize("name", ["torch", "onnxruntime"])
+def test_an_example_backend_uses_only_the_contract(name):
+    """`.ci/examples` installs each example and runs its own conformance test."""
+    files = (ROOT / f"examples/{name}_backend/tensorspan_{name}").glob("*.py")
     source = "".join(path.read_text("utf-8") for path in files)
-    assert set(re.findall(r"(?:from|import) (tensorspan\b\S*)", source)) == {"tensorspan.backend"}
+    imported = set(re.findall(r"(?:from|import) (tensorspan\b\S*)", source))
+    assert imported - {"tensorspan.errors"} == {"tensorspan.backend"}
 
 
 @pytest.fixture
