@@ -72,6 +72,14 @@ class ProgramOp:
 
     Given that operand's buffer to overwrite, such an op touches only the parts that change.
     """
+    tolerates_16_bits: Literal["no", "yes", "by a constant", "unless a square"] = "no"
+    """Whether a session with a `precision` may run the op in that type, in place of float32.
+
+    An op may if its results are about as large as its operands, and little changed by rounding
+    them. Contractions and movement ops always may, and need not say so.
+    """
+    mask_position: int | None = None
+    """The position of an operand that hides scores by adding a very low number to them."""
 
     def takes(self, dtype: NumpyDType) -> bool:
         """Return whether the op's data may have `dtype`, which may be an extra dtype.

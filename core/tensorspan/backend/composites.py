@@ -126,7 +126,7 @@ def floor_mod(x: Array, y: Array) -> Array:
     return p.select(_signs_differ(remainder, y), remainder + y, remainder)
 
 
-@_composite("elementwise", FLOATS, effort=4)
+@_composite("elementwise", FLOATS, effort=4, tolerates_16_bits="yes")
 def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x))."""
     return (1 / (1 + p.exp(-widened(x)))).astype(x.dtype)
@@ -264,7 +264,7 @@ def conv2d_filter_grad(
     return _joined_groups(product, (*window, x.shape[-1] // groups, outputs))
 
 
-@_composite("reduction", NUMBERS)
+@_composite("reduction", NUMBERS, tolerates_16_bits="yes")
 def max_pool(x: Array, *, window: Pair, strides: Pair, padding: Padding) -> Array:
     """The largest element of each window of the image x, as [N, rows, columns, C].
 
@@ -279,7 +279,7 @@ def sum_pool(x: Array, *, window: Pair, strides: Pair, padding: Padding) -> Arra
     return p.reduce_sum(_windows(x, window, strides, (1, 1), padding), [3, 4])
 
 
-@_composite("other", FLOATS)
+@_composite("other", FLOATS, tolerates_16_bits="yes")
 def max_pool_grad(x: Array, grad: Array, *, window: Pair, strides: Pair, padding: Padding) -> Array:
     """The gradient of max_pool with respect to its image x. The result has the shape of x.
 

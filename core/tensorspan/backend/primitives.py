@@ -82,9 +82,9 @@ def _documented(name: str, record: _Recorder) -> _Recorder:
     return record
 
 
-def _elementwise(name: str, dtypes: DTypes, meaning: str, effort: int = 1) -> Callable[..., Array]:
+def _elementwise(name: str, dtypes: DTypes, meaning: str, **traits: Any) -> Callable[..., Array]:
     """Declare an elementwise op, and return the function that records it."""
-    _declare(name, "elementwise", dtypes, meaning, effort=effort)
+    _declare(name, "elementwise", dtypes, meaning, **traits)
     return _documented(name, lambda *operands: elementwise(name, *operands))
 
 
@@ -96,9 +96,11 @@ def _predicate(name: str, dtypes: DTypes, meaning: str) -> Callable[..., Array]:
 
 # Elementwise ops.
 
-copy = _elementwise("copy", ANY, "x")
-neg = _elementwise("neg", NUMBERS, "-x")
-absolute = _elementwise("abs", NUMBERS, "|x|; the smallest signed integer stays as it is")
+copy = _elementwise("copy", ANY, "x", tolerates_16_bits="yes")
+neg = _elementwise("neg", NUMBERS, "-x", tolerates_16_bits="yes")
+absolute = _elementwise(
+    "abs", NUMBERS, "|x|; the smallest signed integer stays as it is", tolerates_16_bits="yes"
+)
 exp = _elementwise("exp", FLOATS, "e to the x", effort=4)
 expm1 = _elementwise("expm1", FLOATS, "exp(x) - 1, accurate near 0", effort=4)
 log = _elementwise("log", FLOATS, "the natural logarithm", effort=4)
@@ -113,20 +115,25 @@ acos = _elementwise("acos", FLOATS, "the inverse cosine", effort=4)
 atan = _elementwise("atan", FLOATS, "the inverse tangent", effort=4)
 sinh = _elementwise("sinh", FLOATS, "the hyperbolic sine", effort=4)
 cosh = _elementwise("cosh", FLOATS, "the hyperbolic cosine", effort=4)
-tanh = _elementwise("tanh", FLOATS, "the hyperbolic tangent", effort=4)
+tanh = _elementwise("tanh", FLOATS, "the hyperbolic tangent", effort=4, tolerates_16_bits="yes")
 asinh = _elementwise("asinh", FLOATS, "the inverse hyperbolic sine", effort=4)
 acosh = _elementwise("acosh", FLOATS, "the inverse hyperbolic cosine", effort=4)
 atanh = _elementwise("atanh", FLOATS, "the inverse hyperbolic tangent", effort=4)
-erf = _elementwise("erf", FLOATS, "the error function", effort=4)
+erf = _elementwise("erf", FLOATS, "the error function", effort=4, tolerates_16_bits="yes")
 erfc = _elementwise("erfc", FLOATS, "1 - erf(x), accurate for large x", effort=4)
 floor = _elementwise("floor", FLOATS, "the largest whole number not above x")
 ceil = _elementwise("ceil", FLOATS, "the smallest whole number not below x")
 rint = _elementwise("rint", FLOATS, "the nearest whole number; a half goes to the even one")
 
-add = _elementwise("add", NUMBERS, "x + y")
-sub = _elementwise("sub", NUMBERS, "x - y")
-mul = _elementwise("mul", NUMBERS, "x * y")
-div = _elementwise("div", NUMBERS, "x / y; integers truncate toward 0, x / 0 is 0, MIN / -1 is MIN")
+add = _elementwise("add", NUMBERS, "x + y", tolerates_16_bits="yes")
+sub = _elementwise("sub", NUMBERS, "x - y", tolerates_16_bits="yes")
+mul = _elementwise("mul", NUMBERS, "x * y", tolerates_16_bits="unless a square")
+div = _elementwise(
+    "div",
+    NUMBERS,
+    "x / y; integers truncate toward 0, x / 0 is 0, MIN / -1 is MIN",
+    tolerates_16_bits="by a constant",
+)
 rem = _elementwise(
     "rem",
     NUMBERS,
@@ -139,8 +146,12 @@ power = _elementwise(
 atan2 = _elementwise(
     "atan2", FLOATS, "the angle whose tangent is x / y, as C's atan2(x, y)", effort=4
 )
-maximum = _elementwise("maximum", NUMBERS, "the larger operand; NaN if either is NaN")
-minimum = _elementwise("minimum", NUMBERS, "the smaller operand; NaN if either is NaN")
+maximum = _elementwise(
+    "maximum", NUMBERS, "the larger operand; NaN if either is NaN", tolerates_16_bits="yes"
+)
+minimum = _elementwise(
+    "minimum", NUMBERS, "the smaller operand; NaN if either is NaN", tolerates_16_bits="yes"
+)
 
 bit_not = _elementwise("bit_not", BITS, "~x; logical for bool")
 bit_and = _elementwise("bit_and", BITS, "x & y")
@@ -167,7 +178,13 @@ _declare(
     "bfloat16 is reached through float32. A storage type is cast only to or from uint8, and that "
     "keeps the bits",
 )
-_declare("select", "elementwise", ANY, "y where the bool operand x is true, and z elsewhere")
+_declare(
+    "select",
+    "elementwise",
+    ANY,
+    "y where the bool operand x is true, and z elsewhere",
+    tolerates_16_bits="yes",
+)
 
 
 def select(condition: Array, when_true: Operand, when_false: Operand) -> Array:

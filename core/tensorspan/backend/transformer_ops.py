@@ -80,6 +80,7 @@ PROGRAM_OPS["attention"] = ProgramOp(
     "else NaN. `transformer_ops.attention` has the details",
     _attention,
     count=_attention_flops,
+    mask_position=4,
 )
 
 

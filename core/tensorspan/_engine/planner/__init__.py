@@ -7,8 +7,9 @@ stage of the routine and each set of input shapes:
 1. `specialise` lowers the steps to program ops.
 2. `simplify` merges equal nodes, and cancels transposes.
 3. `device_work` keeps the nodes that the stage's results need.
-4. `Placer` chooses a device for each step.
-5. `partition` groups each device's nodes into programs.
+4. `narrowed` moves the heavy work to a 16-bit type, if the session asks for one.
+5. `Placer` chooses a device for each step.
+6. `partition` groups each device's nodes into programs.
 
 No pass recurses along a graph's edges, so a long chain cannot overflow the stack. A pass recurses
 only into the bodies of control flow.

@@ -180,7 +180,7 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
             )
             for part in partitioning.partitions
         ],
-        {x.step.origin.name: why for x, why in placement.refusals.items() if not x.serves},
+        {x.step.origin.name: why for x, why in placement.refusals.items() if x.is_main},
         host_steps=[step.origin.name for step in lowered.host_steps],
         undecided=[*dict.fromkeys(x.origin.name for x in lowered.rest.steps)]
         if lowered.rest

@@ -16,6 +16,7 @@ from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
 from tensorspan._engine.planner.lowering.simplify import simplify
 from tensorspan._engine.planner.lowering.specialise import NeedsValues, RemainingSteps, specialise
+from tensorspan._engine.planner.placement.narrowing import narrowed
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan._engine.runtime.lru import LruCache
@@ -150,7 +151,7 @@ class Plan:
             following = StageEntry.after(lowered, entry.depth)
 
         lowered = simplify(lowered)
-        needed = device_work(lowered, routine.targets, self._is_constant)
+        needed = narrowed(device_work(lowered, routine.targets, self._is_constant), self._policy)
         origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]

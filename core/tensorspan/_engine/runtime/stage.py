@@ -191,7 +191,7 @@ def _op_devices(partitioning: Partitioning, lowered: Lowered) -> Mapping[str, st
     An op that does no work is shown on the device that computes its value, or else reads it.
     """
     devices = partitioning.placement.devices
-    working: dict[Step, Device] = {x.step: device for x, device in devices.items() if not x.serves}
+    working: dict[Step, Device] = {x.step: device for x, device in devices.items() if x.is_main}
     holders = {
         key: partition.device
         for partition in reversed(partitioning.partitions)

@@ -36,6 +36,16 @@ class StepNodes:
 
     Such a part can run elsewhere, so that a device need not refuse the step because of it.
     """
+    converts: bool = False
+    """Whether these nodes only cast an operand or a result of the step, for a session's precision.
+
+    The host does that if no other device can, even if the step is pinned or fallback is off.
+    """
+
+    @property
+    def is_main(self) -> bool:
+        """Whether these nodes do the step's own work, so that reports show their device for it."""
+        return not (self.serves or self.converts)
 
     @property
     def is_constant(self) -> bool:

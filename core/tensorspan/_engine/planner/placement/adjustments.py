@@ -93,6 +93,8 @@ class Adjuster:
         """Move each colocated step to its group's device, and each constant to its first user's."""
         leaders: dict[Operation, Device] = {}
         for work in self.movable:
+            if work.converts:
+                continue
             origin = work.step.origin
             leader = leaders.setdefault(origin.colocated_with or origin, self.devices[work])
             self._move([work], leader, "it is colocated with an op there")

@@ -193,6 +193,8 @@ class Placer:
             yield from self.policy.fallbacks()
             if work.is_constant and self.policy.budgets.crowded:
                 yield from queries.fallback_devices()
+        if work.converts:
+            yield from queries.fallback_devices()
 
     def _first_accepting(
         self, work: StepNodes, candidates: Iterable[Device], cuts: Cuts

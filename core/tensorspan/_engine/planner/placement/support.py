@@ -45,14 +45,14 @@ def supported_nodes(
             refused = {n.output.id: decompose(n) for n in nodes if n.output.id in refusals}
             reasons = [refusals[key] for key, definition in refused.items() if definition is None]
             if refused and not reasons:
-                undecided[work] = [x for n in nodes for x in _inlined(n, refused.get(n.output.id))]
+                undecided[work] = [x for n in nodes for x in inlined(n, refused.get(n.output.id))]
             else:
                 supported[work] = reasons[0] if reasons else nodes
                 del undecided[work]
     return supported
 
 
-def _inlined(node: Node, definition: Program | None) -> Iterator[Node]:
+def inlined(node: Node, definition: Program | None) -> Iterator[Node]:
     """Yield the nodes of `definition`, wired in place of `node`. With none, yield `node` itself."""
     if definition is None:
         yield node
