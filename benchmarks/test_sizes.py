@@ -6,6 +6,7 @@ There are two figures for each model and device:
 - *mean*: over 1,000 sizes in a new session, the total time of the first runs, with all planning,
   over the total time of the repeats. An earlier session has left its kernels in the disk cache.
 
+The decoder's past stays on the device. Other feeds and results are numpy arrays.
 Choose a device with `-k numpy`, `-k pocl` or `-k gpu`.
 """
 
@@ -49,9 +50,25 @@ def table():
 
 
 def timed(session, model, feeds):
+    """The seconds of one run, and the results that it leaves on the device for the next."""
     start = time.perf_counter()
-    session.run(model.fetches, feeds)
-    return time.perf_counter() - start
+    if model.carried:
+        logits, *kept = session.run(model.fetches, feeds, download=False)
+        logits.numpy()
+    else:
+        _, kept = session.run(model.fetches, feeds), []
+    return time.perf_counter() - start, kept
+
+
+def runs(session, model, sizes, repeats):
+    """For each size, its first run's report, and the seconds of that run and of each repeat."""
+    feeds, kept = {}, []
+    for size in sizes:
+        carried = dict(zip(model.carried, kept, strict=False))
+        feeds = {**feeds, **carried} if carried else model.feeds(*size)
+        seconds, kept = timed(session, model, feeds)
+        report = session.last_run
+        yield report, seconds, *(timed(session, model, feeds)[0] for _ in range(repeats))
 
 
 def started(device):
@@ -74,17 +91,12 @@ def test_a_new_size_against_its_repeat(table, kind, name):
         model = build()
         if kind != "numpy":
             with started(found[0]) as session:
-                for size in sizes:
-                    session.run(model.fetches, model.feeds(*size))
-        new, repeats, stages, builds = [], [], 0, 0
+                for _ in runs(session, model, sizes, repeats=0):
+                    pass
         with started(found[0]) as session:
-            for size in sizes:
-                feeds = model.feeds(*size)
-                new.append(timed(session, model, feeds))
-                stages += session.last_run.stages_planned
-                builds += session.last_run.builds > 0
-                repeats.append(timed(session, model, feeds))
+            reports, new, repeats = zip(*runs(session, model, sizes, repeats=1), strict=True)
 
+    stages, builds = sum(x.stages_planned for x in reports), sum(x.builds > 0 for x in reports)
     median = statistics.median([a / b for a, b in zip(new, repeats, strict=True)][SEEN_FIRST:])
     mean = sum(new) / sum(repeats)
     table.append((name, kind, statistics.median(repeats) * 1e3, median, mean, stages, builds))

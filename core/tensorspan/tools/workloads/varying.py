@@ -6,7 +6,7 @@ arguments set the model's own dimensions, so that one definition serves tests an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,8 @@ class VaryingModel:
     fetches: Any
     feeds: Callable[..., Mapping[ts.Tensor, Any]]
     """A function from the run's sizes to its feeds. The model's docstring names those sizes."""
+    carried: Sequence[ts.Tensor] = ()
+    """The placeholders that, in real use, are fed all but the first result of the run before."""
 
 
 def decoder(
@@ -53,7 +55,7 @@ def decoder(
         past = _normal(1, heads, length, depth)
         return {tokens: _labels(vocabulary, 1, 1), **dict.fromkeys(pasts, past)}
 
-    return VaryingModel([logits, *presents], feeds)
+    return VaryingModel([logits, *presents], feeds, pasts)
 
 
 def encoder(
