@@ -133,3 +133,10 @@ def test_a_new_pin_holds_from_the_next_run_and_a_new_op_keeps_the_plans():
     y.op.device = "reference"
     sess.run(y, feeds)
     assert sess.last_run.placement["a"] == "reference:0"
+
+
+def test_explain_tells_of_a_pin_on_an_op_that_only_the_host_runs():
+    y, feeds = chain("part/a")
+    found = ts.where(y > 0, name="part/where")
+    explained = ts.Session(pins={"part": "reference"}).explain(found, feeds)
+    assert "only the host" in explained.fallbacks["part/where"]

@@ -223,3 +223,15 @@ def test_one_stage_serves_many_sizes(device):
         feeds = {x: normal(rows, 8)}
         assert_close(sess.run(y, feeds), exact.run(y, feeds))
     assert sess.last_run.stages_planned == 0
+
+
+def test_a_small_device_holds_only_the_activations_that_are_still_needed():
+    x = y = ts.placeholder(ts.float32, [1024, 8])
+    for _ in range(12):
+        y = ts.tanh(dense(y, 8, "layer"))
+    activation_bytes = 1024 * 8 * HALF.itemsize
+    device = Accelerator(memory_bytes=4 * activation_bytes)
+    sess = checked_session(y, {x: normal(1024, 8)}, [device], share=0.05)
+    layers = [place for name, place in sess.last_run.placement.items() if "layer" in name]
+    assert set(layers) == {device.name}
+    assert device.peak < 3 * activation_bytes

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorspan._engine.graph.upward import upward
+from tensorspan._engine.planner.ir import Step
 from tensorspan._engine.planner.lowering.device_work import StepNodes
 from tensorspan._engine.planner.placement.memory import memory_use
 from tensorspan._engine.planner.placement.partition import Partitioning, Phase
@@ -180,7 +181,8 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
             )
             for part in partitioning.partitions
         ],
-        {x.step.origin.name: why for x, why in placement.refusals.items() if x.is_main},
+        {x.step.origin.name: why for x, why in placement.refusals.items() if x.is_main}
+        | _pinned_host_steps(lowered.host_steps, plan),
         host_steps=[step.origin.name for step in lowered.host_steps],
         undecided=[*dict.fromkeys(x.origin.name for x in lowered.rest.steps)]
         if lowered.rest
@@ -199,8 +201,19 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
     return result
 
 
+def _pinned_host_steps(steps: Sequence[Step], plan: Plan) -> dict[str, str]:
+    """A reason for each host step whose pin cannot hold. One with bodies passes its pin on."""
+    return {
+        step.origin.name: f"it is pinned to '{step.device}', but only the host can run it"
+        for step in steps
+        if step.device and step not in plan.bodies
+    }
+
+
 def _why(work: StepNodes, placement: Placement, state: SessionState) -> str:
     """The reason why a step is on its device."""
+    if work.converts:
+        return "it converts an operand or a result for the session's precision"
     if reason := placement.moves.get(work) or placement.refusals.get(work):
         return reason
     if work.serves:

@@ -70,8 +70,11 @@ class Launcher:
         self.report.stages[compiled] = values.sizes
         self.busy |= compiled.devices
         if not (compiled.partitioning.overlaps and self._launch_side_by_side(compiled, values)):
+            readers = dict(compiled.readers)
             for part in compiled.each_run:
                 self.launch_or_fail(part, compiled.programs[part], values)
+                if readers:
+                    _release_inputs(part, readers, values)
         if compiled.statuses or values.failed:
             _raise_failed_check([*compiled.statuses, *values.failed], compiled.lowered, values)
 
@@ -158,7 +161,7 @@ class Launcher:
             else:
                 finished.put((part, None))
 
-        waiting, running = compiled.each_run, 0
+        waiting, running, readers = compiled.each_run, 0, dict(compiled.readers)
         failures: dict[Partition, BaseException | None] = {}
         while True:
             ready = [x for x in waiting if all(key in values for key in x.inputs)]
@@ -169,9 +172,18 @@ class Launcher:
                 break
             part, failures[part] = finished.get()
             running -= 1
+            _release_inputs(part, readers, values)
         for error in filter(None, map(failures.get, compiled.each_run)):
             raise error
         return True
+
+
+def _release_inputs(part: Partition, readers: dict[int, int], values: Values) -> None:
+    """Count `part` off as a reader of its inputs, and free those that have no `readers` left."""
+    for key in readers.keys() & part.inputs.keys():
+        readers[key] -= 1
+        if not readers[key]:
+            del values[key]
 
 
 def _describe_sizes(part: Partition, sizes: Sequence[int]) -> str:

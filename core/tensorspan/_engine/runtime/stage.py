@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -101,6 +102,11 @@ class CompiledStage:
         self.copying: dict[Partition, CompiledProgram] = {}
         """The commit partitions again, for when their variables must not be overwritten."""
         self.prepares = bool(self.constant_variables or self.in_phase(Phase.ONCE))
+        handed_on = {key for part in self.each_run for key in part.outputs}
+        handed_on -= {*self.device_work.results, *self.statuses}
+        handed_on -= {key for part in self.at_commit for key in part.inputs}
+        self.readers = Counter(x for part in self.each_run for x in part.inputs if x in handed_on)
+        """For each value that only passes between partitions, how many of them read it."""
 
     @functools.cached_property
     def op_devices(self) -> Mapping[str, str]:

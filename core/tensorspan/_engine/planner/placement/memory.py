@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import weakref
-from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tensorspan._engine.planner.lowering.device_work import DeviceWork, StepNodes
@@ -68,9 +68,10 @@ def memory_use(
 ) -> Counter[Device]:
     """The most bytes that a stage holds at once on each device. `measure` turns sizes into ints.
 
-    Values that enter or leave a program are held until the stage ends, and constants for longer.
-    Any other value is held until its last use. A composite counts whole, since its definition
-    would overstate what a fused kernel needs.
+    The stage's inputs, constants and results are held until it ends. A value that passes between
+    programs is held from the start of the first until the end of the last. Any other value is
+    held until its last use. A composite counts whole, since its definition would overstate what a
+    fused kernel needs.
     """
     works = sorted(device_work.by_step, key=lambda work: not work.is_constant)
     placed = [(node, devices[work]) for work in works for node in work.nodes]
@@ -100,7 +101,33 @@ def memory_use(
             is_temporary = (value, device) not in lasting and not value.is_constant
             if is_temporary and last_use[value] == position:
                 live[device] -= measure(value.nbytes)
+
+    levels = _levels(works, devices)
+    last_level: dict[int, int] = {}
+    for node, _ in placed:
+        for value in node.inputs:
+            last_level[value.id] = max(last_level.get(value.id, 0), levels[node.output.id])
+    passing: dict[Device, Counter[int]] = defaultdict(Counter)
     for value, device in lasting:
-        if device is not None:
+        if device is None:
+            continue
+        if value.is_constant or value.id not in levels or value.id in device_work.results:
             use[device] += measure(value.nbytes)
+        else:
+            span = range(levels[value.id], last_level[value.id] + 1)
+            passing[device].update(dict.fromkeys(span, measure(value.nbytes)))
+    use.update({device: max(by_level.values()) for device, by_level in passing.items()})
     return use
+
+
+def _levels(
+    works: Sequence[StepNodes], devices: Mapping[StepNodes, Device | None]
+) -> dict[int, int]:
+    """Return each result's level, as `partition` defines it. Programs run in the order of those."""
+    found: dict[int, tuple[int, Device | None]] = {}
+    for work in works:
+        operands = (x for node in work.nodes for x in node.inputs if not x.is_constant)
+        sources = (found[x.id] for x in operands if x.id in found)
+        level = max((at + (device is not devices[work]) for at, device in sources), default=0)
+        found.update((node.output.id, (level, devices[work])) for node in work.nodes)
+    return {key: level for key, (level, _) in found.items()}
