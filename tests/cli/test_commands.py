@@ -190,6 +190,29 @@ def test_explain(command, model, fakes, tmp_path):
     assert gpu.programs == []
 
 
+def test_pins_and_memory_limits(command, model, fakes):
+    fakes.add()
+
+    def devices(*flags):
+        found = command.json("explain", model, "-d", "gpu", "--shape", "500,3", *flags)
+        return [part["device"] for part in found["partitions"]]
+
+    assert devices("--pin", "doub*=reference") == ["reference:0", "fake:0"]
+    assert devices("--memory-limit", "gpu=1.5MiB") == ["fake:0"]
+    assert devices("--memory-limit", "gpu=1kB") == ["numpy:0"]
+    for flags in ["--pin", "gpu"], ["--pin", "nothing=gpu"], ["--memory-limit", "gpu=much"]:
+        assert command("explain", model, *flags) == 2
+
+
+def test_precision(command, saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ts.matmul(ts.placeholder(ts.float32, [1, 2]), ts.eye(2), name="y")
+    np.save("x.npy", np.float32([[2049, 1]]))
+    assert command("run", saved(), "--feed", "x.npy", "--precision", "float16", "-o", "y.npz") == 0
+    (result,) = np.load("y.npz").values()
+    assert_array_equal(result, np.float32([[2048, 1]]), strict=True)
+
+
 def test_bench_checks_results_and_writes_a_page(command, fakes, tmp_path):
     fakes.add(description="<script>", spoil=lambda program, node, result: result + 1)
     fakes.add(refuses=["add"])

@@ -228,10 +228,10 @@ def test_one_stage_serves_many_sizes(device):
 def test_a_small_device_holds_only_the_activations_that_are_still_needed():
     x = y = ts.placeholder(ts.float32, [1024, 8])
     for _ in range(12):
-        y = ts.tanh(dense(y, 8, "layer"))
+        y = ts.tanh(dense(y, 8))
     activation_bytes = 1024 * 8 * HALF.itemsize
     device = Accelerator(memory_bytes=4 * activation_bytes)
     sess = checked_session(y, {x: normal(1024, 8)}, [device], share=0.05)
-    layers = [place for name, place in sess.last_run.placement.items() if "layer" in name]
-    assert set(layers) == {device.name}
+    layers = [op.name for op in y.graph.get_operations() if op.type == "MatMul"]
+    assert {sess.last_run.placement[name] for name in layers} == {device.name}
     assert device.peak < 3 * activation_bytes
