@@ -65,10 +65,13 @@ def runs(session, model, sizes, repeats):
     feeds, kept = {}, []
     for size in sizes:
         carried = dict(zip(model.carried, kept, strict=False))
-        feeds = {**feeds, **carried} if carried else model.feeds(*size)
-        seconds, kept = timed(session, model, feeds)
-        report = session.last_run
-        yield report, seconds, *(timed(session, model, feeds)[0] for _ in range(repeats))
+        reports, seconds = [], []
+        for _ in range(1 + repeats):
+            # A repeat gets new arrays too, so that neither run finds its feeds in a cache.
+            feeds = {**feeds, **carried} if carried else model.feeds(*size)
+            taken, kept = timed(session, model, feeds)
+            reports.append(session.last_run), seconds.append(taken)
+        yield reports[0], *seconds
 
 
 def started(device):

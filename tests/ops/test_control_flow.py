@@ -1,11 +1,13 @@
 """`cond`, `case` and `while_loop`: their results, their refusals, and what they leave undone."""
 
 import collections
+import functools
 
 import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan._engine.planner.lowering import specialise
 
 Pair = collections.namedtuple("Pair", "left right")
 
@@ -299,3 +301,15 @@ def test_in_eager_mode_bodies_are_plain_python():
 
     assert (count_to(9, step, maximum_iterations=4).numpy(), seen) == (8, [0, 1, 2, 4])
     assert ts.switch_case(5, [lambda: "first", lambda: "last"]) == "last"
+
+
+def test_each_stage_of_a_long_chain_of_conds_looks_at_only_a_few_steps(monkeypatch):
+    y = x = ts.placeholder(ts.int32, [])
+    early = x * 3
+    for i in range(200):
+        y = ts.cond(y > i, lambda y=y: y - 1, lambda y=y: y + 2)
+    add, seen = specialise._StageBuilder.add, []
+    monkeypatch.setattr(specialise._StageBuilder, "add", lambda *call: seen.append(add(*call)))
+    expected = functools.reduce(lambda y, i: y - 1 if y > i else y + 2, range(200), 5)
+    assert ts.Session(devices=["numpy"]).run(y + early, {x: 5}) == expected + 15
+    assert len(seen) < 200 * 120

@@ -387,9 +387,11 @@ def _is_proven(margin: Size, _: int) -> bool:
 
 def identical(first: Any, second: Any) -> bool:
     """Whether two sizes, or two tuples of them, are the same formula. It guards nothing."""
+    if first is second:
+        return True
     if isinstance(first, tuple):
         return len(first) == len(second) and all(map(identical, first, second))
-    return first is second if Size in (type(first), type(second)) else bool(first == second)
+    return type(first) is not Size and type(second) is not Size and bool(first == second)
 
 
 def exact_quotient(dividend: int, divisor: int) -> int | None:
@@ -426,8 +428,10 @@ def _extreme(name: str, *pair: int) -> int:
 
 def holds_size(structure: Any) -> bool:
     """Whether `structure` is a size, or a tuple or list with one anywhere inside."""
-    if isinstance(structure, tuple | list):
-        return any(type(item) is not int and holds_size(item) for item in structure)
+    if isinstance(structure, (tuple, list)):
+        for item in structure:
+            if type(item) is not int and holds_size(item):
+                return True
     return type(structure) is Size
 
 

@@ -9,6 +9,7 @@ Slots, steps, blocks and routines compare by identity, so they can be the keys o
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -118,3 +119,9 @@ class Routine:
     """The bodies of each control-flow step. In a routine, `Step.bodies` is empty."""
     handles: Mapping[int, StateKey] = field(default_factory=dict)
     """For each position in `outputs` that is a resource handle, the variable that it refers to."""
+
+    @functools.cached_property
+    def last_use(self) -> dict[Slot, int]:
+        """The position of the last step that reads each slot. A result is read after all steps."""
+        uses = {slot: i for i, step in enumerate(self.steps) for slot in step.inputs}
+        return uses | dict.fromkeys((*self.outputs, *self.writes.values()), len(self.steps))

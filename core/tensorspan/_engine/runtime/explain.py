@@ -171,6 +171,8 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
     values.update(compiled.prepared.values if compiled and compiled.prepared else {})
     values.update(zip(stage.inputs, inputs, strict=True))
 
+    rest = lowered.rest
+    later = [*rest.waiting, *plan.routine.steps[rest.unseen :]] if rest else []
     result = Explanation(
         [
             PartitionSummary(
@@ -184,9 +186,7 @@ def explain(state: SessionState, plan: Plan, feeds: list[Resident]) -> Explanati
         {x.step.origin.name: why for x, why in placement.refusals.items() if x.is_main}
         | _pinned_host_steps(lowered.host_steps, plan),
         host_steps=[step.origin.name for step in lowered.host_steps],
-        undecided=[*dict.fromkeys(x.origin.name for x in lowered.rest.steps)]
-        if lowered.rest
-        else [],
+        undecided=[*dict.fromkeys(step.origin.name for step in later)],
         estimates={x.name: Estimate(*times) for x, times in chosen.placer.estimates.items()},
         timings=dict(chosen.timings),
         memory={

@@ -52,9 +52,7 @@ class Plan:
         self.routine = routine
         written = {*written, *routine.writes}
         self._is_constant = {slot: key not in written for key, slot in routine.reads.items()}
-        self.entry = StageEntry(
-            RemainingSteps(routine.steps, (*routine.inputs, *routine.reads.values()))
-        )
+        self.entry = StageEntry(RemainingSteps((), 0, (*routine.inputs, *routine.reads.values())))
         self.lock = threading.RLock()
         self.bodies = {
             step: [
@@ -135,17 +133,17 @@ class Plan:
         routine, count = self.routine, len(entry.remaining.slots)
         pattern = shapes if isinstance(shapes, Pattern) else None
         signature = shapes.signature if isinstance(shapes, Pattern) else shapes
-        results = (*routine.outputs, *routine.writes.values())
         try:
             values = keyed_values(signature, count)
             lowered = specialise(
-                entry.remaining, signature[:count], values, results, self._policy.is_strict
+                routine, entry.remaining, signature[:count], values, self._policy.is_strict
             )
         except NeedsValues as needs:
             entry.keyed_inputs += tuple(sorted(needs.positions.difference(entry.keyed_inputs)))
             raise
         following = in_place_of.next if in_place_of else None
-        if following and lowered.rest and lowered.rest.steps == following.remaining.steps:
+        rest = lowered.rest and (lowered.rest.waiting, lowered.rest.unseen)
+        if following and rest == (following.remaining.waiting, following.remaining.unseen):
             lowered = replace(lowered, rest=following.remaining, exits=following.remaining.slots)
         else:
             following = StageEntry.after(lowered, entry.depth)
@@ -156,7 +154,9 @@ class Plan:
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
-        placer = Placer(needed, self._policy, origins, downloads, pattern and pattern.symbols)
+        placer = Placer(
+            needed, self._policy, origins, downloads, pattern.symbols if pattern else None
+        )
         return Stage(routine, lowered, placer, in_place, following, pattern)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:

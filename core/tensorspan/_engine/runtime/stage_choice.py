@@ -15,6 +15,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.lowering.specialise import NeedsValues
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan._engine.runtime.compile_stage import activate, compile_stage
@@ -118,6 +119,7 @@ def _compiled(run: Run, stage: Stage) -> CompiledStage:
         return _compile_somewhere(run, stage, None)
 
 
+@gc_paused()
 def _compile_somewhere(run: Run, stage: Stage, placement: Placement | None) -> CompiledStage:
     """Compile and activate a stage, placing it again for as long as a device declines its part."""
     while True:

@@ -149,7 +149,8 @@ def _weight(name: str, shape: tuple[int, ...], spread: float, mean: float = 0) -
 
 
 def _normal(*shape: int) -> NDArray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+    """A new array of unit normals. Drawing them all afresh would take longer than a run."""
+    return np.resize(np.random.default_rng(shape).standard_normal(4099, np.float32), shape)
 
 
 def _labels(classes: int, *shape: int) -> NDArray:

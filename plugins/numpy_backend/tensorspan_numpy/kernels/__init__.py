@@ -6,6 +6,7 @@ from tensorspan_numpy.kernels import (  # noqa: F401
     indexing,
     matmul,
     movement,
+    random_bits,
     reductions,
     transformer_ops,
     windows,

@@ -31,7 +31,7 @@ import numpy as np
 from tensorspan._engine.graph.op import UNSET, HostOp, Op, fold_into, output_shapes
 from tensorspan._engine.ops import checks
 from tensorspan._engine.planner.blame import blamed, uninitialised
-from tensorspan._engine.planner.ir import Slot, Step
+from tensorspan._engine.planner.ir import Routine, Slot, Step
 from tensorspan._engine.planner.lowering.float_arithmetic import work_out
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import compatible, show
@@ -46,7 +46,10 @@ from tensorspan.errors import Error, InternalError
 class RemainingSteps:
     """The start of a stage: the steps still to run, and the values that they start from."""
 
-    steps: tuple[Step, ...]
+    waiting: tuple[Step, ...]
+    """The steps that earlier stages have looked at, and could not plan."""
+    unseen: int
+    """The position in the routine from which on no stage has looked at any step."""
     slots: tuple[Slot, ...]
     """The stage's inputs, whose values arrive with each run."""
     constants: Mapping[Slot, NDArray] = field(default_factory=dict)
@@ -92,6 +95,9 @@ class Lowered:
 
 # The status of a check that holds. It is the largest int32, so any failure is smaller.
 PASSED = 2**31 - 1
+# A stage stops looking for work once this many steps wait. If each stage went through all the steps
+# that are left, planning a long chain of conds would take quadratic time.
+_MOST_WAITING = 64
 
 
 class NeedsValues(Exception):
@@ -102,16 +108,16 @@ class NeedsValues(Exception):
 
 
 def specialise(
+    routine: Routine,
     remaining: RemainingSteps,
     types: Sequence[tuple[NumpyDType, tuple[int, ...]]],
     values: Mapping[int, NDArray],
-    results: Sequence[Slot],
     is_strict: Callable[[Step], bool],
 ) -> Lowered:
     """Lower the stage that starts at `remaining`, or raise `NeedsValues`.
 
     `types` has the dtype and shape of each input, and `values` has the values of some inputs, by
-    position. `results` are the slots that the whole routine must produce. `is_strict` says whether
+    position. `is_strict` says whether
     a step also gets the checks that only strict devices ask for.
     """
     inputs = [Array(dtype, shape) for dtype, shape in types]
@@ -123,15 +129,19 @@ def specialise(
     stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
     token = hashing_pins.set(True)
     try:
-        for step in remaining.steps:
+        for step in remaining.waiting:
             stage.add(step)
+        unseen = remaining.unseen
+        while unseen < len(routine.steps) and len(stage.waiting) < _MOST_WAITING:
+            stage.add(routine.steps[unseen])
+            unseen += 1
     finally:
         hashing_pins.reset(token)
     if stage.wanted_inputs:
         raise NeedsValues(stage.wanted_inputs)
 
-    rest = stage.remaining_steps(results) if stage.waiting else None
-    exits = rest.slots if rest else results
+    rest = stage.remaining_steps(routine, unseen) if stage.waiting else None
+    exits = rest.slots if rest else (*routine.outputs, *routine.writes.values())
     return Lowered(
         inputs, arrays, stage.steps, stage.first_ids, stage.checks, stage.host_steps, exits, rest
     )
@@ -247,9 +257,11 @@ class _StageBuilder:
                 return
         self.wanted_inputs |= wanted
 
-    def remaining_steps(self, results: Sequence[Slot]) -> RemainingSteps:
-        """Return the start of the next stage, given the `results` that the routine must produce."""
-        used = dict.fromkeys([*(slot for step in self.waiting for slot in step.inputs), *results])
+    def remaining_steps(self, routine: Routine, unseen: int) -> RemainingSteps:
+        """Return the start of the next stage, which also has the steps from `unseen` on."""
+        used = dict.fromkeys(slot for step in self.waiting for slot in step.inputs)
+        available = [*self.arrays, *(slot for step in self.host_steps for slot in step.outputs)]
+        used |= dict.fromkeys(x for x in available if routine.last_use.get(x, -1) >= unseen)
         slots, constants, in_part = [], {}, {}
         for slot in used:
             array = self.arrays.get(slot)
@@ -263,7 +275,7 @@ class _StageBuilder:
                     known = partly_known(np.array(elements, object), array.dtype)
                     if known is not None:
                         in_part[slot] = known.reshape(array.shape)
-        return RemainingSteps(tuple(self.waiting), tuple(slots), constants, in_part)
+        return RemainingSteps(tuple(self.waiting), unseen, tuple(slots), constants, in_part)
 
 
 def _is_planned(spec: Spec) -> bool:

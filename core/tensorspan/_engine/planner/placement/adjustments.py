@@ -46,7 +46,7 @@ class Adjuster:
         for start in self.movable:
             if start in seen or start.is_constant:
                 continue
-            island, before, after = [start], [], []
+            island, before, after = [start], list[Device](), list[Device]()
             seen.add(start)
             for work in island:
                 for others, outside in (edges.before(work), before), (edges.after(work), after):
