@@ -1,20 +1,17 @@
 """The fixtures that every benchmark uses, and the table of ratios that ends a run."""
 
-import itertools
+import functools
 import statistics
-import time
 from collections import defaultdict
 
 import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan.tools import timing
 
 OURS = "tensorspan"
-# After its last call, a BLAS keeps the cores spinning for up to 0.2 s.
-_WARM_UP_SECONDS = 0.25
-_TURN_SECONDS = 0.05
-_ROUNDS = 11
+_ROUNDS, _TURN_SECONDS = 11, 0.05
 _MEDIANS = pytest.StashKey[dict]()
 
 
@@ -34,7 +31,7 @@ def measure(benchmark, pytestconfig):
 
     def timed(row, contender, call):
         call()
-        _times(call, _WARM_UP_SECONDS)
+        timing.warm_up(call)
         benchmark.group, benchmark.name = row, contender
         benchmark(call)
         median = benchmark.stats.stats.median
@@ -49,26 +46,15 @@ def measure_in_turns(pytestconfig):
     """`measure_in_turns(row, {contender: call})` is for contenders that differ by less than a
     shared machine's speed drifts. They take short turns, and are compared within each round."""
 
-    def turn(call):
-        _times(call, _WARM_UP_SECONDS)
-        return statistics.median(_times(call, _TURN_SECONDS))
-
     def timed(row, calls):
-        rounds = np.array([[turn(call) for call in calls.values()] for _ in range(_ROUNDS)])
+        contenders = {name: functools.partial(timing.turn, call) for name, call in calls.items()}
+        turns = timing.take_turns(contenders, _ROUNDS * _TURN_SECONDS, _ROUNDS)
+        rounds = np.array([[*map(statistics.median, each)] for each in turns.values()]).T
         first = rounds[:, :1]
         medians = dict(zip(calls, np.median(rounds / first, 0) * np.median(first), strict=True))
         pytestconfig.stash.setdefault(_MEDIANS, defaultdict(dict))[row] = medians
 
     return timed
-
-
-def _times(call, seconds):
-    """The time of each call, for as many as start within `seconds`."""
-    clock = [time.perf_counter()]
-    while clock[-1] < clock[0] + seconds:
-        call()
-        clock.append(time.perf_counter())
-    return [end - start for start, end in itertools.pairwise(clock)]
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -1,9 +1,11 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 import tensorspan as ts
 from tensorspan.cli import main
+from tensorspan.tools import timing
 
 
 class Command:
@@ -20,6 +22,19 @@ class Command:
     def json(self, *arguments, status=0):
         assert self(*arguments, "--json") == status, self.err
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """The tools' clock. It moves by `step` whenever it is read, and a test may move `now` too."""
+    fake = SimpleNamespace(now=0.0, step=0.125)
+
+    def read():
+        fake.now += fake.step
+        return fake.now
+
+    monkeypatch.setattr(timing, "clock", read)
+    return fake
 
 
 @pytest.fixture

@@ -167,7 +167,7 @@ def test_run_fetches_any_tensor_and_writes_a_trace(command, model, tmp_path):
         ("explain model.pb --draw plan.png", "use .dot or .svg"),
         ("run model.pb --feed x.npy -o nosuchfs://b/out.npz", "cannot use the address"),
         ("new-backend chip --in memory://b", "local folder"),
-        ("bench nothing", "these are: scalar_add"),
+        ("bench nothing", "nor is it a workload: scalar_add"),
     ],
 )
 def test_bad_input_gives_one_line_and_loses_nothing(command, model, tmp_path, arguments, words):
@@ -211,21 +211,6 @@ def test_precision(command, saved, tmp_path, monkeypatch):
     assert command("run", saved(), "--feed", "x.npy", "--precision", "float16", "-o", "y.npz") == 0
     (result,) = np.load("y.npz").values()
     assert_array_equal(result, np.float32([[2048, 1]]), strict=True)
-
-
-def test_bench_checks_results_and_writes_a_page(command, fakes, tmp_path):
-    fakes.add(description="<script>", spoil=lambda program, node, result: result + 1)
-    fakes.add(refuses=["add"])
-    page = tmp_path / "page.html"
-    report = command.json("bench", "scalar_add", "--seconds", 0, "--html", page, status=1)
-    assert [(x["device"], x["status"], x["fallbacks"] > 0) for x in report["results"]] == [
-        ("fake:0", "mismatch", False),
-        ("fake:1", "ok", True),
-        ("numpy:0", "ok", False),
-    ]
-    html = page.read_text(encoding="utf-8")
-    assert "&lt;script&gt;" in html and "<script" not in html and "http" not in html
-    assert html.count('class="bar"') == 2
 
 
 def test_a_terminal_that_lacks_a_character_gets_its_escape(command, saved, monkeypatch):

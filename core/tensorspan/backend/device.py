@@ -92,6 +92,8 @@ class Device(ABC):
     """The kind of hardware, which queries such as `gpu:0` select by."""
     description: str = ""
     """One line about the hardware, which `tensorspan devices` shows."""
+    driver_version: str = ""
+    """The version of the device's driver, which `tensorspan bench` saves with its results."""
     costs: Costs | None = None
     """The device's speeds. A device without them is used only when the user names it."""
     strict: bool = False

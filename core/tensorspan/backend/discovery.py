@@ -30,13 +30,15 @@ _lock = threading.RLock()
 
 @dataclass
 class Plugin:
-    """One installed plugin, with the backend and the graph ops that it offers."""
+    """One installed plugin, with the backend, the graph ops and the peers that it offers."""
 
     name: str
     backend: Backend | None = None
     ops: list[type] = field(default_factory=list)
     problem: str | None = None
     """The reason why the plugin was set aside, or None if it works."""
+    peers: dict[str, str] = field(default_factory=dict)
+    """The path of each peer's script, by the peer's name."""
     _devices: tuple[Device, ...] | None = None
 
     def devices(self) -> tuple[Device, ...]:
@@ -147,7 +149,7 @@ def _load_plugins() -> tuple[Plugin, ...]:
 
 
 def _call_hooks(plugin: Plugin, module: object) -> None:
-    """Fill in the plugin's name, backend and ops from the hooks in its `module`."""
+    """Fill in the plugin's name, backend, ops and peers from the hooks in its `module`."""
     import pluggy
 
     from tensorspan.backend import hooks
@@ -164,12 +166,14 @@ def _call_hooks(plugin: Plugin, module: object) -> None:
             raise TypeError("a backend's priority and contract_version must be integers")
         plugin.name, plugin.backend = backend.name.lower(), backend
     plugin.ops = [op for ops in manager.hook.tensorspan_ops() for op in ops]
+    for peers in manager.hook.tensorspan_peers():
+        plugin.peers = {name: os.fspath(script) for name, script in peers.items()}
 
 
 def _reason_to_reject(plugin: Plugin, earlier: list[Plugin]) -> str | None:
     """Return why a plugin that loaded must be set aside, or None if it can be used."""
     if plugin.backend is None:
-        return None if plugin.ops else "it offers neither a backend nor ops"
+        return None if plugin.ops or plugin.peers else "it offers neither a backend nor ops"
     if plugin.backend.contract_version > CONTRACT_VERSION:
         return (
             f"it needs version {plugin.backend.contract_version} of the backend contract, and this "

@@ -2,65 +2,119 @@
 
 from __future__ import annotations
 
-import dataclasses
+import enum
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from tensorspan import tools
 from tensorspan._engine.formats import disk
-from tensorspan._engine.planner.placement.policy import named_devices
-from tensorspan.backend.discovery import list_devices
 from tensorspan.cli import options, terminal
 from tensorspan.errors import require
-from tensorspan.tools.benchmark_page import benchmark_page
-from tensorspan.tools.benchmarking import Measurement, measurements
-from tensorspan.tools.timing import duration
-from tensorspan.tools.workloads import LARGE, SMALL
+from tensorspan.tools.benchmarking.table import NUMBERS, setup, table
 
-_NUMBERS = ("median", "spread", "build", "error")
+
+class Format(enum.StrEnum):
+    """The forms in which the report can be printed."""
+
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+    MARKDOWN = "markdown"
+    HTML = "html"
 
 
 def bench(
-    names: Annotated[
-        list[str] | None, Argument(metavar="[WORKLOAD]...", help="Without any, all of them.")
+    models: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODEL]...", help="Files or workloads. Without any, all workloads."),
     ] = None,
+    feed: options.Feeds = None,
+    fetch: options.Fetches = None,
+    shape: options.Shapes = None,
+    bounds: options.Ranges = None,
+    seed: options.Seed = 0,
     device: options.Devices = None,
-    large: Annotated[bool, Option("--large", help="The sizes that fill a GPU.")] = False,
-    seconds: Annotated[float, Option(min=0, help="How long to time each one for.")] = 0.5,
+    precision: Annotated[
+        list[str] | None, Option(metavar="TYPE", help="float32, float16 or bfloat16. Repeat it.")
+    ] = None,
+    pin: options.Pins = None,
+    memory_limit: options.MemoryLimits = None,
+    peer: Annotated[
+        list[str] | None,
+        Option(metavar="NAME[=PYTHON]", help="Another engine, such as onnxruntime or tensorflow."),
+    ] = None,
+    tolerance: options.Tolerances = None,
+    seconds: Annotated[float, Option(min=0, help="How long to time each row for.")] = 0.5,
+    threads: Annotated[int, Option(help="How many callers the throughput is measured with.")] = 1,
+    timeout: Annotated[float, Option(help="The seconds after which a contender has hung.")] = 600,
+    in_process: Annotated[
+        bool, Option("--in-process", help="Run the devices in this process, as for a debugger.")
+    ] = False,
+    large: Annotated[bool, Option("--large", help="The workloads that fill a GPU.")] = False,
+    signature: options.Signature = None,
+    checkpoint: options.Checkpoint = None,
+    save: Annotated[str | None, Option(metavar="FILE", help="A .json to keep the run in.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="FILE", help="A saved run to show the changes from.")
+    ] = None,
+    threshold: Annotated[
+        float, Option(min=0, metavar="SHARE", help="The slowdown that fails; 0.1 is 10%.")
+    ] = 0.1,
+    form: Annotated[Format, Option("--format", help="How to print the report.")] = Format.TABLE,
     html: Annotated[
         str | None, Option(metavar="FILE", help="A page to write, with charts.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Time built-in workloads on each device but the reference. Exits with 1 on a wrong result."""
-    if html:
-        disk.exists(html)  # Refuse an address that cannot be used before the work, not after it.
-    known = LARGE if large else SMALL
-    for name in names or ():
-        require(name in known, f"there is no workload '{name}'; these are: {', '.join(known)}")
-    chosen = named_devices(",".join(device or ()))
-    chosen = chosen or [found for found in list_devices() if found.backend != "reference"]
-
-    results: list[Measurement] = []
+    """Time and check models on each device. Exits with 1 on a wrong result or a slowdown."""
+    require(save is None or save.endswith(".json"), f"{save} must end in .json")
+    for path in filter(None, (html, save)):
+        # An address that cannot be used is refused before the work, and not after it.
+        require(not disk.is_folder(path), f"{path} is a folder")
+    earlier = tools.Benchmark.load(against) if against else None
+    split = options.session_keywords(pin, None, memory_limit)
     with terminal.progress("starting") as show:
-        for result in measurements([known[name] for name in names or known], chosen, seconds):
-            results.append(result)
-            show(f"{result.title} on {result.device}: {duration(result.median)}")
-    descriptions = {found.name: found.description for found in chosen}
-    if as_json:
-        rows = [dataclasses.asdict(result) for result in results]
-        terminal.print_json({"devices": descriptions, "results": rows})
-    else:
-        terminal.table(["workload", "device", *_NUMBERS, "result"], map(_row, results), _NUMBERS)
+        benchmark = tools.bench(
+            *(models or ()),
+            feeds=feed,
+            fetches=fetch,
+            shapes=options.swept_shapes(shape),
+            ranges=options.ranges(bounds),
+            seed=seed,
+            devices=",".join(device or ()),
+            precisions=precision or (),
+            pins=split["pins"],
+            memory_limits=split["memory_limits"],
+            peers=peer or (),
+            tolerance=options.tolerances(tolerance),
+            seconds=seconds,
+            threads=threads,
+            timeout=timeout,
+            in_process=in_process,
+            large=large,
+            signature=signature,
+            checkpoint=checkpoint,
+            progress=show,
+        )
+    try:
+        if save:
+            benchmark.save(save)
+        if earlier:
+            benchmark = benchmark.against(earlier, threshold)
+    finally:  # The measurements took time, so they are shown even if those steps fail.
+        _print(benchmark, Format.JSON if as_json else form)
     if html:
-        disk.write_bytes(html, benchmark_page(results, descriptions).encode())
-    if any(result.status != "ok" for result in results):
+        disk.write_bytes(html, tools.format_benchmark(benchmark, "html").encode())
+    if not benchmark.ok:
         raise typer.Exit(1)
 
 
-def _row(x: Measurement) -> list[str]:
-    note = x.note or f"{x.fallbacks} ops fell back" * bool(x.fallbacks)
-    error = "-" if x.error is None else f"{x.error:.1e}" if x.error else "0"
-    times = map(duration, (x.median, x.spread, x.build))
-    return [x.title, x.device, *times, error, x.status + f": {note}" * bool(note)]
+def _print(benchmark: tools.Benchmark, form: Format) -> None:
+    if form is not Format.TABLE:
+        print(tools.format_benchmark(benchmark, form), end="")
+        return
+    rows, facts = table(benchmark), setup(benchmark)
+    terminal.table([*rows[0]], [[*row.values()] for row in rows], NUMBERS)
+    terminal.say(*(f"{name}: {facts[name]}" for name in benchmark.earlier_setup))

@@ -10,12 +10,11 @@ from typer import Option
 
 from tensorspan import tools
 from tensorspan.cli import options, terminal
-from tensorspan.cli.fetches_and_feeds import request
 from tensorspan.errors import require
-from tensorspan.tools.comparing.reproducer import require_room, write_reproducer
+from tensorspan.tools.differences import show_error
 from tensorspan.tools.timing import duration
 
-_NUMBERS = ("compile", "run", "speed-up", "error", "ops on it")
+_NUMBERS = ("compile", "run", "spread", "speed-up", "error", "ops on it")
 
 
 def compare(
@@ -23,10 +22,23 @@ def compare(
     feed: options.Feeds = None,
     fetch: options.Fetches = None,
     shape: options.Shapes = None,
+    bounds: options.Ranges = None,
+    seed: options.Seed = 0,
     device: options.Devices = None,
-    baseline: Annotated[str | None, Option(metavar="QUERY", help="The device to trust.")] = None,
-    tolerance: Annotated[float | None, Option(help="The largest error allowed in floats.")] = None,
-    seed: Annotated[int, Option(help="For the inputs that are not fed.")] = 0,
+    pin: options.Pins = None,
+    memory_limit: options.MemoryLimits = None,
+    precision: options.Precision = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="QUERY", help="The device to trust, or a peer such as onnxruntime."),
+    ] = None,
+    expect: Annotated[
+        str | None, Option(metavar="FILE", help="An .npz of stored answers to trust.")
+    ] = None,
+    save_outputs: Annotated[
+        str | None, Option(metavar="FILE", help="An .npz to write the baseline's answers to.")
+    ] = None,
+    tolerance: options.Tolerances = None,
     repro: Annotated[
         str | None, Option(metavar="FOLDER", help="A folder for the smallest failing graph.")
     ] = None,
@@ -36,29 +48,32 @@ def compare(
     as_json: options.Json = False,
 ) -> None:
     """Run a model on every device, and compare times and results. Exits with 1 on a mismatch."""
-    if repro:
-        require_room(repro)
     with terminal.progress(f"comparing {path}"):
-        asked = request(path, signature, feed, fetch, checkpoint=checkpoint)
-        asked.draw_missing(shape, seed)
-        with asked.session(["numpy"], target=cluster) as session:
-            comparison = tools.compare(
-                asked.fetches,
-                asked.feeds,
-                devices=device and ",".join(device),
-                baseline=baseline,
-                tolerance=tolerance,
-                session=session,
-            )
-    if as_json:
-        terminal.print_json(
-            {"ok": comparison.ok, **_public(comparison), "random_inputs": asked.drawn}
+        comparison = tools.compare_model(
+            path,
+            feeds=feed,
+            fetches=fetch,
+            shapes=options.shapes(shape),
+            ranges=options.ranges(bounds),
+            seed=seed,
+            devices=device and ",".join(device),
+            baseline=baseline,
+            tolerance=options.tolerances(tolerance),
+            expect=expect,
+            save_outputs=save_outputs,
+            repro=repro,
+            signature=signature,
+            checkpoint=checkpoint,
+            cluster=cluster,
+            **options.session_keywords(pin, precision, memory_limit),
         )
+    if as_json:
+        fields = _public(comparison)
+        del fields["outputs"]
+        terminal.print_json({"ok": comparison.ok, **fields})
     else:
-        _print(comparison, asked.drawn)
-    culprit = next((result.culprit for result in comparison.results if result.culprit), None)
-    if repro and culprit:
-        write_reproducer(culprit, repro)
+        _print(comparison)
+    if repro and any(result.culprit for result in comparison.results):
         terminal.complain("note", f"wrote the reproducer to {repro}; `compare` takes that folder")
     if any(result.status in ("mismatch", "failed") for result in comparison.results):
         raise typer.Exit(1)
@@ -72,7 +87,8 @@ def _public(item: Any) -> Any:
     return [_public(x) for x in item] if isinstance(item, list) else item
 
 
-def _print(comparison: tools.Comparison, drawn: dict[str, list[int]]) -> None:
+def _print(comparison: tools.Comparison) -> None:
+    drawn = comparison.random_inputs
     terminal.say(*(f"random input: {name} {shape}" for name, shape in drawn.items()))
     terminal.say(f"baseline: {comparison.baseline}", "")
     terminal.table(
@@ -82,8 +98,9 @@ def _print(comparison: tools.Comparison, drawn: dict[str, list[int]]) -> None:
                 x.device,
                 duration(x.compile_seconds),
                 duration(x.run_seconds),
+                duration(x.spread_seconds),
                 "-" if x.speed_up is None else f"{x.speed_up:.3g}×",
-                "-" if x.error is None else f"{x.error:.1e}" if x.error else "0",
+                show_error(x.error),
                 "-" if x.error is None else f"{x.ops} of {x.ops + x.fallbacks}",
                 x.status + f": {x.note}" * bool(x.note),
             ]

@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from tensorspan.cli import options, terminal
-from tensorspan.cli.fetches_and_feeds import request
 from tensorspan.errors import require
+from tensorspan.tools.requests import request
 
 
 def explain(
@@ -35,7 +35,7 @@ def explain(
     )
     keywords = options.session_keywords(pin, precision, memory_limit)
     asked = request(path, signature, feed, fetch, keep_devices)
-    asked.draw_missing(shape, seed=0)
+    asked.draw_missing(options.shapes(shape), seed=0)
     with asked.session(device, fallback=fallback, **keywords) as session:
         found = session.explain(asked.fetches, asked.feeds)
     if draw:

@@ -16,8 +16,8 @@ from tensorspan._engine.formats.saved_model import FILE_NAMES
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.runtime.session import Session
 from tensorspan.cli import options, terminal
-from tensorspan.cli.fetches_and_feeds import require_trained
 from tensorspan.errors import require
+from tensorspan.tools.requests import require_trained
 
 
 def freeze(

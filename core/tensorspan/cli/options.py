@@ -17,7 +17,11 @@ ModelPath = Annotated[
 Signature = Annotated[str | None, Option(help="The signature of a SavedModel.")]
 Feeds = Annotated[
     list[str] | None,
-    Option("--feed", metavar="[NAME=]FILE", help="An .npy file for one input, or an .npz by name."),
+    Option(
+        "--feed",
+        metavar="[NAME=]FILE",
+        help="An .npy or an image for one input, or an .npz.",
+    ),
 ]
 Fetches = Annotated[
     list[str] | None,
@@ -30,6 +34,15 @@ Shapes = Annotated[
         metavar="[NAME=]1,28,28",
         help="The shape of an input that is not fed, or the size of a named dimension.",
     ),
+]
+Ranges = Annotated[
+    list[str] | None,
+    Option("--range", metavar="[NAME=]LOW,HIGH", help="The values of a random input or an image."),
+]
+Seed = Annotated[int, Option(help="For the inputs that are not fed.")]
+Tolerances = Annotated[
+    list[str] | None,
+    Option("--tolerance", metavar="[NAME=]ERROR", help="The largest error allowed in an output."),
 ]
 Devices = Annotated[
     list[str] | None, Option("--device", "-d", metavar="QUERY", help="Such as gpu or opencl:1.")
@@ -72,6 +85,52 @@ def session_keywords(
         "precision": precision,
         "memory_limits": {device: _byte_count(size) for device, size in limits.items()},
     }
+
+
+def shapes(options: Sequence[str] | None) -> dict[str, tuple[int, ...]]:
+    """Read `--shape` options. If a name is repeated, its last shape holds."""
+    return dict(map(_named_shape, options or ()))
+
+
+def swept_shapes(options: Sequence[str] | None) -> list[dict[str, tuple[int, ...]]]:
+    """Read `--shape` options as a sweep, whose nth size has the nth shape of each repeated name."""
+    lists: dict[str, list[tuple[int, ...]]] = {}
+    for name, shape in map(_named_shape, options or ()):
+        lists.setdefault(name, []).append(shape)
+    count = max(map(len, lists.values()), default=1)
+    for name, each in lists.items():
+        problem = f"'{name}' has {len(each)} shapes; give each name either one, or {count}"
+        require(len(each) in (1, count), problem)
+    return [{name: each[i % len(each)] for name, each in lists.items()} for i in range(count)]
+
+
+def _named_shape(option: str) -> tuple[str, tuple[int, ...]]:
+    name, _, text = option.rpartition("=")
+    require(re.fullmatch(r"(\d+([,x]\d+)*)?", text), f"'{text}' is not a shape such as 1,28,28")
+    return name, tuple(map(int, re.findall(r"\d+", text)))
+
+
+def ranges(options: Sequence[str] | None) -> dict[str, tuple[float, float]]:
+    """Read `--range` options."""
+    named = _named_numbers(options, 2, "[NAME=]LOW,HIGH")
+    return {name: (low, high) for name, (low, high) in named.items()}
+
+
+def tolerances(options: Sequence[str] | None) -> dict[str, float]:
+    """Read `--tolerance` options. One without a name gets the name "", for all other outputs."""
+    return {name: limit for name, (limit,) in _named_numbers(options, 1, "[NAME=]ERROR").items()}
+
+
+def _named_numbers(options: Sequence[str] | None, count: int, form: str) -> dict[str, list[float]]:
+    named = {}
+    for option in options or ():
+        name, _, text = option.rpartition("=")
+        try:
+            named[name] = [float(number) for number in text.split(",")]
+        except ValueError:
+            named[name] = []
+        require(len(named[name]) == count, f"'{option}' does not have the form {form}")
+    return named
 
 
 def _pairs(options: Sequence[str] | None, form: str) -> dict[str, str]:

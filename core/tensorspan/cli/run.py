@@ -15,9 +15,9 @@ from tensorspan._engine.formats import arrays
 from tensorspan._engine.ops.lists.values import TensorList
 from tensorspan.backend import shapes
 from tensorspan.cli import options, terminal
-from tensorspan.cli.fetches_and_feeds import request, require_trained
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import require
+from tensorspan.tools.requests import request, require_trained
 from tensorspan.tools.timing import duration
 
 
@@ -25,6 +25,7 @@ def run(
     path: options.ModelPath,
     feed: options.Feeds = None,
     fetch: options.Fetches = None,
+    bounds: options.Ranges = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="An .npz for the results.")
     ] = None,
@@ -47,7 +48,9 @@ def run(
     require(trace is None or trace.endswith(".json"), f"{trace} must end in .json")
     keywords = options.session_keywords(pin, precision, memory_limit)
     with terminal.progress(f"running {path}"):
-        asked = request(path, signature, feed, fetch, keep_devices, checkpoint)
+        asked = request(
+            path, signature, feed, fetch, keep_devices, checkpoint, options.ranges(bounds)
+        )
         if not untrained:
             require_trained(asked.model, asked.fetches.values(), asked.feeds)
         with asked.session(

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
-import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -16,6 +14,7 @@ from rich.text import Text
 
 from tensorspan._engine.runtime.program_cache import build_log
 from tensorspan.errors import printable
+from tensorspan.tools.json_text import as_json
 
 # Lines that go to a file or a pipe are not wrapped.
 _UNLIMITED = 10_000
@@ -47,16 +46,7 @@ def table(
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(_finite(data), indent=2))
-
-
-def _finite(data: Any) -> Any:
-    """JSON has no infinity."""
-    if isinstance(data, dict):
-        return {key: _finite(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_finite(item) for item in data]
-    return str(data) if isinstance(data, float) and not math.isfinite(data) else data
+    print(as_json(data))
 
 
 @contextlib.contextmanager

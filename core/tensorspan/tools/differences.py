@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from tensorspan.dtypes import NDArray, finfo, is_float, is_numeric
+from tensorspan.dtypes import NDArray, as_dtype, finfo, is_float, is_numeric
+from tensorspan.errors import require
+
+Tolerance: TypeAlias = float | Mapping[str, float] | None
+"""The largest error for every float output, or for each by name. The name "" means all others."""
 
 TOLERANCES = {"bfloat16": 1e-1, "float16": 2e-2, "float32": 1e-3, "float64": 1e-9}
 # The float64 copies of a block stay in the cache.
@@ -64,3 +70,44 @@ def tolerance_for(*arrays: NDArray, chosen: float | None = None) -> float:
     if chosen is not None:
         return chosen
     return max(TOLERANCES.get(array.dtype.name, 0.0) for array in arrays)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The errors that a model's outputs may have."""
+
+    chosen: Mapping[str, float]
+    precision: str | None = None
+    """The narrow type in which a session computes float32, whose tolerance then applies."""
+
+    @classmethod
+    def of(cls, tolerance: Tolerance, outputs: Collection[str]) -> Limits:
+        """Check a user's `tolerance` against the names of the outputs."""
+        given = tolerance if isinstance(tolerance, Mapping) else {"": tolerance}
+        chosen = {name: limit for name, limit in given.items() if limit is not None}
+        for name, limit in chosen.items():
+            require(limit >= 0, "the tolerance must not be negative")
+            known = ", ".join([*outputs][:20])
+            require(not name or name in outputs, f"there is no output '{name}'; these are: {known}")
+        return cls(chosen)
+
+    def limit(self, name: str, expected: NDArray, operands: Iterable[NDArray]) -> float:
+        """Return the largest error for a result. Only its own name loosens that of integers."""
+        if name and name in self.chosen:
+            return self.chosen[name]
+        narrow = [np.empty(0, as_dtype(self.precision).numpy)] if self.precision else []
+        return tolerance_for(expected, *operands, *narrow, chosen=self.chosen.get(""))
+
+
+def why_inconclusive(expected: Mapping[str, NDArray]) -> str:
+    """Return why agreeing with these results would show nothing, or else an empty string."""
+    arrays = {name: array for name, array in expected.items() if array.size}
+    for name, array in arrays.items():
+        if not np.isfinite(array).any():
+            return f"the baseline's '{name}' is all NaN or infinite; feed other inputs"
+    return "" if arrays else "the results hold no numbers to compare"
+
+
+def show_error(error: float | None) -> str:
+    """Return an error as a table shows it."""
+    return "-" if error is None else f"{error:.1e}" if error else "0"

@@ -7,14 +7,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from tensorspan._engine.ops.identity import Identity
 from tensorspan._engine.planner.ir import Routine, Slot, Step
-from tensorspan.backend.device import Device
 from tensorspan.backend.shapes import show
 from tensorspan.errors import Error
-from tensorspan.tools.comparing.runner import Cutter, Runner, Values, numbers
-from tensorspan.tools.differences import largest_error, tolerance_for
+from tensorspan.tools.comparing.runner import Cutter, Entrant, Runner, Task, Values, numbers
+from tensorspan.tools.differences import Limits, largest_error
+
+if TYPE_CHECKING:
+    from tensorspan.tools.comparing.baselines import Baseline
 
 # Each may cost a build. When they run out, the smallest failing part so far is reported.
 _MAX_ATTEMPTS = 200
@@ -33,7 +37,8 @@ class Culprit:
     error: float
     raised: str | None
     """What the device raised in place of a result."""
-    _part: Routine = field(repr=False, compare=False)
+    _task: Task = field(repr=False, compare=False)
+    _steps: Sequence[Step] = field(repr=False, compare=False)
     _values: Values = field(repr=False, compare=False)
 
     def __str__(self) -> str:
@@ -58,25 +63,49 @@ class _Fault:
 
 
 class Search:
-    def __init__(
-        self, whole: Routine, given: Values, baseline: Device, tolerance: float | None
-    ) -> None:
-        self._cutter, self._tolerance = Cutter(whole), tolerance
-        everything = tuple(slot for step in whole.steps for slot in step.outputs)
-        self._correct = {**given, **Runner(replace(whole, outputs=everything), given, baseline)()}
+    """Knows the correct value of every slot, and so can try any part of a task alone.
 
-    def culprit(self, device: Device) -> Culprit | None:
-        """None if the device's fault does not show again."""
+    Those values are the baseline's where it can show them. The device `trusted` computes the rest
+    from those, such as the steps inside one node of an ONNX file.
+    """
+
+    def __init__(self, task: Task, baseline: Baseline, trusted: Entrant) -> None:
+        self._task, self._cutter = task, Cutter(task.routine)
+        correct = {**task.given, **Runner(*self._cutter.cut_at((), task.given), trusted)()}
+        if baseline.inner_values and (shown := baseline.inner_values(correct)):
+            # A value of another shape or dtype is a fault, but no later step could take it.
+            cuts = [
+                slot
+                for slot, value in shown.items()
+                if (value.shape, value.dtype) == (correct[slot].shape, correct[slot].dtype)
+            ]
+            correct |= Runner(*self._cutter.cut_at(cuts, {**task.given, **shown}), trusted)()
+            correct |= shown
+        self._correct = correct
+
+    def culprit(self, entrant: Entrant, limits: Limits) -> Culprit | None:
+        """Return the steps at fault, or None if the entrant's fault does not show again."""
+        return _Hunt(self._task, self._correct, entrant, limits).culprit()
+
+
+class _Hunt:
+    """The search for one entrant's fault."""
+
+    def __init__(self, task: Task, correct: Values, entrant: Entrant, limits: Limits) -> None:
+        self._task, self._cutter, self._correct = task, Cutter(task.routine), correct
+        self._entrant, self._limits = entrant, limits
+
+    def culprit(self) -> Culprit | None:
         steps = self._cutter.steps
-        alone = self._fault(*self._cutter.each_alone(self._correct), steps, device)
-        if alone and not alone.raised and (fault := self._fault_in([alone.step], device)):
+        if not steps:
+            return None
+        alone = self._fault(*self._cutter.each_alone(self._correct), steps)
+        if alone and not alone.raised and (fault := self._fault_in([alone.step])):
             return self._described([fault.step], fault)
-        fault = self._fault_in(steps, device)
-        return None if fault is None else self._described(*self._shrunk(steps, fault, device))
+        fault = self._fault_in(steps)
+        return None if fault is None else self._described(*self._shrunk(steps, fault))
 
-    def _shrunk(
-        self, steps: list[Step], fault: _Fault, device: Device
-    ) -> tuple[list[Step], _Fault]:
+    def _shrunk(self, steps: list[Step], fault: _Fault) -> tuple[list[Step], _Fault]:
         """Drop ever shorter runs of steps, for as long as what is left still fails."""
         length, attempts = len(steps), 0
         while length > 1 and len(steps) > 1:
@@ -84,18 +113,16 @@ class Search:
             for start in reversed(range(0, len(steps), length)):
                 rest = steps[:start] + steps[start + length :]
                 attempts += 1
-                if rest and attempts <= _MAX_ATTEMPTS and (found := self._fault_in(rest, device)):
+                if rest and attempts <= _MAX_ATTEMPTS and (found := self._fault_in(rest)):
                     steps, fault = rest, found
         return steps, fault
 
-    def _fault_in(self, steps: Sequence[Step], device: Device) -> _Fault | None:
-        return self._fault(self._cutter.part(steps), self._correct, steps, device)
+    def _fault_in(self, steps: Sequence[Step]) -> _Fault | None:
+        return self._fault(self._cutter.part(steps), self._correct, steps)
 
-    def _fault(
-        self, routine: Routine, given: Values, steps: Sequence[Step], device: Device
-    ) -> _Fault | None:
+    def _fault(self, routine: Routine, given: Values, steps: Sequence[Step]) -> _Fault | None:
         try:
-            results = Runner(routine, given, device)()
+            results = Runner(routine, given, self._entrant)()
         except Error as error:
             return _Fault(steps[-1], steps[-1].outputs[0], math.inf, str(error))
         for step in steps:
@@ -106,7 +133,7 @@ class Search:
                 expected = numbers(self._correct, slot)
                 if slot in results and expected is not None:
                     distance = largest_error(results[slot].numpy(), expected)
-                    if distance > tolerance_for(expected, *operands, chosen=self._tolerance):
+                    if distance > self._limits.limit(self._task.name_of(slot), expected, operands):
                         return _Fault(step, slot, distance)
         return None
 
@@ -114,15 +141,17 @@ class Search:
         def typed(slot: Slot) -> str:
             return f"{self._correct[slot].dtype}{show(self._correct[slot].shape)}"
 
-        part = self._cutter.part(steps)
+        # An inlined call ends in an Identity for each result, which stands for the call itself.
+        is_passed_on = isinstance(fault.step.op, Identity)
         return Culprit(
             fault.step.origin.name,
-            fault.step.op.type_name,
+            fault.step.origin.type if is_passed_on else fault.step.op.type_name,
             tuple(step.origin.name for step in steps),
             tuple(map(typed, fault.step.inputs)),
             typed(fault.slot),
             fault.error,
             fault.raised,
-            part,
-            {slot: self._correct[slot] for slot in part.inputs},
+            self._task,
+            steps,
+            self._correct,
         )

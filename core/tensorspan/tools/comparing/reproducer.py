@@ -6,13 +6,16 @@ import json
 from dataclasses import dataclass
 
 from tensorspan._engine.formats import arrays, disk
+from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.sources import placeholder
-from tensorspan._engine.planner.ir import Slot
+from tensorspan._engine.planner.ir import Routine, Slot, Step
 from tensorspan.dtypes import NDArray, as_dtype
 from tensorspan.errors import DataLossError, FailedPreconditionError, UnimplementedError
 from tensorspan.tools.comparing.culprit import Culprit
+from tensorspan.tools.comparing.excerpt import excerpt
+from tensorspan.tools.comparing.runner import Cutter, Values, numbers
 
 _VERSION = 1
 _INDEX, _GRAPH, _INPUTS = "repro.json", "graph.pb", "inputs.npz"
@@ -37,31 +40,39 @@ def require_room(folder: str) -> None:
 
 
 def write_reproducer(culprit: Culprit, folder: str) -> None:
+    """Write a graph that holds the culprit's ops, with the correct values of their inputs."""
     require_room(folder)
-    part, inputs = culprit._part, {}
+    part = Cutter(culprit._task.routine).part(culprit._steps)
+    is_plain = not part.calls and all(map(_can_be_rebuilt, part.steps))
+    if is_plain and all(numbers(culprit._values, slot) is not None for slot in part.inputs):
+        graph_def, inputs, outputs = _rebuilt(part, culprit._values)
+    else:
+        graph_def, inputs, outputs = excerpt(culprit._task, culprit._steps, culprit._values)
+    index = {"version": _VERSION, "outputs": outputs, "finding": str(culprit)}
+    disk.write_bytes(disk.join(folder, _INDEX), json.dumps(index, indent=2).encode())
+    disk.write_bytes(disk.join(folder, _GRAPH), graph_def.SerializeToString())
+    arrays.write_arrays(disk.join(folder, _INPUTS), inputs)
+
+
+def _can_be_rebuilt(step: Step) -> bool:
+    """Return whether the step is an ordinary op, and not one that the planner has rewritten."""
+    return step.op is step.origin.definition and not (step.op.updates or step.op._bodies)
+
+
+def _rebuilt(part: Routine, values: Values) -> tuple[Proto, dict[str, NDArray], list[str]]:
+    """Return a GraphDef of exactly the steps of `part`, its feeds, and the tensors to fetch."""
+    inputs = {}
     tensors: dict[Slot, Tensor] = {}
     with Graph().as_default() as graph:
         for i, slot in enumerate(part.inputs):
-            inputs[f"input_{i}"] = array = culprit._values[slot].numpy()
+            inputs[f"input_{i}"] = array = values[slot].numpy()
             tensors[slot] = placeholder(as_dtype(array.dtype), array.shape, f"input_{i}")
         for step in part.steps:
-            call = part.calls.get(step)
-            is_plain = not call or (step.op is step.origin.definition and not call.reads)
-            if step.op.updates or not is_plain:
-                raise UnimplementedError(
-                    f"a reproducer cannot hold {step.origin.label}, which uses variables or is "
-                    "made of Switch and Merge nodes"
-                )
             operands = [tensors[x] for x in step.inputs[: len(step.inputs) - step.op.has_state]]
-            added = graph._add_operation(
-                step.op, operands, graph.unique_name(step.origin.plain_name)
-            )
+            name = graph.unique_name(step.origin.plain_name)
+            added = graph._add_operation(step.op, operands, name)
             tensors.update(zip(step.outputs, added.outputs, strict=False))
-    outputs = [tensors[slot].name for slot in part.outputs if slot in tensors]
-    index = {"version": _VERSION, "outputs": outputs, "finding": str(culprit)}
-    disk.write_bytes(disk.join(folder, _INDEX), json.dumps(index, indent=2).encode())
-    disk.write_bytes(disk.join(folder, _GRAPH), graph.as_graph_def().SerializeToString())
-    arrays.write_arrays(disk.join(folder, _INPUTS), inputs)
+    return graph.as_graph_def(), inputs, [tensors[x].name for x in part.outputs if x in tensors]
 
 
 def read_reproducer(folder: str) -> Reproducer:

@@ -2,22 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.sources import Const
-from tensorspan._engine.planner.ir import Routine, Slot, Step
+from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
+from tensorspan._engine.planner.lowering.precision import narrow_type
+from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.run import Run
+from tensorspan._engine.runtime.session import Session, pure_form
 from tensorspan._engine.runtime.state import SessionState
 from tensorspan.backend.device import Device
 from tensorspan.dtypes import NDArray, is_numeric
 
 Values = Mapping[Slot, Resident]
 _STAGES_KEPT = 64
+
+
+@dataclass(frozen=True)
+class Task:
+    """What every entrant computes: a routine whose variables are plain inputs and outputs."""
+
+    graph: Graph
+    routine: Routine
+    given: Values
+    fed: Sequence[Tensor]
+    """The tensors that the routine's first inputs stand for."""
+    outputs: Mapping[str, Slot]
+    """The slot of each fetched tensor, by the name that the user knows it by."""
+    variables: Mapping[StateKey, Slot]
+    """The slot of each variable's value at the start."""
+
+    @classmethod
+    def of(cls, session: Session, fetches: Any, feed_dict: Mapping[Any, Any] | None) -> Task:
+        """Return the task of `session.run(fetches, feed_dict)`, with the variables as they are."""
+        asked, *_ = session._prepare(fetches, feed_dict, download=True, logs=False)
+        pure, inputs = pure_form(session, fetches, feed_dict)
+        slots = dict(zip(asked.tensors, pure.outputs, strict=True))
+        outputs = {x._shown_name: slot for x, slot in slots.items()}
+        if isinstance(fetches, Mapping) and all(isinstance(x, Tensor) for x in fetches.values()):
+            outputs = {str(key): slots[x] for key, x in fetches.items()}
+        routine = _stateless(pure)
+        given = dict(zip(routine.inputs, inputs, strict=True))
+        return cls(session.graph, routine, given, asked.feeds, outputs, pure.reads)
+
+    def name_of(self, slot: Slot) -> str:
+        """Return the name of the output that `slot` holds, or "" if it holds none."""
+        return next((name for name, output in self.outputs.items() if output is slot), "")
+
+    def tensors_of(self, step: Step) -> dict[Slot, Tensor]:
+        """Return the tensors of the outermost graph that `step` computes. Constants give none."""
+        origin = step.origin
+        is_whole = step.op is origin.definition or origin.definition._bodies
+        if origin.graph is not self.graph or not is_whole or isinstance(step.op, Const):
+            return {}
+        tensors = {x._shown_name: x for x in origin.outputs}
+        return {x: tensors[x.name] for x in step.outputs if x.name in tensors}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One row of a comparison: a device alone, or the `devices` among which a session splits."""
+
+    name: str
+    devices: tuple[Device, ...]
+    precision: str | None = None
+    split_by: Session | None = None
+
+    @classmethod
+    def of(cls, device: Device, precision: str | None = None) -> Entrant:
+        """Return the entrant that runs everything on `device`, whatever its pins."""
+        return cls(device.name, (device,), precision)
+
+    def policy(self) -> Policy:
+        """Return a new policy that places steps as this entrant does."""
+        if self.split_by:
+            own = self.split_by._state.policy
+            return replace(own, budgets=Budgets(own.budgets.limits))
+        narrow = narrow_type(self.precision)
+        return _Unpinned(self.devices, fallback=True, soft=False, precision=narrow)
 
 
 class _Unpinned(Policy):
@@ -28,9 +98,9 @@ class _Unpinned(Policy):
 class Runner:
     """Calling it gives the routine's outputs on the host. No variable of any session changes."""
 
-    def __init__(self, routine: Routine, values: Values, device: Device) -> None:
+    def __init__(self, routine: Routine, values: Values, entrant: Entrant) -> None:
         self.report = RunReport()
-        self.state = SessionState(_Unpinned([device], fallback=True, soft=False))
+        self.state = SessionState(entrant.policy())
         self._plan = Plan(routine, self.state.policy, max_stages=_STAGES_KEPT)
         self._given = [values[slot] for slot in routine.inputs]
 
@@ -49,7 +119,7 @@ def _fresh(value: Resident) -> Resident:
     return value if value.outlives_run else Resident(value.dtype, value.shape, value.host, {})
 
 
-def stateless(routine: Routine) -> Routine:
+def _stateless(routine: Routine) -> Routine:
     """The routine with its variables as last inputs, and their new values as last outputs."""
     inputs = (*routine.inputs, *routine.reads.values())
     outputs = tuple(dict.fromkeys([*routine.outputs, *routine.writes.values()]))
@@ -93,22 +163,27 @@ class Cutter:
             calls={step: call for step, call in self.whole.calls.items() if step in inside},
         )
 
-    def each_alone(self, values: Values) -> tuple[Routine, Values]:
-        """One routine in which no step sees another's result, and the values that it is given."""
-        constants = [step for step in self.whole.steps if isinstance(step.op, Const)]
-        known = {step.outputs[0] for step in constants}
-        operands = {slot for step in self.steps for slot in step.inputs} - known
-        given = {slot: Slot(slot.name, slot.dtype) for slot in operands}
-        alone = {
-            step: replace(step, inputs=tuple(given.get(x, x) for x in step.inputs), after=())
-            for step in self.steps
+    def cut_at(self, cuts: Collection[Slot], values: Values) -> tuple[Routine, Values]:
+        """Return a routine that gives every step's results, and the values to run it on.
+
+        A step that reads one of `cuts` gets it from `values`, and not from the step that makes it.
+        """
+        constants = {x.outputs[0] for x in self.whole.steps if isinstance(x.op, Const)}
+        given = {slot: Slot(slot.name, slot.dtype) for slot in cuts if slot not in constants}
+        steps = {
+            step: replace(step, inputs=tuple(given.get(x, x) for x in step.inputs))
+            for step in self.whole.steps
         }
         routine = Routine(
-            tuple(given.values()),
+            (*self.whole.inputs, *given.values()),
             {},
-            (*constants, *alone.values()),
-            tuple(slot for step in alone for slot in step.outputs),
+            tuple(steps.values()),
+            tuple(slot for step in steps for slot in step.outputs),
             {},
-            calls={alone[step]: call for step, call in self.whole.calls.items() if step in alone},
+            calls={steps[step]: call for step, call in self.whole.calls.items()},
         )
-        return routine, {new: values[old] for old, new in given.items()}
+        return routine, {**values, **{new: values[old] for old, new in given.items()}}
+
+    def each_alone(self, values: Values) -> tuple[Routine, Values]:
+        """Return a routine in which no step sees another's result, and the values to run it on."""
+        return self.cut_at(dict.fromkeys(x for step in self.steps for x in step.inputs), values)

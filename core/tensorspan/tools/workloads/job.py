@@ -51,7 +51,7 @@ class Job:
 
     def __init__(self, built: Built, device: str | Device | None, **options: Any) -> None:
         self.built = built
-        self.session = ts.Session(graph=built.graph, devices=device or (), **options)
+        self.session = ts.Session(graph=built.graph, **{"devices": device or (), **options})
         self._download = device is None
         self._feeds = {
             tensor: array if device is None else self.session.put(array, device)

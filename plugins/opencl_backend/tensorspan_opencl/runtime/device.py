@@ -56,6 +56,7 @@ class OpenCLDevice(Device):
         self._device = device
         self.type = cast(Any, drivers.kind_of(device))
         self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
+        self.driver_version = device.driver_version.strip()
         self.costs = None if failure else drivers.costs_of(device)
         self.target = drivers.target_of(device, schedule)
         self._has_float64 = bool(device.double_fp_config)

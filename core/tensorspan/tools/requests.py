@@ -1,12 +1,13 @@
-"""From a model and a command's options to fetches and feeds."""
+"""From a model's file and a user's options to fetches and feeds."""
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,11 +16,21 @@ from tensorspan._engine.formats.filesystems import is_address
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.sources import Placeholder
 from tensorspan._engine.planner.passes.prune import prune
+from tensorspan._engine.planner.placement.policy import DeviceList
+from tensorspan._engine.runtime.feeds import fed_value
 from tensorspan._engine.runtime.session import Session
 from tensorspan.backend import shapes
 from tensorspan.dtypes import NDArray, is_bool, is_float, is_numeric
 from tensorspan.errors import Error, InvalidValueError, require
 from tensorspan.tools.comparing.reproducer import is_reproducer, read_reproducer
+from tensorspan.tools.images import image_feed, is_image
+
+Feeds: TypeAlias = Mapping[str, Any] | Sequence[str]
+"""An array or a file for each input's name, or else files in the form `[NAME=]FILE`."""
+Shapes: TypeAlias = Mapping[str, int | Sequence[int]]
+"""A shape for each input's name, or a size for each name of a dimension."""
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+"""The lowest and the highest value for each input's name."""
 
 # The sizes given to an input's unknown axes: the first is usually a batch.
 _FIRST_AXIS, _OTHER_AXES = 1, 32
@@ -27,22 +38,40 @@ _FIRST_AXIS, _OTHER_AXES = 1, 32
 
 @dataclass
 class Request:
+    """An opened model, with the tensors to fetch from it and the arrays to feed it."""
+
+    path: str
     model: Model
     fetches: dict[str, Tensor]
     feeds: dict[Tensor, NDArray]
+    ranges: dict[Tensor, tuple[float, float]]
     drawn: dict[str, list[int]] = field(default_factory=dict)
     """The shape of each input that was given random values."""
 
-    def session(self, devices: Sequence[str] | None, **options: Any) -> Session:
-        session = Session(graph=self.model.graph, devices=devices and ",".join(devices), **options)
+    def session(self, devices: DeviceList | None, **options: Any) -> Session:
+        """Return a new session in which the model's variables have their values."""
+        if isinstance(devices, list) and all(isinstance(x, str) for x in devices):
+            devices = ",".join(devices) or None  # One `--device` may hold several queries.
+        session = Session(graph=self.model.graph, devices=devices, **options)
         self.model.restore(session)
         return session
 
-    def draw_missing(self, shape_options: Sequence[str] | None, seed: int) -> None:
+    def name_in_file(self, tensor: Tensor) -> str:
+        """Return the name by which another engine knows `tensor`."""
+        ends = self.model.inputs | self.model.outputs if self.model.onnx else {}
+        return next((name for name, end in ends.items() if end is tensor), tensor._shown_name)
+
+    def feeds_by_name(self) -> dict[str, NDArray]:
+        """Return the feeds as another engine takes them: by name, and in the inputs' dtypes."""
+        return {
+            self.name_in_file(x): fed_value(x, value).numpy() for x, value in self.feeds.items()
+        }
+
+    def draw_missing(self, chosen: Shapes, seed: int) -> None:
         """Give random values to the inputs that the fetches need and that are not fed."""
         require(seed >= 0, "the seed must not be negative")
         declared = self.model.named_shapes()
-        given, sizes = _shapes_and_sizes(self.model, shape_options or ())
+        given, sizes = _shapes_and_sizes(self.model, chosen)
         for tensor, shape in (given | {x: value.shape for x, value in self.feeds.items()}).items():
             pairs = zip(declared.get(tensor, ()), shape, strict=False)
             sizes |= {dim: n for dim, n in pairs if isinstance(dim, str) and dim not in sizes}
@@ -57,20 +86,21 @@ class Request:
                     shape = given[tensor]
                 else:
                     shape = _guessed_shape(tensor, name, declared.get(tensor), sizes)
-                self.feeds[tensor] = _random(generator, tensor, shape)
+                self.feeds[tensor] = _random(generator, tensor, shape, self.ranges.get(tensor))
                 self.drawn[name] = list(shape)
 
 
 def request(
     path: str,
     signature: str | None,
-    feeds: Sequence[str] | None,
+    feeds: Feeds | None,
     fetches: Sequence[str] | None,
     keep_devices: bool = False,
     checkpoint: str | None = None,
+    ranges: Ranges | None = None,
 ) -> Request:
     """Open the model, and read the arrays to feed."""
-    named: list[tuple[str, NDArray]] = []
+    named: list[tuple[str, Any]] = []
     if is_reproducer(path):
         stored = read_reproducer(path)
         path, named, fetches = (
@@ -79,10 +109,24 @@ def request(
             fetches or stored.outputs,
         )
     model = open_model(path, signature, keep_devices, checkpoint)
-    named += [pair for option in feeds or () for pair in _feed(option)]
+    if isinstance(feeds, Mapping):
+        for name, value in feeds.items():
+            named += _read(name, value) if isinstance(value, str | os.PathLike) else [(name, value)]
+    else:
+        named += [pair for option in feeds or () for pair in _read(*_name_and_file(option))]
     wanted = {name: _tensor(model, name, model.outputs) for name in fetches or model.outputs}
     require(wanted, f"{path} has no outputs; name one with --fetch")
-    return Request(model, wanted, {_tensor(model, name, model.inputs): x for name, x in named})
+    bounds = {_tensor(model, name, model.inputs): pair for name, pair in (ranges or {}).items()}
+    for low, high in bounds.values():
+        require(low <= high and math.isfinite(high - low), f"{low:g},{high:g} is not a range")
+    fed = {}
+    for name, value in named:
+        tensor = _tensor(model, name, model.inputs)
+        is_file = isinstance(value, str)
+        fed[tensor] = (
+            image_feed(value, tensor, bounds.get(tensor)) if is_file else np.asarray(value)
+        )
+    return Request(path, model, wanted, fed, bounds)
 
 
 def require_trained(model: Model, fetches: Iterable[Tensor], fed: Iterable[Tensor] = ()) -> None:
@@ -96,31 +140,41 @@ def require_trained(model: Model, fetches: Iterable[Tensor], fed: Iterable[Tenso
             )
 
 
-def _feed(option: str) -> Iterator[tuple[str, NDArray]]:
-    """The arrays that `FILE` or `NAME=FILE` gives, each after the name of its input."""
+def _name_and_file(option: str) -> tuple[str, str]:
+    """Split `NAME=FILE`. A plain `FILE`, which may hold "=" itself, has the name ""."""
     name, _, file = option.partition("=")
-    if not file or is_address(option) or os.path.exists(option):  # noqa: PTH110
-        yield from arrays.read_arrays(option).items()
+    is_plain = not file or is_address(option) or os.path.exists(option)  # noqa: PTH110
+    return ("", option) if is_plain else (name, file)
+
+
+def _read(name: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, NDArray | str]]:
+    """Yield each array of a file after the name of its input. An image is left as its path."""
+    file = os.fspath(path)
+    if is_image(file):
+        yield name, file
         return
     stored = arrays.read_arrays(file)
+    if not name:
+        yield from stored.items()
+        return
     require(len(stored) == 1 or name in stored, f"{file} has no array named '{name}'")
     yield name, stored[name] if name in stored else next(iter(stored.values()))
 
 
 def _shapes_and_sizes(
-    model: Model, options: Sequence[str]
+    model: Model, chosen: Shapes
 ) -> tuple[dict[Tensor, tuple[int, ...]], dict[str, int]]:
-    """Sort the `--shape` options into the shapes of inputs and the sizes of named dimensions."""
+    """Sort `chosen` into the shapes of inputs and the sizes of named dimensions."""
     dimensions = {dim for shape in model.named_shapes().values() for dim in shape}
     given, sizes = {}, {}
-    for option in options:
-        name, _, text = option.rpartition("=")
-        require(re.fullmatch(r"(\d+([,x]\d+)*)?", text), f"'{text}' is not a shape such as 1,28,28")
+    for name, value in chosen.items():
+        shape = tuple(map(int, np.atleast_1d(value)))
+        require(min(shape, default=0) >= 0, f"{list(shape)} is not a shape")
         if name in dimensions and name not in model.inputs:
-            require(text.isdecimal(), f"the dimension '{name}' takes one size, not '{text}'")
-            sizes[name] = int(text)
+            require(len(shape) == 1, f"the dimension '{name}' takes one size, not {list(shape)}")
+            sizes[name] = shape[0]
         else:
-            given[_tensor(model, name, model.inputs)] = tuple(map(int, re.findall(r"\d+", text)))
+            given[_tensor(model, name, model.inputs)] = shape
     return given, sizes
 
 
@@ -163,12 +217,28 @@ def _size(dim: int | str | None, default: int, sizes: dict[str, int]) -> int:
     return sizes[dim]
 
 
-def _random(generator: np.random.Generator, tensor: Tensor, shape: tuple[int, ...]) -> NDArray:
+def _random(
+    generator: np.random.Generator,
+    tensor: Tensor,
+    shape: tuple[int, ...],
+    bounds: tuple[float, float] | None,
+) -> NDArray:
     """Wide integers are 0 or 1, as they may be indices. A lone flag, as `is_training`, is off."""
     dtype = tensor.spec.dtype
     require(is_numeric(dtype), f"cannot make up a {tensor.dtype.name} for {tensor.op.label}")
     what = f"the size in bytes of {tensor.op.label}, of shape {shapes.show(shape)},"
     limits.check(dtype.itemsize * int(np.prod(shape, dtype=object)), limits.CONSTANT_BYTES, what)
+    if bounds and is_float(dtype):
+        return np.asarray(generator.uniform(*bounds, shape), dtype)
+    if bounds:
+        try:
+            low, high = math.ceil(bounds[0]), math.floor(bounds[1])
+            return np.asarray(generator.integers(low, high, shape, dtype, endpoint=True))
+        except (ValueError, TypeError):
+            raise InvalidValueError(
+                f"the range {bounds[0]:g},{bounds[1]:g} does not suit {tensor.op.label}, "
+                f"which holds {tensor.dtype.name}"
+            ) from None
     if is_float(dtype):
         return np.asarray(generator.standard_normal(shape), dtype)
     if not is_bool(dtype) and dtype.itemsize == 1:

@@ -1,0 +1,1 @@
+"""Timing models and workloads on devices and peers, and reporting the results."""
