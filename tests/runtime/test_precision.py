@@ -235,3 +235,30 @@ def test_a_small_device_holds_only_the_activations_that_are_still_needed():
     layers = [op.name for op in y.graph.get_operations() if op.type == "MatMul"]
     assert {sess.last_run.placement[name] for name in layers} == {device.name}
     assert device.peak < 3 * activation_bytes
+
+
+def test_weights_from_outside_a_loop_are_constants_inside_it():
+    x, variable = ts.placeholder(ts.float32, [4, 8]), ts.Variable(normal(8, 8, spread=0.3))
+    weights = ts.transpose(variable) * 2
+
+    def step(i, y, total):
+        return i + 1, ts.matmul(y, weights, name="product"), total + y
+
+    *_, total = ts.while_loop(lambda i, *_: i < 5, step, [0, x, ts.zeros([4, 8])])
+    sess = ts.Session(devices=[Accelerator()], precision="float16")
+    exact, feeds = ts.Session(devices=["numpy"]), {x: normal(4, 8)}
+    for change in variable.initializer, variable.assign(variable / 2), ts.no_op():
+        for each in sess, exact:
+            each.run(change)
+        assert_close(sess.run(total, feeds), exact.run(total, feeds))
+        assert sess.last_run.placement["while/product"] == "npu:0"
+    uploads = [x.nbytes for x in sess.last_run.transfers if x.destination == "npu:0"]
+    assert uploads.count(8 * 8 * HALF.itemsize) <= 1
+
+
+def test_a_large_constant_from_outside_a_loop_stays_float32():
+    x, scale = ts.placeholder(ts.float32, [4, 8]), ts.constant(1e6)
+    _, y = ts.while_loop(
+        lambda i, _: i < 2, lambda i, y: (i + 1, dense(dense(y, 8) * scale / scale, 8)), [0, x]
+    )
+    checked_session(y, {x: normal(4, 8)}, ["numpy"])

@@ -12,6 +12,7 @@ from dataclasses import replace
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
+from tensorspan._engine.planner.lowering.body_weights import body_weights
 from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
 from tensorspan._engine.planner.lowering.simplify import simplify
@@ -36,7 +37,8 @@ class Plan:
     Its arguments are the feeds, then the variables read. Its results are the fetches, then the
     variables' new values. Only the plan of a whole run `commits`, and so may update variables in
     place. `downloads` tells the placer that the results will be copied to the host. The
-    plan of a body is told which variables are `written` by the run that it is a part of.
+    plan of a body is told which variables are `written` by the run that it is a part of, and
+    which of its inputs are constant `weights`.
     """
 
     def __init__(
@@ -48,15 +50,21 @@ class Plan:
         commits: bool = False,
         downloads: bool = False,
         written: Collection[StateKey] = (),
+        weights: Collection[Slot] = (),
     ) -> None:
         self.routine = routine
         written = {*written, *routine.writes}
         self._is_constant = {slot: key not in written for key, slot in routine.reads.items()}
+        self._is_constant |= {slot: True for slot in routine.inputs if slot in weights}
+        if policy.precision is not None:
+            constants = filter(self._is_constant.get, self._is_constant)
+            weights = body_weights(routine, constants, policy.precision)
         self.entry = StageEntry(RemainingSteps((), 0, (*routine.inputs, *routine.reads.values())))
         self.lock = threading.RLock()
         self.bodies = {
             step: [
-                Plan(body, policy, max_stages=max_stages, written=written) for body in call.bodies
+                Plan(body, policy, max_stages=max_stages, written=written, weights=weights)
+                for body in call.bodies
             ]
             for step, call in routine.calls.items()
         }

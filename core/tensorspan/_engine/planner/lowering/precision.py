@@ -50,7 +50,7 @@ class Narrowable:
         self._dtype = dtype
         # The values that the narrow type may not hold: constants outside its range, results of
         # sensitive ops, and whatever tolerant ops make of those.
-        self._fragile = {key for key, x in _known_values(work) if not _fits(x, dtype)}
+        self._fragile = {key for key, x in _known_values(work) if not fits(x, dtype)}
         # The values that the graph has converted to float32 from a smaller type, as it does to
         # multiply integers exactly. A whole number among the literals can be a part of one.
         self._widened = {
@@ -144,10 +144,10 @@ def _known_values(work: DeviceWork) -> Iterator[tuple[int, NDArray]]:
     yield from ((key, x) for key, x in work.constants.items() if x.dtype == WIDE)
     for node in [*work.literals.values(), *(node for x in work.by_step for node in x.nodes)]:
         if PROGRAM_OPS[node.op].is_fill and node.output.dtype == WIDE and _is_tolerant(node):
-            yield node.output.id, np.float32([node.attrs["value"]])
+            yield node.output.id, np.array(node.attrs["value"], WIDE)
 
 
-def _fits(values: NDArray, dtype: NumpyDType) -> bool:
+def fits(values: NDArray, dtype: NumpyDType) -> bool:
     """Return whether the largest finite magnitude among `values` is 0 or normal in `dtype`."""
     limits, magnitudes = finfo(dtype), np.abs(values)
     largest = float(magnitudes.max(initial=0, where=np.isfinite(magnitudes)))
