@@ -59,7 +59,7 @@ def _on_first_call(module: str, name: str) -> Callable[..., Any]:
 
 
 def _load_ops() -> None:
-    for family in ("image", "linalg.fourier", "nn", "text", "tosa"):
+    for family in ("image", "linalg.fourier", "linalg.spectra", "nn", "sparse", "text", "tosa"):
         importlib.import_module(f"tensorspan._engine.ops.{family}")
 
 

@@ -89,6 +89,11 @@ def is_numeric(dtype: NumpyDType) -> builtins.bool:
     return dtype.kind in "biuf" or dtype.type.__name__ in _EXTRA_BY_NAME
 
 
+def is_host_only(dtype: NumpyDType) -> builtins.bool:
+    """Return whether only the host holds the numpy dtype `dtype`: objects and complex numbers."""
+    return dtype.kind in "Oc"
+
+
 def extra_name(dtype: NumpyDType) -> str | None:
     """Return the name of the numpy dtype `dtype` if it is in `EXTRA`, and otherwise None."""
     if dtype.kind == "u":
@@ -131,7 +136,8 @@ class DType:
         self.is_integer = is_integer(self.numpy)
         self.is_unsigned = self.numpy.kind == "u"
         self.is_bool = is_bool(self.numpy)
-        self.is_complex = self.is_storage = False
+        self.is_complex = self.numpy.kind == "c"
+        self.is_storage = False
         self.bits = 8 * self.size
 
     @property
@@ -229,6 +235,15 @@ float8_e8m0fnu: DType = _AddedDType("float8_e8m0fnu", 99, 8)
 string = DType("string", 7)
 resource = DType("resource", 20)
 variant = DType("variant", 21)
+# Only imported graphs have the next types. Complex numbers, too, exist only on the host.
+complex64 = DType("complex64", 8, np.complex64)
+complex128 = DType("complex128", 18, np.complex128)
+# These are integers that stand for floats. `Dequantize` tells which.
+qint8 = DType("qint8", 11, np.int8)
+quint8 = DType("quint8", 12, np.uint8)
+qint16 = DType("qint16", 15, np.int16)
+quint16 = DType("quint16", 16, np.uint16)
+qint32 = DType("qint32", 13, np.int32)
 half, double = float16, float64
 
 HALVES = (float16, bfloat16)
@@ -243,13 +258,15 @@ STORAGE = (
     *(float6_e2m3fn, float6_e3m2fn, float4_e2m1fn, *STORAGE_INTEGERS),
 )
 ON_DEVICE = PLAIN + STORAGE
-ALL = (*ON_DEVICE, string, resource, variant)
+COMPLEX = (complex64, complex128)
+QUANTIZED = (qint8, quint8, qint16, quint16, qint32)
+ALL = (*ON_DEVICE, *COMPLEX, *QUANTIZED, string, resource, variant)
 EXTRA = (bfloat16, uint64, *STORAGE)
 """The types that are offered only to a device that names them in its `extra_dtypes`."""
 
 _EXTRA_BY_NAME = {dtype.name: dtype for dtype in EXTRA}
 _STORAGE_NAMES = frozenset(dtype.name for dtype in STORAGE)
-_BY_NUMPY = {dtype.numpy: dtype for dtype in PLAIN if dtype is not bfloat16}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in PLAIN + COMPLEX if dtype is not bfloat16}
 _BY_KEY: dict[object, DType] = {
     **{dtype.name: dtype for dtype in ALL},
     **{dtype.as_datatype_enum: dtype for dtype in ALL},

@@ -41,6 +41,10 @@ class Inputs:
         self.feeds[placeholder] = value
         return placeholder
 
+    def s(self, *texts):
+        """Strings."""
+        return self.fed(np.char.encode(texts, "utf-8", "surrogateescape").astype(object))
+
     def x(self, *sizes, dtype="f4", **options):
         """Normal floats."""
         return self.fed(
@@ -66,7 +70,7 @@ def leaves(nested):
 
 def build(tf, line):
     inputs = Inputs(tf)
-    names = {name: getattr(inputs, name) for name in ("fed", "x", "u", "i")}
+    names = {name: getattr(inputs, name) for name in ("fed", "s", "x", "u", "i")}
     names |= {name: functools.partial(getattr(scenarios, name), tf) for name in scenarios.__all__}
     results = eval(line.removeprefix("! "), {"tf": tf, "np": np, **names})
     return leaves(results), inputs.feeds

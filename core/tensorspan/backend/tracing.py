@@ -23,7 +23,7 @@ from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.program import Attributes, Node, Program, Value, renumbered
 from tensorspan.backend.sizes import Size, holds_size, identical
 from tensorspan.backend.spec import Spec, partly_known
-from tensorspan.dtypes import NDArray, NumpyDType, is_float, with_plain_bools
+from tensorspan.dtypes import NDArray, NumpyDType, is_float, is_host_only, with_plain_bools
 from tensorspan.errors import InvalidTypeError, UnimplementedError, require
 
 Operand: TypeAlias = "Array | float"
@@ -204,12 +204,23 @@ def emit(
     A node with an empty result has nothing to compute, so a `full` is recorded in its place. That
     is why devices see no other op with an empty result.
     """
-    if dtype.kind == "O" or any(x.dtype.kind == "O" for x in operands):
-        raise UnimplementedError("strings, resources and lists can only be passed along unchanged")
+    if is_host_only(dtype) or any(is_host_only(x.dtype) for x in operands):
+        _require_only_moves(op, attrs)
     shape = tuple(shape)
     if 0 in shape and op != "full":
         return full(shape, 0, dtype)
     return Array(dtype, shape, op, operands, Attributes(**attrs) if attrs else _NO_ATTRIBUTES)
+
+
+def _require_only_moves(op: str, attrs: dict[str, Any]) -> None:
+    """Refuse a node that would compute with elements that only the host holds.
+
+    A node that only moves them is recorded, but reaches no device: the planner then leaves the
+    whole graph op to the host.
+    """
+    moves = PROGRAM_OPS[op].family == "movement" or op == "select" or attrs.get("combine") == "set"
+    if not moves or attrs.get("value"):
+        raise UnimplementedError("it cannot compute with strings, complex numbers or handles")
 
 
 def full(shape: Iterable[int], value: float, dtype: npt.DTypeLike) -> Array:
@@ -247,7 +258,7 @@ def constant(value: NDArray, dtype: NumpyDType | None = None) -> Array:
     that the session provides. An array of objects that holds symbolic sizes needs its `dtype`.
     """
     dtype = value.dtype if dtype is None else dtype
-    if value.size <= 1 and not dtype.hasobject:
+    if value.size <= 1 and not is_host_only(dtype):
         return full(value.shape, value.item() if value.size else 0, dtype)
     result = Array(dtype, value.shape)
     result.known = with_plain_bools(value)
@@ -280,7 +291,7 @@ def of_one_dtype(op: str, operands: Sequence[Operand]) -> list[Array]:
     """
     dtype = next(x.dtype for x in operands if isinstance(x, Array))
     arrays = [x if isinstance(x, Array) else full((), x, dtype) for x in operands]
-    if dtype.kind != "O" and (
+    if not is_host_only(dtype) and (
         not PROGRAM_OPS[op].takes(dtype) or any(x.dtype != dtype for x in arrays)
     ):
         raise InvalidTypeError(f"{op} does not take {', '.join(str(x.dtype) for x in arrays)}")

@@ -15,7 +15,9 @@ from tensorspan._engine.formats.graphdef.importing import is_onnx, load_graph
 from tensorspan._engine.formats.graphdef.node_reader import NodeReader
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.graph import Graph
+from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops.state.tables import HashTableV2, LookupTableImportV2
 from tensorspan._engine.runtime.session import Session
 from tensorspan.errors import InvalidValueError, NotFoundError, UnimplementedError, require
 
@@ -119,8 +121,20 @@ def _initialise(graph: Graph, session: Session) -> None:
         if operation.definition.updates
         and operation.name == f"{operation.inputs[0].op.name}/Assign"
     ]
+    first += _table_fillers(graph)
     if first:
         session.run(first)
+
+
+def _table_fillers(graph: Graph) -> list[Operation]:
+    """Return the operations that fill a graph's fixed lookup tables from its constants."""
+    return [
+        operation
+        for operation in graph.get_operations()
+        if isinstance(operation.definition, LookupTableImportV2)
+        and isinstance(operation.inputs[0].op.definition, HashTableV2)
+        and saved_model.can_run(operation, ())
+    ]
 
 
 def _open_meta_graph(path: str, values: str, keep_devices: bool) -> Model:
@@ -130,9 +144,13 @@ def _open_meta_graph(path: str, values: str, keep_devices: bool) -> Model:
 
 
 def _restored_by(saver: Saver | None, graph: Graph, values: str) -> Model:
-    if saver is None:
-        return _without_signature(graph, lambda session: None)
-    return _without_signature(graph, lambda session: saver.restore(session, values), values)
+    def restore(session: Session) -> None:
+        if saver:
+            saver.restore(session, values)
+        if fillers := _table_fillers(graph):
+            session.run(fillers)
+
+    return _without_signature(graph, restore, values if saver else None)
 
 
 def _open_saved_model(

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tensorspan._engine.formats import disk, messages, meta_graph, schema
 from tensorspan._engine.formats.checkpoints.saver import saver_of
 from tensorspan._engine.formats.disk import PathLike
+from tensorspan._engine.formats.filesystems import locate
 from tensorspan._engine.formats.graphdef.traversal import ancestors
 from tensorspan._engine.formats.graphdef.unknown_ops import missing_ops
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.identity import NoOp
 from tensorspan._engine.ops.sources import Placeholder
+from tensorspan._engine.ops.text.vocabulary_files import AssetPath
+from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.session import Session
-from tensorspan.errors import InvalidStateError, InvalidTypeError, NotFoundError
+from tensorspan.errors import (
+    FailedPreconditionError,
+    InvalidStateError,
+    InvalidTypeError,
+    NotFoundError,
+)
 
 SERVING = "serve"
 DEFAULT_SIGNATURE = "serving_default"
@@ -23,6 +36,8 @@ FILE_NAMES = ("saved_model.pb", "saved_model.pbtxt")
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_ASSETS_COLLECTION = "saved_model_assets"
+_LEAVES_FOLDER = re.compile(r"(^|/)\.\.(/|$)|[\\\0]")
 
 
 class NoSavedModelError(NotFoundError, OSError):
@@ -72,24 +87,59 @@ class Loaded:
         if _INIT_SIGNATURE in meta.signature_def:
             names += [info.name for info in meta.signature_def[_INIT_SIGNATURE].outputs.values()]
         asked = [self.nodes.operation(name.partition(":")[0]) for name in names]
-        self._initializers = list(filter(_can_run, _members(asked)))
+        self._assets = {
+            self.nodes.tensor_named(asset.tensor_info.name): _asset(folder, asset.filename)
+            for asset in _listed_assets(meta)
+        }
+        self._initializers = [x for x in _members(asked) if can_run(x, self._assets)]
 
     def restore(self, session: Session) -> None:
         if self._saver:
             self._saver.restore(session, self.checkpoint)
         if self._initializers:
-            session.run(self._initializers)
+            session.run(self._initializers, self._assets)
 
 
 def _node_list(meta: Proto, key: str) -> list[str]:
     return list(meta.collection_def[key].node_list.value) if key in meta.collection_def else []
 
 
-def _can_run(initializer: Operation) -> bool:
-    """What sets up a lookup table or an asset's path cannot, and most signatures need neither."""
+def _listed_assets(meta: Proto) -> list[Proto]:
+    """Return the `AssetFileDef`s, which old versions of TensorFlow keep only in a collection."""
+    if meta.asset_file_def or _ASSETS_COLLECTION not in meta.collection_def:
+        return list(meta.asset_file_def)
+    packed = meta.collection_def[_ASSETS_COLLECTION].any_list.value
+    return [messages.parse_binary(x.value, schema.AssetFileDef, "an asset") for x in packed]
+
+
+def _asset(folder: PathLike, name: str) -> Resident:
+    """Return the value to feed for the path of an asset, through which a run may read that file."""
+    folder = disk.absolute(folder)
+    path = disk.join(folder, f"assets/{name}")
+
+    def read() -> bytes:
+        is_inside = not (_LEAVES_FOLDER.search(name) or Path(name).anchor)
+        if is_inside and locate(folder).is_local:
+            # In a download cache, the model and its assets are all links into one other folder.
+            root = Path(locate(folder).path)
+            homes = [root.resolve(), *((root / x).resolve().parent for x in FILE_NAMES)]
+            is_inside = any(map((root / "assets" / name).resolve().is_relative_to, homes))
+        elif is_inside:
+            is_inside = set(name).isdisjoint("%?#")  # An address gives these a meaning.
+        if not is_inside:
+            raise FailedPreconditionError(f"the asset '{name}' is outside the model's folder")
+        return disk.read_bytes(path)
+
+    value = np.empty((), object)
+    value[()] = AssetPath.of(path, read)
+    return Resident.on_host(value)
+
+
+def can_run(initializer: Operation, fed: Collection[Tensor]) -> bool:
+    """Whether we have all that it needs. If not, only the signatures that rely on it will fail."""
     needed = ancestors([initializer])
     return not missing_ops(needed) and not any(
-        isinstance(x.definition, Placeholder) for x in needed
+        isinstance(x.definition, Placeholder) and x.outputs[0] not in fed for x in needed
     )
 
 

@@ -28,6 +28,7 @@ def _message(name: str) -> Any:
 
 
 DataType = _pool.FindEnumTypeByName("tensorflow.DataType")
+AssetFileDef = _message("AssetFileDef")
 BundleEntryProto = _message("BundleEntryProto")
 BundleHeaderProto = _message("BundleHeaderProto")
 CheckpointState = _message("CheckpointState")

@@ -26,13 +26,15 @@ _SUPPORTED = frozenset(dtypes.ALL)
 _VARINT = re.compile(rb"[\x80-\xff]{0,4}[\x00-\x7f]")
 
 _VALUE_FIELDS = {
-    **dict.fromkeys(dtypes.INTEGERS, "int_val"),
+    **dict.fromkeys(dtypes.INTEGERS + dtypes.QUANTIZED, "int_val"),
     dtypes.int64: "int64_val",
     dtypes.uint32: "uint32_val",
     dtypes.uint64: "uint64_val",
     **dict.fromkeys(dtypes.HALVES, "half_val"),
     dtypes.float32: "float_val",
     dtypes.float64: "double_val",
+    dtypes.complex64: "scomplex_val",
+    dtypes.complex128: "dcomplex_val",
     dtypes.bool: "bool_val",
     dtypes.string: "string_val",
 }
@@ -85,15 +87,18 @@ def from_bytes(data: bytes | NDArray, dtype: DType, shape: tuple[int, ...]) -> N
     """The array that is stored as these little-endian bytes."""
     wanted = math.prod(shape) * dtype.size
     require(
-        dtype in dtypes.ON_DEVICE and len(data) == wanted,
+        is_supported(dtype) and not dtype.numpy.hasobject and len(data) == wanted,
         f"a tensor of {dtype.name}{list(shape)} cannot be stored in {len(data)} bytes",
     )
-    bits = np.frombuffer(data, f"<u{dtype.size}").astype(f"=u{dtype.size}", copy=False)
+    size = dtype.size // 2 if dtype.is_complex else dtype.size
+    bits = np.frombuffer(data, f"<u{size}").astype(f"=u{size}", copy=False)
     return (bits.astype(bool) if dtype.is_bool else bits.view(dtype.numpy)).reshape(shape)
 
 
 def little_endian(array: NDArray) -> NDArray:
     """Return the bits of each element, as a contiguous array of little-endian unsigned integers."""
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], -1)
     bits = array.view(np.dtype(f"u{array.itemsize}").newbyteorder(array.dtype.byteorder))
     return np.ascontiguousarray(bits, f"<u{array.itemsize}")
 
@@ -138,6 +143,9 @@ def _listed_values(tensor: Proto, dtype: DType) -> NDArray:
     values = list(getattr(tensor, _VALUE_FIELDS[dtype]))
     if dtype in dtypes.HALVES:
         return np.array(values, np.int64).astype(np.uint16).view(dtype.numpy)
+    if dtype.is_complex:
+        require(len(values) % 2 == 0, "a complex number needs two parts")
+        return np.array(values, f"f{dtype.size // 2}").view(dtype.numpy)
     wraps = dtype.is_integer and dtype.size < 8
     return np.array(values, np.int64 if wraps else dtype.numpy).astype(dtype.numpy)
 
@@ -147,7 +155,7 @@ def write_tensor(array: NDArray, into: Proto) -> None:
     into.dtype = dtype.as_datatype_enum
     write_shape(array.shape, into.tensor_shape)
     is_one_value = array.size == 1 or (array.size and not any(array.strides))
-    if (is_one_value and not dtype.is_storage) or dtype is dtypes.string:
+    if (is_one_value and dtype in dtypes.PLAIN) or dtype is dtypes.string:
         values = array.flat[:1] if is_one_value else array.ravel()
         listed = values.view(np.uint16) if dtype in dtypes.HALVES else values
         getattr(into, _VALUE_FIELDS[dtype]).extend(listed.tolist())

@@ -30,6 +30,13 @@ FAMILIES: dict[str, tuple[DType, ...]] = {
     "number": dtypes.NUMBERS,
     "plain": dtypes.PLAIN,
     "castable": dtypes.ON_DEVICE,
+    "complex": dtypes.COMPLEX,
+    "castable_or_complex": dtypes.ON_DEVICE + dtypes.COMPLEX,
+    "float_or_complex": dtypes.FLOATS + dtypes.COMPLEX,
+    "number_or_complex": dtypes.NUMBERS + dtypes.COMPLEX,
+    "signed_or_complex": dtypes.FLOATS + dtypes.SIGNED_INTEGERS + dtypes.COMPLEX,
+    "addable": (*dtypes.NUMBERS, *dtypes.COMPLEX, dtypes.string),
+    "quantized": dtypes.QUANTIZED,
     "index": (dtypes.int32, dtypes.int64),
 }
 _DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}

@@ -47,7 +47,7 @@ class Const(Op):
 
     def lower(self) -> Array:
         value = self.value
-        if value.size > 1 and not any(value.strides) and value.dtype != object:
+        if value.size > 1 and not any(value.strides) and not dtypes.is_host_only(value.dtype):
             return p.full(value.shape, value.flat[0], value.dtype)
         return p.constant(value)
 
@@ -168,6 +168,8 @@ def as_array(value: Any, dtype: DType | None) -> NDArray:
         return array.astype(
             as_dtype(array.dtype).numpy if is_numpy else _default_dtype(array), copy=False
         )
+    if dtype.is_complex:
+        return array.astype(dtype.numpy)
     is_whole = dtype.is_integer or dtype in dtypes.STORAGE_INTEGERS
     if is_numpy or not (is_whole or dtype.is_bool):
         fits = dtypes.is_numeric(array.dtype)

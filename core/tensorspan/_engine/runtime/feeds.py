@@ -70,8 +70,8 @@ def _converted(tensor: Tensor, value: Any) -> NDArray:
     if isinstance(value, TensorLike):
         raise InvalidTypeError(refusal("a tensor") + "; feed its value")
     try:
-        if tensor.dtype is dtypes.string:
-            return as_array(value, dtypes.string)
+        if tensor.dtype is dtypes.string or tensor.dtype.is_complex:
+            return as_array(value, tensor.dtype)
         array = np.asarray(value)
         if tensor.dtype is dtypes.uint64:
             array = with_exact_integers(array, value)

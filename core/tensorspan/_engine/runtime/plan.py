@@ -170,7 +170,7 @@ class Plan:
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:
         """The plan for one op that the host step `step` runs on the devices."""
         dtypes = [as_dtype(operand.dtype) for operand in operands]
-        key = (step, type(op), *op.attrs.items(), *dtypes)
+        key = (step.done, type(op), *op.attrs.items(), *dtypes)
         if plan := self._single_ops.get(key):
             return plan
         name = step.origin.name

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from tensorspan._engine.graph.op import UNSET
 from tensorspan._engine.graph.operation import Operation
+from tensorspan._engine.ops.state.tables import TableKey
 from tensorspan._engine.planner.ir import Routine, StateKey
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan.errors import FailedPreconditionError
@@ -90,7 +91,9 @@ class VariableStore:
 
 
 def _first_value(key: StateKey) -> Resident:
-    """The value of a variable that has never been written. Only an op's hidden state has one."""
+    """The value of state that has never been written. Tables and random ops have one."""
+    if isinstance(key, TableKey):
+        return Resident.on_host(key.empty.boxed())
     if not isinstance(key, Operation) or not key.definition.has_state:
         return _NO_VALUE
     return Resident.on_host(key.definition.initial_state())

@@ -55,7 +55,7 @@ class BundleReader(CheckpointReader):
 
     def _read_entry(self, entry: Proto) -> NDArray:
         dtype, shape = Stored.of(entry.dtype, entry.shape)
-        if dtype not in (*dtypes.ON_DEVICE, dtypes.string):
+        if not tensors.is_supported(dtype) or not tensors.has_plain_shape(dtype):
             raise UnimplementedError(f"{self.prefix} holds {dtype.name}, an unsupported dtype")
         path = f"{self._absolute_prefix}.data-{entry.shard_id:05}-of-{self._header.num_shards:05}"
         is_inside = 0 <= entry.offset <= entry.offset + entry.size <= disk.size_of(path)

@@ -25,6 +25,11 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.identity import Identity, group, identity
 from tensorspan._engine.ops.sources import placeholder, placeholder_with_default, static_value
 from tensorspan._engine.ops.state.assignments import Assign
+from tensorspan._engine.ops.state.tables import (
+    LookupTableExportV2,
+    LookupTableImportV2,
+    TableHandle,
+)
 from tensorspan._engine.ops.state.variable import Variable
 from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidValueError, UnimplementedError, require
@@ -106,6 +111,9 @@ def saved_variables(graph: Graph, saver_def: Proto) -> list[Saved]:
     restore = graph.get_operation_by_name(saver_def.restore_op_name.partition(":")[0])
     found = []
     for handle, assign in list(_assignments(ancestors([restore]), {})):
+        if isinstance(assign.definition, LookupTableImportV2):
+            found += _saved_table(graph, handle, assign)
+            continue
         value = _origin(assign.inputs[1], {})
         if not isinstance(value.op.definition, RestoreV2):
             continue
@@ -118,6 +126,22 @@ def saved_variables(graph: Graph, saver_def: Proto) -> list[Saved]:
     return found
 
 
+def _saved_table(graph: Graph, handle: Tensor, restore: Operation) -> list[Saved]:
+    """Return the entries for a mutable lookup table, which is stored as its keys and its values."""
+    restored = [_origin(x, {}) for x in restore.inputs[1:]]
+    are_stored = all(isinstance(x.op.definition, RestoreV2) for x in restored)
+    if not are_stored or not isinstance(handle.op.definition, TableHandle):
+        return []
+    with graph.as_default(), graph.name_scope(f"{handle.op.name}/"):
+        fed = [placeholder(x.dtype, name="restored") for x in restored]
+        assign = LookupTableImportV2().apply(handle, *fed)
+        export = LookupTableExportV2(Tkeys=fed[0].dtype, Tvalues=fed[1].dtype).apply(handle)
+    return [
+        Saved(_listed(stored, 1), None, current, value, assign)
+        for stored, current, value in zip(restored, export.outputs, fed, strict=True)
+    ]
+
+
 def _assignments(
     operations: set[Operation], arguments: Mapping[Tensor, Tensor]
 ) -> Iterator[tuple[Tensor, Operation]]:
@@ -127,6 +151,8 @@ def _assignments(
             handle = _origin(operation.inputs[0], arguments)
             require(handle.op.definition._is_variable, f"{operation.label} assigns to no variable")
             yield handle, operation
+        elif isinstance(operation.definition, LookupTableImportV2):
+            yield _origin(operation.inputs[0], arguments), operation
         for body in operation.definition._bodies:
             passed = [_origin(x, arguments) for x in reversed(operation.inputs)]
             bound = dict(zip(reversed(body.inputs), passed, strict=False))

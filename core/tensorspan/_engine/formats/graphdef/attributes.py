@@ -11,7 +11,7 @@ from tensorspan._engine.formats import limits, tensors
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.op import Op
-from tensorspan.dtypes import DType
+from tensorspan.dtypes import QUANTIZED, DType
 from tensorspan.errors import InvalidValueError
 
 # For each annotation, the field of an `AttrValue` that holds it.
@@ -93,6 +93,8 @@ def write(name: str, value: Any, op: Op, node: Proto, name_of: Callable[[Functio
                 message.name = name_of(item)
             else:
                 (tensors.write_shape if field == "shape" else tensors.write_tensor)(item, message)
+            if field == "tensor" and op.attrs.get("dtype") in QUANTIZED:
+                message.dtype = op.attrs["dtype"].as_datatype_enum  # The array has plain integers.
         elif is_list:
             getattr(into.list, field).append(_plain(item, field))
         else:

@@ -34,6 +34,7 @@ from tensorspan._engine.graph.operation import Operation, describe_node
 from tensorspan._engine.graph.signature import parse
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.state.handles import AsResource, VariableV2
+from tensorspan._engine.ops.state.tables import TableHandle
 from tensorspan.backend import shapes
 from tensorspan.dtypes import DType
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
@@ -162,6 +163,9 @@ class NodeReader:
                 if self._is_outermost
                 else shared_names.of_inner(node)
             )
+        if isinstance(definition, TableHandle):
+            own_name = node.name if definition.use_node_name_sharing else ""
+            definition.shared_name = self._library.shared_names.of_table(node, own_name)
         pin = node.attr[PIN].s.decode() if PIN in node.attr else node.device
         is_pinned = pin and self._library.keep_devices
         with self._graph.device(pin) if is_pinned else contextlib.nullcontext():

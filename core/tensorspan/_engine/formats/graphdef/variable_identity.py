@@ -76,6 +76,11 @@ class SharedNames:
         identity = self._identity(node, "")
         return identity.name and self._claim(identity)
 
+    def of_table(self, node: Proto, own_name: str) -> str:
+        """The shared name for a lookup table, which is empty if the node has one to itself."""
+        identity = self._identity(node, own_name)._replace(is_resource=True)
+        return identity.name and self._claim(identity)
+
     def _claim(self, identity: _Identity) -> str:
         if identity not in self._claimed:
             self._claimed[identity] = claim_shared_name(self._graph, self._prefix + identity.name)

@@ -5,24 +5,37 @@ from __future__ import annotations
 import numpy as np
 
 from tensorspan._engine.graph.op import HostOp
+from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
-from tensorspan._engine.ops.array.scattering import _TensorScatter, check_updates
+from tensorspan._engine.graph.tensor import Tensor
+from tensorspan._engine.ops import math
+from tensorspan._engine.ops.array.scattering import TensorScatterAdd, _TensorScatter, check_updates
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
-from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import require
 
 
 @register
-class ScatterExtreme(_TensorScatter):
-    """A tensor in which the slices at `indices` keep the largest, or smallest, value given."""
+class TensorScatterMax(_TensorScatter):
+    """A tensor in which the slices at `indices` keep the largest value given."""
 
     signature = "tensor: T=plain, indices: Tindices=index, updates: T -> T"
-    largest: bool
+    combine = "max"
 
-    def lower(self, x: Array, indices: Array, updates: Array) -> Array:
-        return self.scattered(x, indices, updates, "max" if self.largest else "min")
+    def gradient(self, op: Operation, grad: Tensor) -> tuple[Tensor, None, Tensor]:
+        """The values that tie for a place share its gradient equally."""
+        (x, indices, updates), y = op.inputs, op.outputs[0]
+        kept = math.cast(math.equal(x, y), grad.dtype)
+        won = math.cast(math.equal(updates, self.updates_gradient(y, indices)), grad.dtype)
+        ties = TensorScatterAdd(bad_indices_policy=self.bad_indices_policy)(kept, indices, won)
+        share = grad / ties
+        return share * kept, None, self.updates_gradient(share, indices) * won
+
+
+@register
+class TensorScatterMin(TensorScatterMax):
+    combine = "min"
 
 
 @register

@@ -22,8 +22,13 @@ class Paths:
 
 
 def carries_gradient(tensor: Tensor) -> bool:
-    """A handle carries the gradient of its variable, and a list a list of gradients."""
-    return tensor.dtype.is_floating or tensor.dtype in (dtypes.resource, dtypes.variant)
+    """A handle carries the gradient of its variable, and a list a list of gradients.
+
+    Complex numbers have no gradients here. They count, so that a path through them is refused
+    and not passed over.
+    """
+    others = (dtypes.resource, dtypes.variant, *dtypes.COMPLEX)
+    return tensor.dtype.is_floating or tensor.dtype in others
 
 
 def sources(operation: Operation) -> Sequence[Tensor]:

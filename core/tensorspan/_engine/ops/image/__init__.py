@@ -7,6 +7,7 @@ from tensorspan._engine.ops.image import (  # noqa: F401
     crop,
     fused,
     patches,
+    projective,
     resample,
     resize,
     scale,

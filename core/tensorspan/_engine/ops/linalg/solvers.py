@@ -11,7 +11,7 @@ from tensorspan._engine.graph.op import Gradient, HostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.ops import linalg
+from tensorspan._engine.ops import array, linalg
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Dims, Shape
 from tensorspan.backend.spec import Spec
@@ -101,6 +101,38 @@ class MatrixDeterminant(HostOp):
 def matrix_determinant(input: Any, name: str | None = None) -> Tensor:
     """Return the determinant of each square matrix in `input`."""
     return MatrixDeterminant()(input, name=name)
+
+
+def _cholesky_factor(matrix: NDArray) -> NDArray:
+    try:
+        return np.linalg.cholesky(matrix.astype(float))
+    except np.linalg.LinAlgError:
+        return np.tril(np.full(matrix.shape, np.nan))
+
+
+@register
+class Cholesky(HostOp):
+    """It reads only the lower triangle. A matrix that is not positive definite gives NaN."""
+
+    signature = "input: T=float -> T"
+
+    def infer(self, matrices: Spec) -> Shape:
+        return _square(matrices)
+
+    def run(self, matrices: NDArray) -> NDArray:
+        factors = np.empty_like(matrices)
+        for index in np.ndindex(matrices.shape[:-2]):
+            factors[index] = _cholesky_factor(matrices[index])
+        return factors
+
+    def gradient(self, op: Operation, grad: Tensor) -> Tensor:
+        """As in TensorFlow, the gradient is symmetric."""
+        factor = op.outputs[0]
+        middle = linalg.matmul(factor, grad, transpose_a=True)
+        middle = linalg.matrix_set_diag(middle, 0.5 * linalg.matrix_diag_part(middle))
+        inverse, lower = matrix_inverse(factor), array.matrix_band_part(middle, -1, 0)
+        slope = linalg.matmul(linalg.matmul(inverse, lower, transpose_a=True), inverse)
+        return 0.5 * (slope + linalg.matrix_transpose(slope))
 
 
 @register

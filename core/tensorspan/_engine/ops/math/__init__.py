@@ -1,5 +1,6 @@
 """The elementwise ops."""
 
+from tensorspan._engine.ops.math import gamma as gamma
 from tensorspan._engine.ops.math import host_casts as host_casts
 from tensorspan._engine.ops.math import operators as operators
 from tensorspan._engine.ops.math.arithmetic import *

@@ -44,6 +44,8 @@ __all__ = [
 
 @register
 class AddV2(Binary):
+    signature = "x: T=addable, y: T -> z: T"
+
     def fold(self, x: NDArray, y: NDArray) -> Any:
         return x + y
 
@@ -56,7 +58,7 @@ class AddV2(Binary):
 
 @register
 class Add(AddV2):
-    signature = "x: T, y: T -> z: T"  # Savers join file names with it.
+    pass
 
 
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
@@ -73,6 +75,8 @@ def add(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register
 class Sub(Binary):
+    signature = "x: T=number_or_complex, y: T -> z: T"
+
     def fold(self, x: NDArray, y: NDArray) -> Any:
         return x - y
 
@@ -90,6 +94,8 @@ def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register
 class Mul(Binary):
+    signature = "x: T=number_or_complex, y: T -> z: T"
+
     def fold(self, x: NDArray, y: NDArray) -> Any:
         return x * y
 
@@ -132,7 +138,7 @@ def multiply_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 @register
 class Neg(Unary):
-    signature = "x: T=signed -> y: T"
+    signature = "x: T=signed_or_complex -> y: T"
 
     def fold(self, x: NDArray) -> Any:
         return -x
@@ -183,7 +189,7 @@ def sign(x: Any, name: str | None = None) -> Tensor:
 
 @register
 class Square(Unary):
-    signature = "x: T=number -> y: T"
+    signature = "x: T=number_or_complex -> y: T"
 
     def lower(self, x: Array) -> Array:
         return x * x

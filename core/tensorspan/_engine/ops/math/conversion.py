@@ -19,14 +19,14 @@ from tensorspan._engine.ops.math.base import Unary
 from tensorspan._engine.ops.sources import convert_to_tensor, holds_tensors
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, NDArray, as_dtype, is_float, is_storage
-from tensorspan.errors import UnimplementedError
+from tensorspan.errors import NoGradientError, UnimplementedError
 
 __all__ = ["cast", "saturate_cast", "to_double", "to_float", "to_int32", "to_int64"]
 
 
 @register
 class Cast(Unary):
-    signature = "x: SrcT=castable -> y: DstT=castable"
+    signature = "x: SrcT=castable_or_complex -> y: DstT=castable_or_complex"
     DstT: DType
     Truncate: bool = False
 
@@ -47,6 +47,8 @@ class Cast(Unary):
 
     def gradient(self, op: Operation, grad: Tensor) -> Gradient:
         source = op.inputs[0].dtype
+        if source.is_complex:
+            raise NoGradientError("complex numbers have no gradients")
         return cast(grad, source) if source.is_floating and self.DstT.is_floating else None
 
 

@@ -55,6 +55,8 @@ class _Division(Binary):
 
 @register
 class RealDiv(_Division):
+    signature = "x: T=number_or_complex, y: T -> z: T"
+
     def divide(self, x: Array, y: Array) -> Array:
         return x / y
 

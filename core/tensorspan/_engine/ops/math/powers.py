@@ -100,6 +100,8 @@ class RsqrtGrad(UnaryGrad):
 
 @register
 class Exp(Unary):
+    signature = "x: T=float_or_complex -> y: T"
+
     def lower(self, x: Array) -> Array:
         return p.exp(x)
 

@@ -8,6 +8,7 @@ from tensorspan._engine.ops.nn import (  # noqa: F401
     candidates,
     convolution_ops,
     cross_entropy,
+    fused,
     heads,
     linear_quantization,
     local_response,
@@ -17,6 +18,7 @@ from tensorspan._engine.ops.nn import (  # noqa: F401
     pooling_ops,
     precise_softmax,
     quantization,
+    range_quantization,
     ranking,
     softmax,
 )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorspan import dtypes
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.registry import register
@@ -43,6 +45,32 @@ class Bincount(Op):
         added = widened(weights if weights.size else p.full(values.shape, 1, weights.dtype))
         bins = p.scatter(p.full([size.item()], 0, added.dtype), values, added, "add")
         return bins.astype(weights.dtype)
+
+
+@register
+class DenseBincount(Bincount):
+    """Each row of a matrix is counted on its own. `binary_output` tells only what occurs."""
+
+    signature = "input: Tidx=index, size: Tidx, weights: T=number -> output: T"
+    binary_output: bool = False
+
+    def infer(self, values: Spec, size: Spec, weights: Spec) -> Shape:
+        require(values.rank <= 2, "the values to count must have rank 2 or less")
+        return (*values.dims[:-1], *(super().infer(values, size, weights) or ()))
+
+    def lower(self, values: Array, size: Array, weights: Array) -> Array:
+        count, rows = size.item(), values.shape[0] if values.rank == 2 else 1
+        places = values.astype(np.int64)
+        if values.rank == 2:
+            # The rows' bins lie end to end. A negative value stays so, for the check that follows.
+            shifted = p.select(
+                places < count, places + p.iota(rows, np.int64)[:, None] * count, rows * count
+            )
+            places = p.select(places < 0, places, shifted)
+        used = p.full([0], 0, weights.dtype) if self.binary_output else weights
+        bins = super().lower(places, p.full((), rows * count, np.int64), used)
+        bins = p.minimum(bins, 1) if self.binary_output else bins
+        return bins.reshape([*values.shape[:-1], count])
 
 
 def bincount(

@@ -39,12 +39,13 @@ __all__ = [
 ]
 
 
-def _sums(data: Array, ids: Array, count: int) -> Array:
+def sums_by_id(data: Array, ids: Array, count: int) -> Array:
+    """Return the sum of each of `count` segments, in float32 if `data` has 16-bit floats."""
     wide = widened(data)
     return p.scatter(p.full((count, *data.shape[ids.rank :]), 0, wide.dtype), ids, wide, "add")
 
 
-def _rows_for(ids: Tensor, segments: Tensor) -> Tensor:
+def rows_for(ids: Tensor, segments: Tensor) -> Tensor:
     """For each id its row of `segments`, or zeros if the id is negative."""
     # The extra row also serves when there are no segments.
     zeros = array.zeros(array.concat([[1], array.shape(segments)[1:]], 0), segments.dtype)
@@ -55,9 +56,9 @@ def _extreme_gradient(op: Operation, grad: Tensor) -> Tensor:
     """Elements that tie for a segment's extreme share its gradient equally."""
     data, ids = op.inputs[:2]
     wide = math.widened(grad)
-    chosen = math.cast(math.equal(data, _rows_for(ids, op.outputs[0])), wide.dtype)
+    chosen = math.cast(math.equal(data, rows_for(ids, op.outputs[0])), wide.dtype)
     ties = unsorted_segment_sum(chosen, ids, array.shape(grad)[0])
-    return math.cast(chosen * _rows_for(ids, math.div_no_nan(wide, ties)), grad.dtype)
+    return math.cast(chosen * rows_for(ids, math.div_no_nan(wide, ties)), grad.dtype)
 
 
 class _Unsorted(Op):
@@ -96,10 +97,10 @@ class _Unsorted(Op):
 @register
 class UnsortedSegmentSum(_Unsorted):
     def combine(self, data: Array, ids: Array, count: int) -> Array:
-        return _sums(data, ids, count).astype(data.dtype)
+        return sums_by_id(data, ids, count).astype(data.dtype)
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
-        return _rows_for(op.inputs[1], grad)
+        return rows_for(op.inputs[1], grad)
 
 
 @register
@@ -191,15 +192,22 @@ class _CountedSegments(Op):
     def lower(self, data: Array, ids: Array, segments: Array) -> Array:
         count = segments.item()
         if self.kind == "sum":
-            return _sums(data, ids, count).astype(data.dtype)
+            return sums_by_id(data, ids, count).astype(data.dtype)
         ones = p.full(ids.shape + (1,) * (data.rank - 1), 1, np.int32)
-        sizes = _sums(ones, ids, count)
+        sizes = sums_by_id(ones, ids, count)
         if self.kind == "mean":
-            return mean_of(data, lambda terms: _sums(terms, ids, count), p.maximum(sizes, 1))
+            return mean_of(data, lambda terms: sums_by_id(terms, ids, count), p.maximum(sizes, 1))
         start = (p.lowest if self.kind == "max" else p.highest)(data.dtype)
         starts = p.full((count, *data.shape[1:]), start, data.dtype)
         found = p.scatter(starts, ids, data, "max" if self.kind == "max" else "min")
         return p.select(sizes > 0, found, 0)
+
+
+def sorted_count(ids: NDArray) -> int:
+    """Return the number of segments, after checking that their ids are sorted."""
+    if (np.diff(ids, prepend=0) < 0).any():
+        raise InvalidArgumentError("segment ids must be sorted, and must not be negative")
+    return int(ids.max(initial=-1)) + 1
 
 
 class _Sorted(HostOp):
@@ -216,10 +224,7 @@ class _Sorted(HostOp):
 
     def drive(self, host: Host, data: Held, ids: Held) -> Sequence[Held]:
         self.infer(Spec(data.dtype, data.shape), Spec(ids.dtype, ids.shape))
-        values = host.read(ids)
-        if (np.diff(values, prepend=0) < 0).any():
-            raise InvalidArgumentError("segment ids must be sorted, and must not be negative")
-        count = host.hold(np.array(int(values.max(initial=-1)) + 1, np.int64))
+        count = host.hold(np.array(sorted_count(host.read(ids)), np.int64))
         return host.apply(_CountedSegments(kind=self.kind), data, ids, count)
 
 

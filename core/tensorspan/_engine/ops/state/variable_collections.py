@@ -9,6 +9,7 @@ import numpy as np
 from tensorspan import dtypes
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.scopes import GraphKeys, get_collection, name_scope
+from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.debug.callbacks import PyFunc
 from tensorspan._engine.ops.identity import group
@@ -86,8 +87,8 @@ def report_uninitialized_variables(
 
 
 def tables_initializer(name: str = "init_all_tables") -> Operation:
-    """Return an operation that does nothing, since tensorspan has no lookup tables to fill."""
-    return group([], name=name)
+    """Return an operation that fills the lookup tables that `import_meta_graph` has added."""
+    return group(get_default_graph().get_collection("table_initializer"), name=name)
 
 
 all_variables = global_variables

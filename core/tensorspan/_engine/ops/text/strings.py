@@ -1,8 +1,7 @@
-"""Ops that compare, join, split and clean strings."""
+"""Ops that split and clean strings as ONNX does."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +12,7 @@ from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import UnimplementedError, require
+from tensorspan.errors import require
 
 _CASES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 
@@ -25,33 +24,6 @@ def _decoded(strings: NDArray) -> list[str]:
 def encoded(text: str) -> bytes:
     """Return text as an element of a string tensor."""
     return text.encode(errors="surrogateescape")
-
-
-class _OfPairs(HostOp):
-    differentiable = False
-
-    def infer(self, x: Spec, y: Spec) -> Shape:
-        return shapes.broadcast(x.dims, y.dims)
-
-
-@register
-class StringsEqual(_OfPairs):
-    """Whether the strings of each pair are the same. The operands broadcast."""
-
-    signature = "x: string, y: string -> bool"
-
-    def run(self, x: NDArray, y: NDArray) -> NDArray:
-        return np.asarray(x == y, bool)
-
-
-@register
-class ConcatStrings(_OfPairs):
-    """Each string of `x`, followed by its string of `y`. The operands broadcast."""
-
-    signature = "x: string, y: string -> string"
-
-    def run(self, x: NDArray, y: NDArray) -> NDArray:
-        return np.asarray(x + y, object)
 
 
 @register
@@ -102,33 +74,3 @@ class NormalizeStrings(HostOp):
         stops = set(map(key, self.stopwords))
         words = [encoded(change(word)) for word in _decoded(x) if key(word) not in stops]
         return np.array(words or [b""], object).reshape(*x.shape[:-1], -1)
-
-
-@register
-class MatchStrings(HostOp):
-    """Whether the whole of each string matches a pattern, in the syntax of RE2.
-
-    Python's `re` does the matching, so a pattern that it would read differently is refused.
-    """
-
-    signature = "input: string -> bool"
-    differentiable = False
-    pattern: str
-
-    def _compiled(self) -> re.Pattern[str]:
-        if re.search(r"\[:\^?[a-z]+:\]|\{,", self.pattern):
-            raise UnimplementedError("a pattern that holds a POSIX class or '{,'")
-        if re.search(r"\(\?[a-z]*i", self.pattern) and not self.pattern.isascii():
-            raise UnimplementedError("a pattern that ignores the case of letters beyond ASCII")
-        try:
-            return re.compile(self.pattern, re.ASCII)
-        except re.error as error:
-            raise UnimplementedError(f"a pattern that Python cannot read ({error})") from None
-
-    def infer(self, x: Spec) -> Shape:
-        self._compiled()
-        return x.shape
-
-    def run(self, x: NDArray) -> NDArray:
-        matches = map(self._compiled().fullmatch, _decoded(x))
-        return np.array(list(map(bool, matches)), bool).reshape(x.shape)

@@ -24,12 +24,13 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tensorspan._engine.graph.op import UNSET, HostOp, Op, fold_into, output_shapes
 from tensorspan._engine.ops import checks
+from tensorspan._engine.ops.host_values import MoveOnHost
 from tensorspan._engine.planner.blame import blamed, uninitialised
 from tensorspan._engine.planner.ir import Routine, Slot, Step
 from tensorspan._engine.planner.lowering.float_arithmetic import work_out
@@ -38,7 +39,7 @@ from tensorspan.backend.shapes import compatible, show
 from tensorspan.backend.sizes import Size, hashing_pins
 from tensorspan.backend.spec import NotKnown, Spec, partly_known
 from tensorspan.backend.tracing import Array, ancestors, next_id
-from tensorspan.dtypes import NDArray, NumpyDType
+from tensorspan.dtypes import NDArray, NumpyDType, is_host_only
 from tensorspan.errors import Error, InternalError
 
 
@@ -105,6 +106,10 @@ class NeedsValues(Exception):
 
     def __init__(self, positions: Iterable[int]) -> None:
         self.positions = set(positions)
+
+
+class _MovesHostValues(Exception):
+    """A step rearranges strings or complex numbers, so it must become a host step."""
 
 
 def specialise(
@@ -180,8 +185,11 @@ class _StageBuilder:
         # A host op is tried too if it has a value rule, since that may fold it to a constant.
         is_lowerable = not on_host or _has_value_rule(step.op)
         may_lower = ready and is_lowerable and self.from_host.isdisjoint(needs)
-        if may_lower and self._lower(step):
-            return
+        try:
+            if may_lower and self._lower(step):
+                return
+        except _MovesHostValues:
+            step, on_host = replace(step, op=MoveOnHost(op=step.op)), True
         if ready and on_host:
             self.host_steps.append(step)
             self.from_host.update((*step.outputs, step.done))
@@ -198,6 +206,9 @@ class _StageBuilder:
                     raise uninitialised(slot.name)
             with checks.collecting() as found:
                 results = _lowered_results(step, operands)
+            if any(x.op and is_host_only(x.dtype) for x in results):
+                MoveOnHost.require_possible(step.op, [x.dtype for x in step.inputs + step.outputs])
+                raise _MovesHostValues
         except NotKnown as unknown:
             if isinstance(step.op, HostOp):
                 return False
@@ -218,7 +229,7 @@ class _StageBuilder:
             # A script moves a value to a device by pinning an op that only passes it on, such as
             # Identity. That op lowers to no node, so it is given a `copy` to place.
             moves = step.device and result.id < first_id and not step.op.updates
-            on_device = result.dtype.kind != "O" and result.known is None
+            on_device = not is_host_only(result.dtype) and result.known is None
             self.arrays[slot] = p.copy(result) if moves and on_device else result
             self.producers[slot] = step
         self.steps.append(step)

@@ -23,6 +23,7 @@ from dataclasses import replace
 
 from tensorspan import dtypes
 from tensorspan._engine.ops.identity import NoOp
+from tensorspan._engine.ops.state.tables import TableHandle
 from tensorspan._engine.planner.ir import Block, Call, Routine, Slot, StateKey, Step
 from tensorspan.errors import InvalidArgumentError, UnimplementedError
 
@@ -124,10 +125,13 @@ class _Purifier:
     def _without_state(self, step: Step, history: int) -> Step:
         """Return `step` with versions in place of references, and with an output for each write."""
         op = step.op
-        if op._is_variable or self._is_alias(step):
+        is_source = op._is_variable or isinstance(op, TableHandle)
+        if is_source or self._is_alias(step):
             key = getattr(op, "shared_name", "") or step.origin
+            if isinstance(op, TableHandle):
+                key = op.key
             self.variable_of[step.outputs[0]] = (
-                key if op._is_variable else self.variable_of[step.inputs[0]]
+                key if is_source else self.variable_of[step.inputs[0]]
             )
             self.direct_references.add(step.outputs[0])
             if op._is_variable and step.device:

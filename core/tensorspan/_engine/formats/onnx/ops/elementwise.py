@@ -12,7 +12,6 @@ from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.math import bits, division, logic, powers, sigmoids
-from tensorspan._engine.ops.text.strings import StringsEqual
 
 # The ops that mean just what one of ours does.
 _SAME: dict[str, Callable[..., Tensor]] = {
@@ -62,8 +61,6 @@ _FOLDED = {"Max": math.maximum, "Min": math.minimum, "Sum": math.add}
 
 @builds(*_SAME)
 def _same(node: Node, *inputs: Tensor) -> Tensor:
-    if node.op_type == "Equal" and inputs[0].dtype is dtypes.string:
-        return StringsEqual()(*inputs)
     return _SAME[node.op_type](*inputs)
 
 

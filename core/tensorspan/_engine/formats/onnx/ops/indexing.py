@@ -10,7 +10,11 @@ from tensorspan._engine.formats.onnx.ops.common import integers, shape_of, wide_
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
-from tensorspan._engine.ops.array.combining_scatters import ScatterExtreme, ScatterProduct
+from tensorspan._engine.ops.array.combining_scatters import (
+    ScatterProduct,
+    TensorScatterMax,
+    TensorScatterMin,
+)
 from tensorspan._engine.ops.array.distinct_slices import UniqueSlices
 from tensorspan._engine.ops.array.gathering import GatherV2
 from tensorspan._engine.ops.array.positions import ElementPositions, IndicesFromFront
@@ -32,8 +36,8 @@ _SCATTERS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "add": array.tensor_scatter_nd_add,
     "mean": _scatter_mean,
     "mul": ScatterProduct(),
-    "max": ScatterExtreme(largest=True),
-    "min": ScatterExtreme(largest=False),
+    "max": TensorScatterMax(),
+    "min": TensorScatterMin(),
 }
 
 

@@ -14,8 +14,10 @@ from tensorspan._engine.formats.onnx.ops.common import (
 from tensorspan._engine.formats.onnx.table import builds
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
+from tensorspan._engine.ops.math.arithmetic import AddV2
 from tensorspan._engine.ops.sources import constant
 from tensorspan._engine.ops.text import strings
+from tensorspan._engine.ops.text.patterns import StaticRegexFullMatch
 from tensorspan._engine.ops.text.vocabularies import CountNgrams
 
 
@@ -26,7 +28,7 @@ def string_constant(texts: Sequence[str]) -> Tensor:
 
 @builds("StringConcat")
 def _string_concat(node: Node, x: Tensor, y: Tensor) -> Tensor:
-    return strings.ConcatStrings()(x, y)
+    return AddV2()(x, y)
 
 
 @builds("StringSplit")
@@ -49,7 +51,7 @@ def _string_normalizer(node: Node, x: Tensor) -> Tensor:
 
 @builds("RegexFullMatch")
 def _regex_full_match(node: Node, x: Tensor) -> Tensor:
-    return strings.MatchStrings(pattern=node.get("pattern", ""))(x)
+    return StaticRegexFullMatch(pattern=node.get("pattern", ""))(x)
 
 
 @builds("TfIdfVectorizer")

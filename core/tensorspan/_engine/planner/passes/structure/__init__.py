@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tensorspan import dtypes
+from tensorspan._engine.ops import host_values
 from tensorspan._engine.ops.control import dataflow
 from tensorspan._engine.ops.lists.arithmetic import FOR_LISTS
 from tensorspan._engine.planner.ir import Block, Step
@@ -28,12 +29,14 @@ def structure(block: Block) -> Block:
 
 
 def _structured(step: Step) -> Step:
-    """Structure the bodies of `step`, or give it a host op if it does arithmetic on lists.
+    """Structure the bodies of `step`, or give it a host op if it computes with host values.
 
-    Gradients apply AddN and ZerosLike to lists, which exist only on the host.
+    Those are strings, complex numbers and lists, to which gradients apply AddN and ZerosLike.
     """
     if step.bodies:
         return replace(step, bodies=tuple(map(structure, step.bodies)))
     if type(step.op) in FOR_LISTS and step.outputs[0].dtype is dtypes.variant:
         return replace(step, op=FOR_LISTS[type(step.op)])
+    if host_values.is_computed_on_host(step.op, [x.dtype for x in step.inputs + step.outputs]):
+        return replace(step, op=host_values.ComputeOnHost(op=step.op))
     return step
