@@ -31,7 +31,8 @@ CORPUS = ["the cat sat", "a hat and the cat", "Élan is odd"]
 NAMES = ["ant", "bee", "cod"]
 # These change an image only in training, and each takes these arguments.
 AUGMENTATIONS = {
-    "AugMix": (), "CutMix": (), "MixUp": (), "Mosaic": (), "RandAugment": (), "RandomBrightness": (0.2,),
+    "AugMix": (), "CutMix": (), "MixUp": (), "Mosaic": (),
+    "RandAugment": (), "RandomBrightness": (0.2,),
     "RandomColorDegeneration": (0.2,), "RandomColorJitter": (), "RandomContrast": (0.2,),
     "RandomCrop": (4, 6), "RandomElasticTransform": (), "RandomErasing": (), "RandomFlip": (),
     "RandomGaussianBlur": (), "RandomGrayscale": (), "RandomHeight": (0.2,), "RandomHue": (0.2,),

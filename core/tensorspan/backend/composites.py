@@ -316,15 +316,8 @@ _PHILOX_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _PHILOX_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 
 
-@_composite("other", (np.dtype(np.uint32),), effort=40)
-def random_bits(state: Array, *, blocks: int) -> Array:
-    """Random uint32 words from the generator Philox4x32-10, as [`blocks`, 4].
-
-    x is the vector [key0, key1, c2, c3]. Row i of the result is the generator's output for the key
-    (key0, key1) and the counter (i, 0, c2, c3).
-    """
-    key = [state[0], state[1]]
-    words = [p.iota(blocks, np.uint32), p.full((), 0, np.uint32), state[2], state[3]]
+def philox(key: Sequence[Array], words: Sequence[Array]) -> Sequence[Array]:
+    """Return the four uint32 words that Philox4x32-10 makes of a key's two and a counter's four."""
     for _ in range(10):
         # The int64 product may wrap, but it has the same bits as the unsigned product.
         first, second = (words[2 * i].astype(np.int64) * _PHILOX_MULTIPLIERS[i] for i in (0, 1))
@@ -335,4 +328,16 @@ def random_bits(state: Array, *, blocks: int) -> Array:
             first.astype(np.uint32),
         ]
         key = [half + step for half, step in zip(key, _PHILOX_KEY_STEPS, strict=True)]
-    return p.concat([word[:, None] for word in words], 1)
+    return words
+
+
+@_composite("other", (np.dtype(np.uint32),), effort=40)
+def random_bits(state: Array, *, blocks: int) -> Array:
+    """Random uint32 words from the generator Philox4x32-10, as [`blocks`, 4].
+
+    x is the vector [key0, key1, c2, c3]. Row i of the result is the generator's output for the key
+    (key0, key1) and the counter (i, 0, c2, c3).
+    """
+    key = [state[0], state[1]]
+    words = [p.iota(blocks, np.uint32), p.full((), 0, np.uint32), state[2], state[3]]
+    return p.concat([word[:, None] for word in philox(key, words)], 1)

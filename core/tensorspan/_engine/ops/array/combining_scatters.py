@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from tensorspan._engine.graph.op import HostOp
@@ -10,6 +12,7 @@ from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.array.scattering import TensorScatterAdd, _TensorScatter, check_updates
+from tensorspan.backend.primitives import Combine
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import NDArray
@@ -21,7 +24,7 @@ class TensorScatterMax(_TensorScatter):
     """A tensor in which the slices at `indices` keep the largest value given."""
 
     signature = "tensor: T=plain, indices: Tindices=index, updates: T -> T"
-    combine = "max"
+    combine: ClassVar[Combine] = "max"
 
     def gradient(self, op: Operation, grad: Tensor) -> tuple[Tensor, None, Tensor]:
         """The values that tie for a place share its gradient equally."""

@@ -89,7 +89,7 @@ class _Band(NamedTuple):
         if not self.rows:
             return diagonal_of(x, self.low)
         *batch, rows, columns = x.shape
-        k = self.high - p.iota(*self.rows)[:, None]
+        k = self.high - p.iota(self.rows[0])[:, None]
         start, length = self._extent(k, rows, columns)
         along = p.iota(self.longest(rows, columns) or 0) - start
         at = (along - p.minimum(k, 0)) * columns + along + p.maximum(k, 0)

@@ -38,35 +38,35 @@ class Complex(HostOp):
 
 class _Part(HostOp):
     signature = "input: T=complex -> output: Tout=float"
-    part: ClassVar[Callable[[NDArray], Any]]
+    part: ClassVar[Any]
     Tout: DType = dtypes.float32
 
     def infer(self, x: Spec) -> Shape:
         return x.shape
 
     def run(self, x: NDArray) -> NDArray:
-        return np.array(type(self).part(x), self.Tout.numpy)
+        return np.array(self.part(x), self.Tout.numpy)
 
 
 @register
 class Real(_Part):
-    part = np.real
+    part = staticmethod(np.real)
 
 
 @register
 class Imag(_Part):
-    part = np.imag
+    part = staticmethod(np.imag)
 
 
 @register
 class Angle(_Part):
-    part = np.angle
+    part = staticmethod(np.angle)
 
 
 @register
 class ComplexAbs(_Part):
     signature = "x: T=complex -> y: Tout=float"
-    part = np.abs
+    part = staticmethod(np.abs)
 
 
 @register

@@ -124,7 +124,7 @@ class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2):
 
 @register
 class QuantizeAndDequantizeV4Grad(Op):
-    """The gradient passes only within the range. With an axis, the rest goes to its ends."""
+    """The gradient passes only within the range. As in TensorFlow, the range's ends get zeros."""
 
     signature = (
         "gradients: T=float, input: T, input_min: T, input_max: T -> "
@@ -141,12 +141,5 @@ class QuantizeAndDequantizeV4Grad(Op):
 
     def lower(self, grad: Array, x: Array, low: Array, high: Array) -> list[Array]:
         spread = _WithRange(axis=self.axis).spread
-        cuts = x < spread(low, x), x > spread(high, x)
-        others = [axis for axis in range(x.rank) if axis != self.axis]
-        of_limits = [
-            p.full(low.shape, 0, x.dtype)
-            if self.axis == -1
-            else p.reduce_sum(p.select(cut, grad, 0), others)
-            for cut in cuts
-        ]
-        return [p.select(cuts[0] | cuts[1], 0, grad), *of_limits]
+        is_inside = (x >= spread(low, x)) & (x <= spread(high, x))
+        return [p.select(is_inside, grad, 0), *(p.full(y.shape, 0, x.dtype) for y in (low, high))]

@@ -18,6 +18,7 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import math
 from tensorspan._engine.ops.random import distributions, sampling
 from tensorspan._engine.ops.random.choices import samples_shape
+from tensorspan.backend import composites
 from tensorspan.backend import primitives as p
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
@@ -26,6 +27,7 @@ from tensorspan.dtypes import DType, as_dtype
 from tensorspan.errors import require
 
 _PHILOX = 1
+_SCRAMBLING_KEY = (0x3EC8F720, 0x02461E29)
 
 
 def _check_seed(seed: Spec) -> None:
@@ -37,6 +39,12 @@ def _state(*seed_parts: Array) -> Array:
     """The Philox state for two integers."""
     seed = p.concat(seed_parts, 0).astype(np.int64)[:, None]
     return p.concat([seed, seed >> 32], 1).astype(np.uint32).reshape([4])
+
+
+def _scrambled(seed: Array) -> Array:
+    """The Philox state that TensorFlow derives from a seed, so that similar seeds are unrelated."""
+    key, words = [p.full([1], word, np.uint32) for word in _SCRAMBLING_KEY], _state(seed)
+    return p.concat(composites.philox(key, [words[i : i + 1] for i in range(4)]), 0)
 
 
 class _Stateless(Op):
@@ -52,8 +60,9 @@ class StatelessRandomGetKeyCounter(_Stateless):
         return [(1,), (2,)]
 
     def lower(self, seed: Array) -> Sequence[Array]:
-        seed = seed.astype(np.uint64)
-        return seed[:1], p.pad(seed[1:], [(1, 0)])
+        words = _scrambled(seed).astype(np.int64)
+        joined = (words[1::2] << 32 | words[::2]).astype(np.uint64)
+        return joined[:1], p.pad(joined[1:], [(1, 0)])
 
 
 @register
@@ -88,7 +97,7 @@ class _Seeded(_Stateless):
         return distributions.drawn_shape(shape)
 
     def lower(self, shape: Array, seed: Array) -> Array:
-        return type(self).sample(_state(seed), shape.ints(), self.dtype.numpy)
+        return type(self).sample(_scrambled(seed), shape.ints(), self.dtype.numpy)
 
 
 class _Keyed(_Stateless):
@@ -156,7 +165,7 @@ class StatelessRandomUniformInt(_Stateless):
         return distributions.integers_shape(shape, minval, maxval)
 
     def lower(self, shape: Array, seed: Array, minval: Array, maxval: Array) -> Array:
-        return distributions.checked_integers(_state(seed), shape, minval, maxval)
+        return distributions.checked_integers(_scrambled(seed), shape, minval, maxval)
 
 
 @register
@@ -183,7 +192,7 @@ class StatelessMultinomial(_Stateless):
         return samples_shape(logits, num_samples)
 
     def lower(self, logits: Array, num_samples: Array, seed: Array) -> Array:
-        drawn = sampling.categories(_state(seed), logits, num_samples.item())
+        drawn = sampling.categories(_scrambled(seed), logits, num_samples.item())
         return drawn.astype(self.output_dtype.numpy)
 
 

@@ -20,7 +20,9 @@ from tensorspan.errors import require
 class UnsortedSegmentProd(HostOp):
     """A row whose id is negative is left out, and an empty segment gives 1."""
 
-    signature = segments.UnsortedSegmentSum.signature
+    signature = (
+        "data: T=number, segment_ids: Tindices=integer, num_segments: Tnumsegments=index -> T"
+    )
 
     def infer(self, *operands: Spec) -> Shape:
         return segments.UnsortedSegmentSum().infer(*operands)
@@ -46,7 +48,7 @@ class UnsortedSegmentProd(HostOp):
 
 @register
 class SegmentProd(UnsortedSegmentProd):
-    signature = segments.SegmentSum.signature
+    signature = "data: T=number, segment_ids: Tindices=index -> T"
 
     def infer(self, *operands: Spec) -> Shape:
         return segments.SegmentSum().infer(*operands)

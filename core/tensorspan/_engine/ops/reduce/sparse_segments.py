@@ -73,7 +73,7 @@ class SparseSegmentSum(HostOp):
 @register
 class SparseSegmentMean(SparseSegmentSum):
     signature = SparseSegmentSum.signature.replace("number", "float")
-    power = 1
+    power = 1.0
 
 
 @register

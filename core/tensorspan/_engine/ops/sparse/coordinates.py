@@ -31,7 +31,7 @@ def _positions(indices: NDArray, shape: NDArray) -> NDArray:
     require(indices.shape[1:] == shape.shape, f"each index must have {shape.size} coordinates")
     is_inside = (indices >= 0) & (indices < shape)
     require(is_inside.all(), f"an index is outside the shape {shape.tolist()}")
-    return indices @ _strides(shape)  # type: ignore[no-any-return]
+    return indices @ _strides(shape)
 
 
 def _strides(shape: NDArray) -> NDArray:

@@ -8,8 +8,7 @@ import numpy as np
 
 from tensorspan import dtypes
 from tensorspan._engine.graph.operation import Operation
-from tensorspan._engine.graph.scopes import GraphKeys, get_collection, name_scope
-from tensorspan._engine.graph.scopes import get_default_graph
+from tensorspan._engine.graph.scopes import GraphKeys, get_collection, get_default_graph, name_scope
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.debug.callbacks import PyFunc
 from tensorspan._engine.ops.identity import group
