@@ -51,6 +51,24 @@ def test_load_sets_up_the_tables(name, tmp_path):
         assert_answers(folder, session, *({k: x.name for k, x in side.items()} for side in sides))
 
 
+@pytest.mark.parametrize("name", QUICK)
+def test_a_frozen_graph_holds_its_tables(name, tmp_path):
+    model = open_model(folder := extracted(name, tmp_path))
+    inputs, outputs = (
+        {k: x.name for k, x in side.items()} for side in (model.inputs, model.outputs)
+    )
+    with ts.Session(graph=model.graph, devices=["numpy"]) as session:
+        model.restore(session)
+        kept = [x.op.name for x in model.outputs.values()]
+        frozen = ts.graph_util.convert_variables_to_constants(
+            session, model.graph.as_graph_def(), kept
+        )
+    ts.import_graph_def(frozen, name="")
+    with ts.Session(devices=["numpy"]) as session:
+        for _ in range(2):
+            assert_answers(folder, session, inputs, outputs)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["numpy", "opencl"], indirect=True)
 @pytest.mark.parametrize("name", NAMES)

@@ -310,12 +310,14 @@ def test_bytes_that_are_no_image_give_an_empty_one():
     assert image.shape == (0, 0, 3)
 
 
-@pytest.mark.parametrize("pattern", ["[[:alpha:]]+", r"\pL+", "(?i)É"])
-def test_a_pattern_that_python_would_misread_is_refused(pattern):
-    with pytest.warns(UserWarning, match="a pattern"), pytest.raises(ts.errors.NotFoundError):
-        run_node(
-            "RegexFullMatch", 20, [np.array(["é"], object)], {"pattern": pattern}, 1, "constants"
-        )
+@pytest.mark.parametrize(
+    ("pattern", "wanted"),
+    [("[[:alpha:]]+", [False, True]), (r"\pL+", [True, True]), ("(?i)É", [True, False])],
+)
+def test_a_pattern_has_the_syntax_of_re2(pattern, wanted):
+    texts = np.array(["é", "ab"], object)
+    (found,) = run_node("RegexFullMatch", 20, [texts], {"pattern": pattern}, 1, "constants")
+    assert found.tolist() == wanted
 
 
 def test_scan_of_opset_8_stops_at_each_length():

@@ -11,7 +11,7 @@ from tensorspan._engine.formats import schema
 from tensorspan._engine.formats.graphdef.attributes import WAS_REF
 from tensorspan._engine.formats.graphdef.importing import add_nodes
 from tensorspan._engine.formats.graphdef.refs_from_resources import former_refs
-from tensorspan._engine.formats.graphdef.traversal import ancestors
+from tensorspan._engine.formats.graphdef.traversal import ancestors, with_bodies
 from tensorspan._engine.formats.graphdef.unknown_ops import UnknownOp
 from tensorspan._engine.formats.graphdef.writer import Output, Writer, Written
 from tensorspan._engine.formats.schema import Proto
@@ -23,7 +23,7 @@ from tensorspan._engine.ops.array.gathering import GatherNd, GatherV2
 from tensorspan._engine.ops.array.measures import Shape
 from tensorspan._engine.ops.identity import Identity, NoOp
 from tensorspan._engine.ops.sources import Const
-from tensorspan._engine.ops.state import handles
+from tensorspan._engine.ops.state import handles, tables
 from tensorspan._engine.runtime.session import Session
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import InvalidTypeError, InvalidValueError
@@ -38,7 +38,8 @@ def convert_variables_to_constants(
 ) -> Proto:
     """Freeze a graph: return a GraphDef with each variable's value in `sess` as a constant.
 
-    It keeps only the nodes that `output_node_names` need.
+    It keeps only the nodes that `output_node_names` need. A lookup table that those only read gets
+    its entries as constants too.
     """
     graph_def = schema.as_own(input_graph_def, schema.GraphDef)
     graph, needed = _needed(graph_def, output_node_names)
@@ -47,7 +48,28 @@ def convert_variables_to_constants(
         names &= set(variable_names_whitelist)
     names -= set(variable_names_blacklist or ())
     values = sess.run({name: f"{name}:0" for name in sorted(names)})
-    return _write(graph, needed, values, former_refs(graph_def))
+    frozen = _write(graph, needed, values, former_refs(graph_def))
+    if not any(isinstance(x.definition, tables.TableWrite) for x in with_bodies(needed)):
+        for operation in needed:
+            if isinstance(operation.definition, tables.TableHandle):
+                _embed_table(frozen, operation, sess)
+    return frozen
+
+
+def _embed_table(frozen: Proto, handle: Operation, sess: Session) -> None:
+    """Replace a table's node by nodes that fill a table from constants, if `sess` has filled it."""
+    table = tables.Table.behind(np.asarray(sess.run(f"{handle.name}:0")))
+    if not table.is_ready:
+        return
+    keys = np.array(list(table.rows), table.key_dtype.numpy)
+    with Graph().as_default() as graph:
+        empty = handle.definition(name=f"{handle.name}/frozen_table")
+        name = f"{handle.name}/frozen_entries"
+        fill = tables.LookupTableImportV2().apply(empty, keys, table.values, name=name)
+        with graph.control_dependencies([fill]):
+            Identity()(empty, name=f"{handle.name}/")
+    del frozen.node[[node.name for node in frozen.node].index(handle.name)]
+    frozen.node.extend(graph.as_graph_def().node)
 
 
 def extract_sub_graph(graph_def: Proto, dest_nodes: Sequence[str]) -> Proto:

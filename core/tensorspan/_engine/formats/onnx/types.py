@@ -24,7 +24,7 @@ _OUR_NAMES = {
     "float6e3m2": "float6_e3m2fn",
     "float4e2m1": "float4_e2m1fn",
 }
-_BY_NAME = {dtype.name: dtype for dtype in dtypes.ALL}
+_BY_NAME = {dtype.name: dtype for dtype in dtypes.ALL if not dtype.is_complex}
 _DTYPES = {
     number: _BY_NAME[ours]
     for number, name in _NAMES.items()

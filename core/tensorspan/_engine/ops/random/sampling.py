@@ -80,9 +80,13 @@ def integers(state: Array, shape: Sequence[int], low: Array, high: Array) -> Arr
     span = high - low  # It may wrap, and is read as unsigned.
     if low.dtype == np.int32:
         return low + p.rem(_words(state, shape), span.astype(np.uint32)).astype(np.int32)
-    words = _long_words(state, shape)
+    halves = _words(state, [*shape, 2]).astype(np.int64)
+    words = halves[..., 1] << 32 | halves[..., 0]
+    # The unsigned remainder follows from that of half the word. No step here overflows.
+    half = p.rem(words >> 1 & (2**63 - 1), span)
+    excess = half - (span - half) + (words & 1)
     within_huge_span = p.select((words < 0) & (words >= span), words - span, words)
-    return low + p.select(span > 0, p.rem(words & (2**63 - 1), span), within_huge_span)
+    return low + p.select(span > 0, p.select(excess < 0, excess + span, excess), within_huge_span)
 
 
 def permutation(state: Array, size: int) -> Array:

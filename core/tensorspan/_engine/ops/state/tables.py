@@ -69,6 +69,8 @@ class Table:
 
     def filled(self, keys: NDArray, values: NDArray) -> Table:
         """Return the table with only these entries. A fixed table can be filled only once."""
+        if self.is_ready and not self.is_mutable and keys.size == len(self.rows):
+            return self
         new = replace(self, rows={}, values=self.values[:0]).with_entries(keys, values)
         if self.is_mutable:
             return new
