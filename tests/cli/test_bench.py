@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import tensorspan as ts
 from tensorspan import tools
 from tensorspan.backend import discovery
 from tensorspan.cli import options
@@ -68,6 +69,17 @@ def test_a_device_that_no_plugin_offers_runs_in_this_process(fakes, model):
     run = tools.bench(model, devices=[device], feeds={"x": np.eye(4)}, seconds=0)
     assert [(x.device, x.size, x.status) for x in run.results] == [("mine:0", "[4, 4]", "ok")]
     assert device.programs
+
+
+def test_a_random_output_is_not_called_wrong(command, fakes, saved, tmp_path):
+    fakes.add()
+    ts.random_normal([9], name="noise")
+    line = ["bench", saved(), *QUICK, "--save", tmp_path / "run.json"]
+    assert column(command.json(*line), "status", "note") == [
+        ("inconclusive", "'noise' changes with each run"),
+        ("ok", ""),
+    ]
+    assert command(*line, "--against", tmp_path / "run.json") == 0
 
 
 def test_repeated_shapes_are_paired():

@@ -112,8 +112,14 @@ def test_a_difference_within_the_noise_is_a_tie_and_a_wrong_result_never_wins():
     wrong = row("d", SAMPLES / 9, status="mismatch")
     run = run_of(row("a"), row("b", SAMPLES * 1.02), row("c", SAMPLES * 2), wrong)
     assert [*map(run.standing, run.results)] == ["tie", "tie", "2× slower", ""]
-    run = run_of(row("a"), row("c", SAMPLES * 2), row("a", SAMPLES * 9, size="[9, 8]"))
-    assert [*map(run.standing, run.results)] == ["fastest", "2× slower", ""]
+    erratic = row("d", SAMPLES * np.array([[0.5], [0.5], *[[3]] * 6]))
+    run = run_of(row("a"), row("c", SAMPLES * 2), erratic, row("a", SAMPLES * 9, size="[9, 8]"))
+    assert [*map(run.standing, run.results)] == [
+        "fastest",
+        "2× slower",
+        f"{erratic.median / row().median:.3g}× slower",
+        "",
+    ]
 
 
 def test_taking_turns_is_fair_on_a_machine_that_slows_down(clock):

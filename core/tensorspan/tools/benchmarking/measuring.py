@@ -48,6 +48,8 @@ class _Entry:
 
     def __init__(self, contender: Contender, case: Case) -> None:
         self.contender, self.failure = contender, ""
+        self.later_results: Any = None
+        """For the judge, the results of one more run, which show whether the model is random."""
         self._worker: WorkerProcess | LocalWorker | None = contender.start()
         self._opening = contender.script, dict(contender.arguments), dict(case.feeds)
 
@@ -83,6 +85,8 @@ def measure(
             entry = stack.enter_context(contextlib.closing(_Entry(contender, case)))
             entry.begin()
             entries[contender] = entry
+            if contender is case.judge:
+                entry.later_results = entry.ask("results")
             if contender not in case.contenders:
                 entry.close()
         judge, playing = entries[case.judge], [entries[x] for x in case.contenders]
@@ -110,7 +114,7 @@ def measure(
 
 def _checked(row: Measurement, entry: _Entry, judge: _Entry, case: Case) -> Measurement:
     """Return `row` with its error against the judge's results, and the verdict on that."""
-    if judge.results is None:
+    if judge.later_results is None:
         return replace(row, status="inconclusive", note=f"{judge.contender.name} gave no results")
     if len(entry.results) != len(case.outputs):
         note = f"it gave {len(entry.results)} outputs, and not {len(case.outputs)}"
@@ -125,10 +129,15 @@ def _checked(row: Measurement, entry: _Entry, judge: _Entry, case: Case) -> Meas
     limits = {name: rules.limit(name, x, case.feeds.values()) for name, x in expected.items()}
     errors = {name: largest_error(actual[name], x) for name, x in expected.items()}
     row = replace(row, error=max(errors.values(), default=0.0), limits=[*limits.values()])
-    if wrong := [name for name in expected if errors[name] > limits[name]]:
+    later = dict(zip(case.outputs, judge.later_results, strict=True))
+    changing = {
+        name for name, x in expected.items() if largest_error(later[name], x) > limits[name]
+    }
+    differing = [name for name in expected if errors[name] > limits[name]]
+    if wrong := [name for name in differing if name not in changing]:
         return replace(row, status="mismatch", note=f"'{wrong[0]}' differs from numpy's")
-    doubt = why_inconclusive(expected)
-    excerpts = [*map(_excerpt, actual.values())]
+    doubt = f"'{differing[0]}' changes with each run" if differing else why_inconclusive(expected)
+    excerpts = [[] if name in changing else _excerpt(x) for name, x in actual.items()]
     return replace(row, status="inconclusive" if doubt else "ok", note=doubt, excerpts=excerpts)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from tensorspan.tools.op_counts import op_counts
@@ -10,6 +12,14 @@ from tensorspan.tools.requests import request
 from tensorspan.tools.workloads import LARGE, SMALL, Job, build
 
 _MOST_TYPES_IN_A_LABEL = 3
+_PROFILED_RUNS = 5
+
+
+def _label(types: Iterable[str]) -> str:
+    """Name a kernel by the types of the ops that it computes. A copy has none."""
+    distinct = [*dict.fromkeys(types)]
+    rest = ["…"] * (len(distinct) > _MOST_TYPES_IN_A_LABEL)
+    return " + ".join(distinct[:_MOST_TYPES_IN_A_LABEL] + rest) or "copies"
 
 
 class Engine:
@@ -47,16 +57,15 @@ class Engine:
         return [self._job.checked_result()] if self._job else self.run(feeds)
 
     def details(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        """Profile a run, and return its fallbacks, its memory and the time of its ops."""
+        """Profile a few runs, and return their fallbacks, their memory and their time by op."""
         self._session.profile_enabled = True
-        self.run(feeds)  # A device may have to prepare for being profiled.
-        self.run(feeds)
-        report = self._session.last_run
-        seconds: dict[str, float] = defaultdict(float)
-        for event in report.timeline:
-            types = [*dict.fromkeys(event.types)]
-            shown = types[:_MOST_TYPES_IN_A_LABEL] + ["…"] * (len(types) > _MOST_TYPES_IN_A_LABEL)
-            seconds[" + ".join(shown) or "copies"] += event.seconds
+        runs: dict[str, list[float]] = defaultdict(lambda: [0.0] * _PROFILED_RUNS)
+        for i in range(_PROFILED_RUNS):
+            self.run(feeds)
+            report = self._session.last_run
+            for event in report.timeline:
+                runs[_label(event.types)][i] += event.seconds
+        seconds = {label: statistics.median(times) for label, times in runs.items()}
         return {
             "fallbacks": op_counts(report, self._session._state.policy)[1],
             "device_bytes": report.peak_bytes,

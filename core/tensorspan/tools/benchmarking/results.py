@@ -51,7 +51,7 @@ class Measurement:
     fallbacks: int = 0
     """How many ops ran on another device, whose time the figures then include."""
     op_seconds: dict[str, float] = field(default_factory=dict, repr=False)
-    """The time of one profiled run, by the types of the ops in each kernel, slowest first."""
+    """The time in a profiled run, by the types of the ops in each kernel, slowest first."""
     excerpts: list[list[float]] = field(default_factory=list, repr=False)
     """A few values of each output, by which a later run can tell that its results have changed."""
     limits: list[float] = field(default_factory=list, repr=False)
@@ -232,7 +232,7 @@ def _changed(row: Measurement, earlier: Measurement | None, threshold: float) ->
 
 def _results_differ(row: Measurement, earlier: Measurement) -> bool:
     """Each run may be off by its limit in the opposite direction, so twice that is allowed."""
-    return len(row.excerpts) != len(earlier.excerpts) or any(
+    return any(
         largest_error(np.array(now), np.array(then)) > 2 * limit
         for now, then, limit in zip(row.excerpts, earlier.excerpts, row.limits, strict=False)
     )

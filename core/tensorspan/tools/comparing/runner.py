@@ -13,6 +13,7 @@ from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
 from tensorspan._engine.planner.lowering.precision import narrow_type
 from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan._engine.planner.placement.policy import Policy
+from tensorspan._engine.runtime.fetches import rebuilt
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
@@ -45,10 +46,12 @@ class Task:
         """Return the task of `session.run(fetches, feed_dict)`, with the variables as they are."""
         asked, *_ = session._prepare(fetches, feed_dict, download=True, logs=False)
         pure, inputs = pure_form(session, fetches, feed_dict)
-        slots = dict(zip(asked.tensors, pure.outputs, strict=True))
-        outputs = {x._shown_name: slot for x, slot in slots.items()}
-        if isinstance(fetches, Mapping) and all(isinstance(x, Tensor) for x in fetches.values()):
-            outputs = {str(key): slots[x] for key, x in fetches.items()}
+        outputs = {x._shown_name: slot for x, slot in zip(asked.tensors, pure.outputs, strict=True)}
+        if isinstance(fetches, Mapping):
+            slots = [*pure.outputs, None]  # An operation has the position -1.
+            by_key = rebuilt(fetches, (slots[i] for i in asked.positions))
+            keyed = {str(key): slot for key, slot in by_key.items() if isinstance(slot, Slot)}
+            outputs = {name: x for name, x in outputs.items() if x not in keyed.values()} | keyed
         routine = _stateless(pure)
         given = dict(zip(routine.inputs, inputs, strict=True))
         return cls(session.graph, routine, given, asked.feeds, outputs, pure.reads)
