@@ -6,9 +6,11 @@
 #define END_COPIES()
 #define AWAIT_COPIES(pending)
 #define LOAD_BLOCK(r, row, how) load_block(WARP, item % 32, r, row, sizeof(how) > 1)
-#define MULTIPLY(c, a, b) multiply(WARP, item % 32, c, a, (b)[0], (b)[1])
-#define SWAP_WITH_NEIGHBOUR(x) \
-  scratch[item][0] = as_uint(x); WAIT; x = as_float(scratch[item ^ 1][0]); WAIT
+#define MULTIPLY(c, a, b, type) multiply(WARP, item % 32, c, a, (b)[0], (b)[1])
+#define SWAP_WITH_ITEM(x, bits) \
+  scratch[item][0] = as_uint(x); WAIT; x = as_float(scratch[item ^ bits][0]); WAIT
+#define POWER_OF_TWO(x) x = exp2(x)
+#define ROUND_PAIR(pair, low, high, type) vstore_half2((float2)(low, high), 0, (half *)&(pair))
 
 void load_block(__local uint (*warp)[6], int lane, uint *r, __local uint4 *row, int turned) {
   vstore4(*row, 0, warp[lane]);

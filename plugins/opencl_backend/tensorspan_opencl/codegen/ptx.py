@@ -9,7 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorspan.backend import is_bfloat16
+from tensorspan_opencl.codegen.c_types import DType
+
 _HIDDEN = "//sm_90a "
+_TYPES = 'f32." type "." type "'
 
 
 def needs_second_build(source: str) -> bool:
@@ -48,10 +52,10 @@ COPIES = (
     ),
     _macro("END_COPIES()", "cp.async.commit_group;"),
     _macro("AWAIT_COPIES(pending)", 'cp.async.wait_group " #pending ";'),
-    _macro("SWAP_WITH_NEIGHBOUR(x)", "shfl.sync.bfly.b32 %0, %0, 1, 31, -1;", ['"+f"(x)']),
+    _macro("SWAP_WITH_ITEM(x, bits)", 'shfl.sync.bfly.b32 %0, %0, " #bits ", 31, -1;', ['"+f"(x)']),
 )
 """Macros that copy 16 bytes to local memory in the background, and one that swaps a float between
-neighbouring work items.
+work items whose numbers differ in `bits`.
 """
 
 WARP_PRODUCTS = (
@@ -62,43 +66,84 @@ WARP_PRODUCTS = (
         [_LOCAL("row")],
     ),
     _macro(
-        "MULTIPLY(sums, a, b)",
-        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+        "MULTIPLY(sums, a, b, type)",
+        f"mma.sync.aligned.m16n8k16.row.col.{_TYPES}.f32 "
         f"{_registers(0, 4)}, {_registers(4, 4)}, {_registers(8, 2)}, {_registers(0, 4)};",
         _each("+f", "(sums)", 4),
-        _each("r", "a", 4) + _each("r", "(b)", 2),
+        _each("r", "(a)", 4) + _each("r", "(b)", 2),
     ),
 )
 """Macros with which a warp of 32 work items multiplies matrices that it holds in registers."""
 
 
-def warp_group_products(columns: int) -> tuple[str, ...]:
-    """Return the macros with which 128 work items multiply matrices that are in local memory.
+SOFTMAX = (
+    _macro("POWER_OF_TWO(x)", "ex2.approx.ftz.f32 %0, %0;", ['"+f"(x)']),
+    _macro(
+        "ROUND_PAIR(pair, low, high, type)",
+        'cvt.rn." type "x2.f32 %0, %2, %1;',
+        ['"=r"(pair)'],
+        ['"f"(low)', '"f"(high)'],
+    ),
+)
+"""Macros that turn scores into weights of 16 bits."""
 
-    One product takes a [64, 16] matrix and a [16, `columns`] matrix.
+WARP_GROUPS = (
+    _macro(
+        "RESERVE_LOCAL(address, bytes)",
+        _HIDDEN + '{ .shared .align 1024 .b8 slices[" #bytes "]; mov.u32 %0, slices; }',
+        ['"=r"(address)'],
+    ),
+    _macro("PUBLISH_COPIES()", _HIDDEN + "fence.proxy.async.shared::cta;"),
+    _macro("BEGIN_PRODUCTS()", _HIDDEN + "wgmma.fence.sync.aligned;"),
+    _macro("END_PRODUCTS()", _HIDDEN + "wgmma.commit_group.sync.aligned;"),
+)
+"""The macros that go with `warp_group_products` of any size."""
+
+
+def warp_group_products(columns: int) -> tuple[str, ...]:
+    """Return the macros with which 128 work items multiply matrices in the background.
+
+    One product takes a [64, 16] matrix, from local memory or from registers, and a [16, `columns`]
+    matrix from local memory.
     """
     count = columns // 2
     sums = _each("+f", "sums", count)
+    product = f"{_HIDDEN}wgmma.mma_async.sync.aligned.m64n{columns}k16.{_TYPES} "
+    product += _registers(0, count)
     return (
         _macro(
-            "RESERVE_LOCAL(address, bytes)",
-            _HIDDEN + '{ .shared .align 1024 .b8 slices[" #bytes "]; mov.u32 %0, slices; }',
-            ['"=r"(address)'],
-        ),
-        _macro("PUBLISH_COPIES()", _HIDDEN + "fence.proxy.async.shared::cta;"),
-        _macro("BEGIN_PRODUCTS()", _HIDDEN + "wgmma.fence.sync.aligned;"),
-        _macro("END_PRODUCTS()", _HIDDEN + "wgmma.commit_group.sync.aligned;"),
-        _macro(
-            f"MULTIPLY_{columns}(sums, a, b, turn_a, turn_b)",
-            f"{_HIDDEN}wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.f16.f16 "
-            f'{_registers(0, count)}, %{count}, %{count + 1}, 1, 1, 1, " #turn_a ", " #turn_b ";',
+            f"MULTIPLY_{columns}(sums, a, b, turn_a, turn_b, type)",
+            f'{product}, %{count}, %{count + 1}, 1, 1, 1, " #turn_a ", " #turn_b ";',
             sums,
             ['"l"(a)', '"l"(b)'],
         ),
-        # The sums are listed as results, so that the compiler does not read them before the wait.
+        _macro(
+            f"MULTIPLY_REGISTERS_{columns}(sums, a, b, turn_b, type)",
+            f'{product}, {_registers(count, 4)}, %{count + 4}, 1, 1, 1, " #turn_b ";',
+            sums,
+            [*_each("r", "(a)", 4), '"l"(b)'],
+        ),
+        # These two list the sums as results, so that the compiler neither changes them after the
+        # products have begun, nor reads them before the wait.
+        _macro(f"SETTLE_{columns}(sums)", "", sums),
         _macro(
             f"AWAIT_PRODUCTS_{columns}(sums, pending)",
             _HIDDEN + 'wgmma.wait_group.sync.aligned " #pending ";',
             sums,
         ),
     )
+
+
+def descriptor(address: str, panel_chunks: int) -> str:
+    """Return the C that describes to `wgmma` the matrix at `address` in local memory.
+
+    Adding a number to a descriptor moves it on by that many chunks.
+    """
+    permuted, between_eights, between_panels = 1 << 62, 64 << 32, panel_chunks << 16
+    layout = permuted | between_eights | between_panels
+    return f"{layout:#x}UL | (uint)(size_t)({address}) / 16 % {1 << 14}"
+
+
+def type_name(dtype: DType) -> str:
+    """Return the `type` that the macros take for float16 or bfloat16."""
+    return '"bf16"' if is_bfloat16(dtype) else '"f16"'

@@ -89,9 +89,9 @@ def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expressio
             own = [_Use(expressions[-1])]
         if node.op in IN_PLACE:
             needs_memory.update(_overwritten_by(node))
-        elif node.op == "matmul" and node.attrs["tile"] and node.attrs["tile"].uses_tensor_cores:
+        elif (tile := node.attrs.get("tile")) and tile.uses_tensor_cores:
             # Tensor cores copy their operands straight from buffers.
-            needs_memory.update(map(source_of, node.operands))
+            needs_memory.update(map(source_of, node.operands[:3]))
         for use in own:
             use.expression.nodes.append(node)
             use.expression.leaves += _new_leaves(node)

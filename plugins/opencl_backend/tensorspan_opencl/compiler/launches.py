@@ -21,6 +21,10 @@ from tensorspan_opencl.compiler.nodes import outline
 from tensorspan_opencl.compiler.templates import Source, Template
 from tensorspan_opencl.extents import stays_within
 from tensorspan_opencl.schedules import scan, scatter, sort
+from tensorspan_opencl.schedules.attention_cpu import write_attention_cpu
+from tensorspan_opencl.schedules.attention_gpu import write_attention_gpu
+from tensorspan_opencl.schedules.attention_tensor import write_attention_tensor
+from tensorspan_opencl.schedules.attention_thin import write_attention_thin
 from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
@@ -69,10 +73,22 @@ def _write_matmul(body: Body, kernel: Kernel) -> None:
         write_matmul_gpu(body, kernel, tile)
 
 
+def _write_attention(body: Body, kernel: Kernel) -> None:
+    """Write attention with the schedule that lowering chose."""
+    schedules = {
+        "cpu": write_attention_cpu,
+        "gpu": write_attention_gpu,
+        "tensor": write_attention_tensor,
+        "thin": write_attention_thin,
+    }
+    schedules[kernel.first.attrs["tile"].schedule](body, kernel)
+
+
 _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "map": write_map,
     "reduce": write_reduction,
     "matmul": _write_matmul,
+    "attention": _write_attention,
     "bilinear": write_bilinear_cpu,
     "scan": scan.write_scan,
     "sort_runs": sort.write_sort_runs,
@@ -197,5 +213,5 @@ def _launch(pieces: Sequence[merged_launches.Piece], symbols: Sequence[Size]) ->
         arguments=tuple(arguments),
         groups=whole.groups,
         group_size=whole.group_size,
-        is_small="matmul" not in kind and max(x.visits for x in kernels) <= _SMALL,
+        is_small=all(x.kind not in ("attention", "matmul") and x.visits <= _SMALL for x in kernels),
     )

@@ -6,6 +6,7 @@ exist only inside this compiler:
 - `reduce` combines the elements along `axes` with the elementwise op `combine`.
 - `reduce` and `matmul` may cut their long axis into `parts` that run in parallel. The results of
   the parts lie along a new first axis, and a further `reduce` combines them.
+- `attention` has a `tile`, and `parts` along a new first axis. The module `attention` has more.
 - `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `cube` is x * x * x.
@@ -22,7 +23,7 @@ from tensorspan.backend import Array, Node, Program, decompose, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
-from tensorspan_opencl.compiler import products, reductions, sorting
+from tensorspan_opencl.compiler import attention, products, reductions, sorting
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.reductions import COMBINERS
 from tensorspan_opencl.extents import is_single
@@ -83,6 +84,7 @@ class _Lowering:
             "argmax": partial(reductions.first_extreme, target, "maximum"),
             "argmin": partial(reductions.first_extreme, target, "minimum"),
             "argsort": sorting.argsort,
+            "attention": partial(attention.attention, target),
             "bilinear": self._bilinear,
             "concat": self._concat,
             "conv2d": partial(products.conv2d, target),

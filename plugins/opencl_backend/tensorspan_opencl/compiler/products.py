@@ -62,7 +62,7 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     if tile and tile.uses_tensor_cores:
         deeper, wider = -problem.depth % CHUNK, -problem.columns % CHUNK
         is_large = min(typical(problem.rows), typical(problem.columns)) >= _WORTH_ALIGNING
-        a, b = _in_chunks(a, 0, deeper, is_large), _in_chunks(b, deeper, wider, is_large)
+        a, b = in_chunks(a, 0, deeper, is_large), in_chunks(b, deeper, wider, is_large)
     dtype = np.float32 if is_half(a.dtype) else a.dtype
     shape = (parts, *shape[:-1], b.shape[-1])
     product = new_node("matmul", dtype, shape, a, b, parts=parts, tile=tile)
@@ -70,16 +70,18 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     return total.astype(a.dtype)[..., : problem.columns]
 
 
-def _in_chunks(x: Array, rows: int, columns: int, is_large: bool) -> Array:
+def in_chunks(
+    x: Array, rows: int = 0, columns: int = 0, is_large: bool = False, axes: Sequence[int] = (-1, -2)
+) -> Array:
     """Return `x` with `rows` and `columns` of zeros added, as a view that tensor cores can read.
 
-    The view is of the buffer that `x` comes from if its layout allows that, and otherwise of a
-    copy.
+    The view is of the buffer that `x` comes from if that has chunks along one of `axes`, and
+    otherwise of a copy.
     """
     front = [(0, 0)] * (x.rank - 2)
     x = p.pad(x, [*front, (0, rows), (0, columns)])
     views, source = list(chunks.views_in(x)), chunks.source_of(x)
-    is_readable = len(views) <= _MAX_VIEWS and any(chunks.lies_in_chunks(x, i) for i in (-1, -2))
+    is_readable = len(views) <= _MAX_VIEWS and any(chunks.lies_in_chunks(x, i) for i in axes)
     # Rows that do not start at the start of a cache line are read at half the speed.
     is_whole = identical(source.size, x.size)
     is_slow = is_large and is_whole and not is_multiple(source.shape[-1], _LINE // 2)

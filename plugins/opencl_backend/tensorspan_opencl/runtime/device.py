@@ -153,7 +153,7 @@ class OpenCLDevice(Device):
             except UnavailableError as error:
                 if not (target.tensor_cores and _has_assembly(launches)):
                     raise
-                warnings.warn(f"using a slower float16 matmul, as {error}", stacklevel=2)
+                warnings.warn(f"using slower kernels for 16-bit floats, as {error}", stacklevel=2)
                 target = _more_portable(target)
 
     def _largest_group(self, kernel: cl.Kernel) -> int:

@@ -17,6 +17,7 @@ from tensorspan_opencl.runtime import builder_main, pocl
 from tensorspan_opencl.target import Target
 
 SCHEDULE_VARIABLE = "TENSORSPAN_OPENCL_SCHEDULE"
+PORTABLE_VARIABLE = "TENSORSPAN_OPENCL_PORTABLE"
 
 # Raise this whenever the same kernel comes to be built or saved differently.
 _CACHE_FORMAT = 7
@@ -132,7 +133,8 @@ def target_of(device: cl.Device, schedule: str | None = None) -> Target:
         raise InvalidValueError(f"{SCHEDULE_VARIABLE} must be 'cpu' or 'gpu', not {schedule!r}")
     gpu = schedule == "gpu" if schedule else kind_of(device) != "CPU"
     largest_group = min(256, device.max_work_group_size, device.max_work_item_sizes[0])
-    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    is_portable = os.environ.get(PORTABLE_VARIABLE, "") not in ("", "0")
+    is_nvidia = "cl_nv_device_attribute_query" in device.extensions and not is_portable
     return Target(
         gpu=gpu,
         units=device.max_compute_units,

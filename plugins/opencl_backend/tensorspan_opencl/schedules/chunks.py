@@ -1,6 +1,6 @@
 """Checks whether tensor cores can read an operand straight from the buffer that it is a view of.
 
-They read *chunks*: eight float16 elements that are neighbours in memory, and aligned to 16 bytes.
+They read *chunks*: eight 16-bit floats that are neighbours in memory, and aligned to 16 bytes.
 """
 
 from __future__ import annotations

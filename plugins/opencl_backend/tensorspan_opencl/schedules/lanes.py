@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import Term, vector
 from tensorspan_opencl.codegen.indexing import LANE, Index, Variable, variable
 from tensorspan_opencl.codegen.writer import constant
 from tensorspan_opencl.extents import (
@@ -37,6 +38,13 @@ def whole_vectors(body: Body, count: int) -> tuple[int, Index]:
     """
     width = math.gcd(fixed_factor(count), body.target.width)
     return count // width, variable(LANE, width)
+
+
+def sum_of_lanes(body: Body, term: Term) -> str:
+    """Return a variable that holds the sum of a float vector, whose width is a power of two."""
+    while (width := term.width // 2) > 0:
+        term = body.declare(vector("float", width), f"{term}.lo + {term}.hi", width)
+    return term.text
 
 
 def run_length(probe: Body, name: str) -> int:

@@ -1,4 +1,4 @@
-"""The schedule for a float16 matmul on NVIDIA's tensor cores.
+"""The schedule for a 16-bit matmul on NVIDIA's tensor cores.
 
 Slices are copied to local memory in the background, in chunks of eight elements, and keep their
 operand's layout. Local memory holds a ring of several slices, and the C variable `head` is the
@@ -65,6 +65,7 @@ class _Product:
 
     def __init__(self, body: Body, kernel: Kernel, tile: Tile) -> None:
         self.body, self.kernel, self.tile = body, kernel, tile
+        self.type = ptx.type_name(kernel.first.operands[0].dtype)
         self.place = TilePlace(body, kernel, tile, band=_BAND)
         self.readers = [SliceReader(body, kernel, self.place, tile, side) for side in (0, 1)]
         self.slices = [_Slices(body, *pair) for pair in zip(self.readers, "ab", strict=True)]
@@ -155,12 +156,12 @@ class _Product:
         body, (down, across) = self.body, self.blocks
         with body.loop(0, down, unroll=True) as i, body.loop(0, 2 * across, unroll=True) as j:
             a, b = f"a_blocks[{step % 2}][{i}]", f"b_blocks[{step % 2}][{j} / 2] + {j} % 2 * 2"
-            body.line(f"MULTIPLY(sums + {i} * {8 * across} + {j} * 4, {a}, {b});")
+            body.line(f"MULTIPLY(sums + {i} * {8 * across} + {j} * 4, {a}, {b}, {self.type});")
 
     def _multiply_in_warp_groups(self) -> None:
         """Write the main loop for `wgmma`, which multiplies local memory in the background."""
         body, ring, columns = self.body, self.tile.ring, self.tile.columns
-        body.operations.helpers.update(dict.fromkeys(ptx.warp_group_products(columns)))
+        body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS + ptx.warp_group_products(columns)))
         a, b = self.slices
         body.line(
             "uint start;",
@@ -181,7 +182,7 @@ class _Product:
                     f"{first} + {k} * {2 if slices.along_depth else 128}"
                     for first, slices in zip(matrices, self.slices, strict=True)
                 )
-                body.line(f"MULTIPLY_{columns}(sums, {left}, {right}, {turns});")
+                body.line(f"MULTIPLY_{columns}(sums, {left}, {right}, {turns}, {self.type});")
             body.line("END_PRODUCTS();")
             free = f"head + {ahead} - (head + {ahead} < {ring} ? 0 : {ring})"
             self._copy(f"({number} + {ahead})", body.declare("int", free))
@@ -190,14 +191,9 @@ class _Product:
         body.line(f"AWAIT_PRODUCTS_{columns}(sums, 0);")
 
     def _described(self, slices: _Slices, block: str) -> str:
-        """Return the `wgmma` descriptor of the current slice, from row or column 64 * `block` on.
-
-        The address in a descriptor counts chunks.
-        """
-        permuted, between_eights, between_panels = 1 << 62, 64 << 32, 512 << 16
-        layout = permuted | between_eights | between_panels
-        first = f"(uint)(size_t)({slices.name} + head * {slices.chunks} + {block} * 512) / 16"
-        return self.body.declare("ulong", f"{layout:#x}UL | {first} % {1 << 14}").text
+        """Return the descriptor of the current slice, from row or column 64 * `block` on."""
+        first = f"{slices.name} + head * {slices.chunks} + {block} * 512"
+        return self.body.declare("ulong", ptx.descriptor(first, 512)).text
 
     def _quad(self, i: str) -> tuple[str, str, str]:
         """Return the row, column and sums of quad `i`, for `write_quads`.
@@ -212,7 +208,7 @@ class _Product:
             even, odd = (body.declare("float", f"sums[{at} + {half}]").text for half in (0, 4))
             kept.append(body.declare("float", f"item % 2 ? {odd} : {even}").text)
             traded.append(body.declare("float", f"item % 2 ? {even} : {odd}").text)
-            body.line(f"SWAP_WITH_NEIGHBOUR({traded[-1]});")
+            body.line(f"SWAP_WITH_ITEM({traded[-1]}, 1);")
         pairs = zip(kept + traded, traded + kept, strict=True)
         four = ", ".join(f"item % 2 ? {odd} : {even}" for even, odd in pairs)
         return (

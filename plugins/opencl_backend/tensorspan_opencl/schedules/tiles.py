@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
+from tensorspan.backend import is_half
 from tensorspan.backend.sizes import maximum, minimum
 from tensorspan_opencl.extents import ceil_div, is_symbolic, stays_within
 from tensorspan_opencl.schedules.matmul import Problem
@@ -104,7 +103,7 @@ def _quickest(problem: Problem, target: Target) -> _Plan:
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
     is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK and target.group_size >= 256
-    if target.tensor_cores and problem.dtype == np.float16 and is_worth_it:
+    if target.tensor_cores and is_half(problem.dtype) and is_worth_it:
         small, large = _tensor_tiles(problem, target)
         plans = [(large, 1), (small, 1), *((small, parts) for parts in splits)]
     else:

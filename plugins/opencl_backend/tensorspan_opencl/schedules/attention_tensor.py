@@ -1,0 +1,229 @@
+"""The schedule for 16-bit attention on NVIDIA's tensor cores.
+
+Each warp of 32 work items has 16 rows, and keeps their queries, scores and sums in registers. Of
+each 16 by 8 numbers, an item has two neighbours in row `item % 32 / 4`, and two in the row that is
+8 further down. The scores come out in the layout in which the second product takes its weights.
+
+A block's values are copied to local memory during the first product, and the next block's keys
+during the second. Both lie there as the slices of `matmul_tensor` do.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorspan.backend import Array
+from tensorspan_opencl.codegen import ptx
+from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, variable
+from tensorspan_opencl.codegen.writer import BARRIER
+from tensorspan_opencl.extents import ceil_div
+from tensorspan_opencl.schedules.attention import Place
+from tensorspan_opencl.schedules.chunks import CHUNK, position_in_source, source_of
+from tensorspan_opencl.schedules.kernel import Kernel
+
+_LOG2_E = f"{math.log2(math.e)}f"
+_PANEL = 8
+
+
+def write_attention_tensor(body: Body, kernel: Kernel) -> None:
+    """Write an attention kernel for tensor cores."""
+    _Warps(body, kernel).write()
+
+
+class _Warps:
+    """The state of the kernel while it is written."""
+
+    def __init__(self, body: Body, kernel: Kernel) -> None:
+        self.body, self.place = body, Place(body, kernel)
+        self.tile, self.type = self.place.tile, ptx.type_name(self.place.query.dtype)
+        self.in_groups = body.target.warp_groups and self.place.width % (_PANEL * CHUNK) == 0
+        """Whether four warps multiply together, with `wgmma`."""
+        self.rows = [body.integer(f"item / 32 * 16 + item % 32 / 4 + {n}") for n in (0, 8)]
+
+    def write(self) -> None:
+        """Write the loop over blocks."""
+        body, place, tile = self.body, self.place, self.tile
+        body.operations.helpers.update(dict.fromkeys(ptx.COPIES + ptx.SOFTMAX))
+        self._declare_blocks()
+        self._copy("keys", place.key, place.start)
+        self._read_queries()
+        body.line(
+            f"float sums[{place.width // 2}], scores[{tile.keys // 2}];",
+            "float largest[] = {-INFINITY, -INFINITY}, totals[] = {0, 0};",
+            f"uint weights[{tile.keys // 4}];",
+        )
+        self._clear("sums", place.width // 2)
+        visible = [place.visible(row) for row in self.rows]
+        # All the tile's rows see the keys between these two.
+        low, high = place.visible(str(tile.rows - 1))[0], place.visible("0")[1]
+        arrive = ["AWAIT_COPIES(0);", *["PUBLISH_COPIES();"] * self.in_groups, BARRIER]
+        with body.loop(place.start, place.stop, tile.keys) as first:
+            body.line(*arrive)
+            self._copy("values", place.value, first)
+            self._clear("scores", tile.keys // 2)
+            self._multiply("scores", "queries", "keys", tile.keys, place.depth)
+            body.line(*arrive)
+            self._copy("keys", place.key, f"{first} + {tile.keys}")
+            self._mask(first)
+            with body.block(f"if ({first} < {low} || {first} + {tile.keys} > {high})"):
+                for half in (0, 1):
+                    with body.loop(0, tile.keys // 4, unroll=True) as n:
+                        place.hide(_own("scores", half, n), _key(first, n), visible[half])
+            for half in (0, 1):
+                self._weigh(half)
+            self._multiply("sums", "weights", "values", place.width, tile.keys)
+        body.line("AWAIT_COPIES(0);")
+        for half in (0, 1):
+            self._store(half)
+
+    def _declare_blocks(self) -> None:
+        """Declare `keys` and `values` in local memory, each in whole panels."""
+        body, place = self.body, self.place
+        keys, values = (
+            self.tile.keys * _PANEL * ceil_div(n, _PANEL * CHUNK) for n in (place.depth, place.width)
+        )
+        if self.in_groups:
+            body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS))
+            body.line("uint start;", f"RESERVE_LOCAL(start, {16 * (keys + values)});")
+            start = "(__local uint4 *)(size_t)start"
+        else:
+            body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
+            aligned = " __attribute__((aligned(128)))"
+            start = body.local_array("uint4", "blocks", keys + values, aligned)
+        body.line(f"__local uint4 *keys = {start}, *values = keys + {keys};")
+
+    def _clear(self, array: str, count: int) -> None:
+        with self.body.loop(0, count, unroll=True) as i:
+            self.body.line(f"{array}[{i}] = 0;")
+
+    def _address(self, block: str, key: str, chunk: str) -> str:
+        """Return the C address of a chunk of one key in `keys` or `values`."""
+        key, chunk = f"(uint)({key})", f"(uint)({chunk})"
+        row = f"{chunk} / {_PANEL} * {self.tile.keys} + {key}"
+        return f"{block} + ({row}) * {_PANEL} + ({chunk} % {_PANEL} ^ {key} % {_PANEL})"
+
+    def _source(self, operand: Array, position: Index) -> str:
+        """Return the C address of an element of `operand`, in the buffer that it is a view of."""
+        at = self.body.text(position_in_source(operand, position))
+        return f"{self.body.buffer(source_of(operand))} + ({at})"
+
+    def _copy(self, block: str, operand: Array, first: str) -> None:
+        """Start copying the block from key `first`, with zeros after the group's last key."""
+        body, place, chunks = self.body, self.place, operand.shape[3] // CHUNK
+        across = math.gcd(chunks, _PANEL)
+        down = self.tile.items // across
+        with body.loop(0, ceil_div(self.tile.keys, down), unroll=True) as i:
+            j = body.integer(f"item / {across} + {i} * {down}")
+            key, exists = place.key_number(f"{first} + {j}"), f"{first} + {j} < {place.stop}"
+            with (
+                body.block(f"if ({j} < {self.tile.keys})"),
+                body.loop(0, chunks // across, unroll=True) as n,
+            ):
+                chunk = body.integer(f"item % {across} + {n} * {across}")
+                position = place.position(operand, key, variable(chunk, chunks) * CHUNK)
+                to, source = self._address(block, j, chunk), self._source(operand, position)
+                body.line(f"COPY_CHUNK({to}, {source}, {exists});")
+        body.line("END_COPIES();")
+
+    def _read_queries(self) -> None:
+        """Read the item's share of the queries into registers, as pairs."""
+        body, place = self.body, self.place
+        body.line(f"uint queries[{place.depth // 4}];")
+        for half in (0, 1):
+            row = place.row(self.rows[half])
+            with body.loop(0, place.depth // 8, unroll=True) as n:
+                pair = body.variable(f"{n} * 4 + item % 4", place.depth // 2)
+                source = self._source(place.query, ravel([*row, pair * 2], place.query.shape))
+                body.line(f"queries[{n} * 2 + {half}] = *(__global const uint *)({source});")
+
+    def _multiply(self, sums: str, left: str, block: str, columns: int, depth: int) -> None:
+        """Add to `sums` the product of the registers `left` and of `block`, which is `depth` deep.
+
+        The keys lie along the depth of their product, and the values lie across it.
+        """
+        body, is_turned = self.body, block == "values"
+        if self.in_groups:
+            body.operations.helpers.update(dict.fromkeys(ptx.warp_group_products(columns)))
+            panel = self.tile.keys * _PANEL
+            start = body.declare("ulong", ptx.descriptor(block, panel))
+            body.line(f"SETTLE_{columns}({sums});", "BEGIN_PRODUCTS();")
+            for k in range(depth // 16):
+                ahead = k * 16 * _PANEL if is_turned else k // 4 * panel + k % 4 * 2
+                operands = f"{left} + {4 * k}, {start} + {ahead}, {int(is_turned)}, {self.type}"
+                body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
+            body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{columns}({sums}, 0);")
+            return
+        low, high = "item / 8 % 2", "item / 16 % 2"
+        with body.loop(0, depth // 16, unroll=True) as k, body.loop(0, columns // 16, 1, True) as n:
+            key, chunk = f"{n} * 16 + {high} * 8", f"{k} * 2 + {low}"
+            if is_turned:
+                key, chunk = f"{k} * 16 + {low} * 8", f"{n} * 2 + {high}"
+            address = self._address(block, f"{key} + item % 8", chunk)
+            body.line("uint b[4];", f'LOAD_BLOCK(b, {address}, "{".trans" * is_turned}");')
+            for j in (0, 1):
+                operands = f"{left} + {k} * 4, b + {2 * j}, {self.type}"
+                body.line(f"MULTIPLY({sums} + {n} * 8 + {4 * j}, {operands});")
+
+    def _mask(self, first: str) -> None:
+        """Turn the dot products into scores."""
+        body, place = self.body, self.place
+        for half in (0, 1):
+            row = place.row(self.rows[half])
+            with body.loop(0, self.tile.keys // 4, unroll=True) as n:
+                score = _own("scores", half, n)
+                body.line(f"{score} = {place.scaled(score)};")
+                place.apply_mask(score, row, place.key_number(_key(first, n)))
+
+    def _across_row(self, number: object, combine: str) -> None:
+        """Combine the variable `number` of the four items of a row. `combine` has two holes."""
+        for distance in (1, 2):
+            other = self.body.declare("float", number)
+            self.body.line(f"SWAP_WITH_ITEM({other}, {distance});")
+            self.body.line(f"{number} = {combine.format(number, other)};")
+
+    def _weigh(self, half: int) -> None:
+        """Fill `weights` for one of the item's rows, and scale its earlier sums to match."""
+        body, place, count = self.body, self.place, self.tile.keys // 4
+        found = body.declare("float", "-INFINITY")
+        with body.loop(0, count, unroll=True) as n:
+            body.line(f"{found} = fmax({found}, {_own('scores', half, n)});")
+        self._across_row(found, "fmax({}, {})")
+        base, factor = place.raise_largest(f"largest[{half}]", found)
+        body.line(f"totals[{half}] *= {factor};")
+        with body.loop(0, place.width // 4, unroll=True) as n:
+            body.line(f"{_own('sums', half, n)} *= {factor};")
+        with body.loop(0, count // 2, unroll=True) as n:
+            pair = [
+                body.declare("float", f"(scores[{n} * 4 + {2 * half + j}] - {base}) * {_LOG2_E}")
+                for j in (0, 1)
+            ]
+            body.line(*(f"POWER_OF_TWO({x});" for x in pair))
+            # Sums of float16 values cannot overflow, and their weights have no range to spare.
+            if place.query.dtype != np.float16:
+                body.line(*(f"{x} *= {place.shrink};" for x in pair))
+            body.line(f"totals[{half}] += {pair[0]} + {pair[1]};")
+            body.line(f"ROUND_PAIR(weights[{n} * 2 + {half}], {pair[0]}, {pair[1]}, {self.type});")
+
+    def _store(self, half: int) -> None:
+        """Store the results of one of the item's rows."""
+        body, place, total = self.body, self.place, f"totals[{half}]"
+        self._across_row(total, "{} + {}")
+        with body.block(f"if ({self.rows[half]} < {place.height})"):
+            row = place.row(self.rows[half])
+            with body.loop(0, place.width // 8, unroll=True) as n:
+                pair = body.variable(f"{n} * 4 + item % 4", place.width // 2)
+                sums = f"(float2)(sums[{n} * 4 + {2 * half}], sums[{n} * 4 + {2 * half + 1}])"
+                place.store(row, pair * 2 + variable(LANE, 2), sums, f"largest[{half}]", total)
+
+
+def _own(array: str, half: int, n: str) -> str:
+    """Return the C for the item's number `n` of its upper or lower row in `array`."""
+    return f"{array}[{n} / 2 * 4 + {2 * half} + {n} % 2]"
+
+
+def _key(first: str, n: str) -> str:
+    """Return the C for the key of the item's score `n` in a row."""
+    return f"{first} + {n} / 2 * 8 + item % 4 * 2 + {n} % 2"
