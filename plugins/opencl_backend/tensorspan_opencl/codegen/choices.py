@@ -7,10 +7,10 @@ decide differently, it writes nothing and returns None. `Body` then calls it for
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from tensorspan.backend import Array
+from tensorspan.backend import Array, is_float
 from tensorspan.backend.sizes import minimum
 from tensorspan_opencl.codegen.c_types import Term, literal, register, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, unravel, variable
@@ -167,10 +167,38 @@ def _random_bits(body: Body, node: Array, position: Index) -> Term | None:
     return body.declare("uint", choice)
 
 
+def _field(body: Body, packed: Array, leading: list[Index], number: Index, bits: int) -> str:
+    """Return the C for field `number` of a row of bytes, as a float."""
+    byte, field = divmod(number, 8 // bits)
+    value = body.value(packed, ravel([*leading, byte], packed.shape))
+    return f"(float)({value} >> ({body.text(field * bits)}) & {2**bits - 1})"
+
+
+def zero_point(body: Body, given: Sequence[Array], bits: int, row: Index, block: Index) -> str:
+    """Return the C for the zero point of a block of packed weights. One array may be `given`."""
+    if not given:
+        return literal("float", 2 ** (bits - 1))
+    if is_float(given[0].dtype):
+        return body.value(given[0], ravel([row, block], given[0].shape)).text
+    return _field(body, given[0], [row], block, bits)
+
+
+def _dequantize(body: Body, node: Array, position: Index) -> Term | None:
+    """Expand one weight of a `packed_matmul`. The node's shape is [N, blocks, block length]."""
+    if body.width(position) > 1:
+        return None
+    (packed, scales, *given), bits = node.operands, node.attrs["bits"]
+    row, block, number = unravel(position, node.shape)
+    integer = _field(body, packed, [row, block], number, bits)
+    scale = body.value(scales, ravel([row, block], scales.shape))
+    return body.declare("float", f"({integer} - {zero_point(body, given, bits, row, block)}) * {scale}")
+
+
 CHOICES: dict[str, Callable[[Body, Array, Index], Term | None]] = {
     "pad": _pad,
     "spread": _spread,
     "concat": _concat,
+    "dequantize": _dequantize,
     "gather": _gather,
     "random_bits": _random_bits,
 }

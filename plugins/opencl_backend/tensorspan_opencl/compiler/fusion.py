@@ -25,6 +25,7 @@ from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target
 
 _MAX_NODES = 192
+_TAKE_MAPS = ("map", "reduce", "matmul", "packed_matmul", "bilinear")
 
 
 class _Probes:
@@ -89,7 +90,7 @@ class _Draft:
             rows = Rows.of_node(expression.root)
             if self.kind not in ("map", "reduce") or (self.rows and not self.rows.match(rows)):
                 return False
-        elif kind != "map" or self.kind not in ("map", "reduce", "matmul", "bilinear"):
+        elif kind != "map" or self.kind not in _TAKE_MAPS:
             return False
 
         if rows is None:

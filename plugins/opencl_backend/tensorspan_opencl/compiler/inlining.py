@@ -89,6 +89,8 @@ def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expressio
             own = [_Use(expressions[-1])]
         if node.op in IN_PLACE:
             needs_memory.update(_overwritten_by(node))
+        elif node.op == "packed_matmul":
+            needs_memory.add(node.operands[1])  # The weights are read as words.
         elif (tile := node.attrs.get("tile")) and tile.uses_tensor_cores:
             # Tensor cores copy their operands straight from buffers.
             needs_memory.update(map(source_of, node.operands[:3]))

@@ -31,6 +31,7 @@ from tensorspan_opencl.schedules.maps import write_map
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
 from tensorspan_opencl.schedules.matmul_gpu import write_matmul_gpu
 from tensorspan_opencl.schedules.matmul_tensor import write_matmul_tensor
+from tensorspan_opencl.schedules.packed_matmul import write_packed_matmul
 from tensorspan_opencl.schedules.reductions import write_reduction
 from tensorspan_opencl.target import Target
 
@@ -90,6 +91,7 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "matmul": _write_matmul,
     "attention": _write_attention,
     "bilinear": write_bilinear_cpu,
+    "packed_matmul": write_packed_matmul,
     "scan": scan.write_scan,
     "sort_runs": sort.write_sort_runs,
     "merge_runs": sort.write_merge_runs,
@@ -213,5 +215,5 @@ def _launch(pieces: Sequence[merged_launches.Piece], symbols: Sequence[Size]) ->
         arguments=tuple(arguments),
         groups=whole.groups,
         group_size=whole.group_size,
-        is_small=all(x.kind not in ("attention", "matmul") and x.visits <= _SMALL for x in kernels),
+        is_small=all(not x.is_product and x.visits <= _SMALL for x in kernels),
     )

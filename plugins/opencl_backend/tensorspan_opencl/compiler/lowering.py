@@ -9,6 +9,7 @@ exist only inside this compiler:
 - `attention` has a `tile`, and `parts` along a new first axis. The module `attention` has more.
 - `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
+- `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
 - `cube` is x * x * x.
 """
 
@@ -94,6 +95,7 @@ class _Lowering:
             "cumsum": lambda x, axis: reductions.scan("add", widened(x), axis).astype(x.dtype),
             "fold": partial(reductions.fold, target),
             "matmul": partial(products.matmul, target),
+            "packed_matmul": partial(products.packed_matmul, target),
             "pow": self._power,
             "random_bits": lambda x, blocks: new_node("random_bits", x.dtype, (blocks, 4), x),
             "scatter": self._scatter,

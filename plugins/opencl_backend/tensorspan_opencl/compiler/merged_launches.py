@@ -28,7 +28,7 @@ def _is_light(kernel: Kernel) -> bool:
     """Whether `kernel` needs so little of a GPU that it can run beside a small matmul."""
     if kernel.kind == "matmul":
         return bool(kernel.first.attrs["tile"] and kernel.first.attrs["tile"].is_light)
-    return kernel.kind != "attention" and kernel.visits <= _LIGHT_SIZE
+    return not kernel.is_product and kernel.visits <= _LIGHT_SIZE
 
 
 def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:
@@ -47,7 +47,7 @@ def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
         kernel, body = piece
         if body.target != target:
             light.append(piece)
-        elif body.local_arrays or kernel.kind in ("attention", "bilinear", "matmul"):
+        elif body.local_arrays or kernel.is_product or kernel.kind == "bilinear":
             alone.append([piece])
         else:
             plain.append(piece)

@@ -15,19 +15,21 @@ import numpy as np
 
 from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
-from tensorspan.backend.sizes import identical, maximum
+from tensorspan.backend.sizes import identical, maximum, surely_at_most
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.compiler.reductions import fold, reduce
-from tensorspan_opencl.extents import ceil_div, is_multiple, is_single, stays_within, typical
+from tensorspan_opencl.extents import ceil_div, is_multiple, is_single, is_symbolic, stays_within, typical
 from tensorspan_opencl.schedules import chunks, matmul_cpu, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
+from tensorspan_opencl.schedules.packed_matmul import TOGETHER
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target
 
 Padding = tuple[Pair, Pair]
 
 _MAX_VIEWS = 6
+_FEW_ROWS = 16
 _LINE = 64
 _WORTH_ALIGNING = 1024
 
@@ -93,6 +95,25 @@ def in_chunks(
     for view in reversed(views):
         source = Array(view.dtype, view.shape, view.op, [source], view.attrs)
     return source
+
+
+def packed_matmul(target: Target, x: Array, *weights: Array, bits: int) -> Array | None:
+    """Lower a matmul with packed weights, so that they are never stored expanded.
+
+    With many rows on a GPU, it is a plain matmul that expands each weight as it reads it.
+    """
+    rows, (columns, blocks, count) = x.shape[0], weights[0].shape
+    if x.dtype == np.float64 or is_symbolic(blocks * count):
+        return None
+    depth = blocks * count * 8 // bits
+    is_few = not target.gpu or surely_at_most(rows, _FEW_ROWS)
+    if is_few and depth // blocks % TOGETHER == 0 and depth <= TOGETHER * LONGEST_SUM:
+        product = new_node("packed_matmul", np.float32, (rows, columns), x, *weights, bits=bits)
+        return product.astype(x.dtype)
+    shape = (columns, blocks, count * 8 // bits)
+    expanded = new_node("dequantize", np.float32, shape, *weights, bits=bits)
+    turned = composites.swapped(expanded.reshape([columns, depth]))
+    return matmul(target, widened(x), turned).astype(x.dtype)
 
 
 def conv2d(target: Target, x: Array, filters: Array, groups: int, **geometry: Any) -> Array | None:

@@ -31,6 +31,11 @@ class Kernel:
         return max(typical((x.operands[0] if x.op == "reduce" else x).size) for x in self.nodes)
 
     @property
+    def is_product(self) -> bool:
+        """Whether the kernel multiplies matrices, and so does much work for each result."""
+        return self.kind in ("attention", "matmul", "packed_matmul")
+
+    @property
     def first(self) -> Array:
         """The first root. In a matmul, scan, sort or scatter, this node shapes the loops."""
         return next(iter(self.roots))
