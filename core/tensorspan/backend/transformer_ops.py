@@ -32,19 +32,24 @@ def _attention(
     causal: bool,
     window: int,
     zero_masked_rows: bool,
+    round_scores: bool,
 ) -> Array:
     """The definition of `attention`."""
+
+    def rounded(scores: Array) -> Array:
+        return widened(scores.astype(query.dtype)) if round_scores else scores
+
     (batch, heads, length, depth), (_, key_heads, keys, _) = query.shape, key.shape
     # The queries that share a head of keys form one matrix, so no key or value is repeated.
     grouped = (batch, key_heads, heads // key_heads * length)
     scores = p.matmul(widened(query).reshape([*grouped, depth]), swapped(widened(key)))
-    scores = scores.reshape([batch, heads, length, keys]) * scale
+    scores = rounded(rounded(scores.reshape([batch, heads, length, keys])) * scale)
     if softcap:
         scores = p.tanh(scores / softcap) * softcap
     if mask is not None and mask.dtype == bool:
         scores = p.select(mask, scores, -math.inf)
     elif mask is not None:
-        scores = scores + widened(mask)
+        scores = rounded(scores + widened(mask))
     if causal or window:
         positions = offsets.reshape([offsets.size, 1, 1, 1]) + p.iota(length).reshape([length, 1])
         distances = positions - p.iota(keys)
@@ -59,8 +64,8 @@ def _attention(
     powers = p.exp(scores - largest)
     # The largest score adds 1 to its row's total, so only a row without keys has less.
     totals = p.maximum(p.reduce_sum(powers, [-1], keepdims=True), 1)
-    sums = p.matmul(powers.reshape([*grouped, keys]), widened(value))
-    return (sums.reshape([batch, heads, length, value.shape[3]]) / totals).astype(query.dtype)
+    sums = p.matmul((powers / totals).reshape([*grouped, keys]), widened(value))
+    return sums.reshape([batch, heads, length, value.shape[3]]).astype(query.dtype)
 
 
 def _attention_flops(node: Node) -> int:
@@ -77,7 +82,8 @@ PROGRAM_OPS["attention"] = ProgramOp(
     "times the products of the queries x [B, H, L, D] and the keys y [B, G, S, D], limited by "
     "`softcap`. A fourth operand gives the queries' positions for `causal` and `window`, and a "
     "fifth may give a mask. A row of scores that is all -inf gives 0 if `zero_masked_rows`, and "
-    "else NaN. `transformer_ops.attention` has the details",
+    "else NaN. `round_scores` rounds the scores to the dtype of x. "
+    "`transformer_ops.attention` has the details",
     _attention,
     count=_attention_flops,
     mask_position=4,
@@ -96,6 +102,7 @@ def attention(
     causal: bool = False,
     window: int = 0,
     zero_masked_rows: bool = True,
+    round_scores: bool = False,
 ) -> Array:
     """Average the values for each query, weighted by the softmax of its scores for the keys.
 
@@ -115,6 +122,10 @@ def attention(
     A row of scores that is all -inf gives zeros if `zero_masked_rows` is set, as ONNX's Attention
     does. Otherwise it gives NaN, as `softmax` does. A finite mask hides nothing by itself: if it
     adds the dtype's lowest number to a whole row, rounding makes that row's weights equal.
+
+    With `round_scores`, the dot product and the results of steps 1 and 3 are each rounded to the
+    queries' dtype. So 16-bit scores overflow exactly where separate ops would. In any case, a
+    device may round the weights to that dtype before it multiplies them by the values.
 
     The node has these four or five operands, and has every attribute.
     """
@@ -138,6 +149,7 @@ def attention(
         "causal": causal,
         "window": window,
         "zero_masked_rows": zero_masked_rows,
+        "round_scores": round_scores,
     }
     if not all(x.size for x in operands):
         return _attention(*operands, **attrs)  # type: ignore[arg-type]

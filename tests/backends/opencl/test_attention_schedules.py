@@ -114,7 +114,11 @@ def test_simulated_tensor_cores(reopen, monkeypatch):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("is_one_token", [False, True])
 def test_one_plan_serves_all_lengths(reopen, schedule, is_one_token, dtype):
-    device, function, symbols = reopen(schedule), partial(from_projections, **CAUSAL), Symbols([9, 9])
+    device, function, symbols = (
+        reopen(schedule),
+        partial(from_projections, **CAUSAL),
+        Symbols([9, 9]),
+    )
     length, keys = (1, symbols.sizes[1]) if is_one_token else symbols.sizes
     shapes = [(1, length, 2, 16), (1, keys, 1, 16), (1, keys, 1, 16)]
     rest = Array(np.int32, (1,)), Array(bool, (1, 1, length, keys))

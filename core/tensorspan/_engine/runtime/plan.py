@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import threading
 from collections import defaultdict
@@ -15,11 +16,13 @@ from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
 from tensorspan._engine.planner.lowering.body_weights import body_weights
 from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
+from tensorspan._engine.planner.lowering.recognition import with_composites
 from tensorspan._engine.planner.lowering.simplify import simplify
 from tensorspan._engine.planner.lowering.specialise import NeedsValues, RemainingSteps, specialise
 from tensorspan._engine.planner.placement.narrowing import narrowed
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.policy import Policy
+from tensorspan._engine.planner.placement.support import has_kernels
 from tensorspan._engine.runtime.lru import LruCache
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.signatures import Pattern, Signature, elements, keyed_values
@@ -156,7 +159,9 @@ class Plan:
         else:
             following = StageEntry.after(lowered, entry.depth)
 
-        lowered = simplify(lowered)
+        lowered = with_composites(
+            simplify(lowered), routine.targets, functools.partial(has_kernels, self._policy)
+        )
         needed = narrowed(device_work(lowered, routine.targets, self._is_constant), self._policy)
         origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()

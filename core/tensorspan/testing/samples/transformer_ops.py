@@ -22,11 +22,13 @@ _ATTENTION: list[tuple[Shape, list[int], tuple[str, Shape] | None, dict[str, Any
     ((1, 2, 1, 5, 7, 4, 4), [0], ("added", (1, 1, 5, 7)), {"zero_masked_rows": False}),
     ((1, 2, 1, 5, 7, 4, 4), [0], ("lowest", (1, 1, 5, 7)), {}),
     ((2, 1, 1, 3, 7, 4, 4), [0], ("bool", (2, 1, 1, 7)), {"softcap": 1.5}),
+    ((1, 2, 1, 9, 7, 1, 4), [0], ("added", (1, 1, 1, 7)), {"round_scores": True}),
     ((3, 2, 1, 4, 9, 4, 3), [5, -2, 1], None, {"causal": True}),
     ((1, 1, 1, 3, 5, 4, 3), [-4], None, {"causal": True, "zero_masked_rows": False}),
     ((2, 1, 1, 6, 19, 4, 4), [13, 18], None, {"causal": True, "window": 3}),
     ((1, 1, 1, 6, 9, 4, 4), [2], ("added", (1, 1, 6, 1)), {"window": 2}),
     ((1, 1, 1, 67, 67, 16, 16), [0], None, {"causal": True}),
+    ((1, 2, 1, 35, 131, 64, 64), [96], ("bool", (1, 1, 35, 131)), {"causal": True}),
     ((1, 3, 1, 1, 259, 64, 64), [258], None, {"causal": True}),
 ]
 

@@ -43,7 +43,11 @@ def _attention(
     causal: bool,
     window: int,
     zero_masked_rows: bool,
+    round_scores: bool,
 ) -> NDArray:
+    def rounded(scores: NDArray) -> NDArray:
+        return _wide(scores.astype(query.dtype, copy=False)) if round_scores else scores
+
     (batch, heads, length, depth), (_, key_heads, keys, width) = query.shape, value.shape
     group, key, value = heads // key_heads, _wide(key), _wide(value)
     result = np.empty((batch, heads, length, width), query.dtype)
@@ -67,14 +71,17 @@ def _attention(
         seen = items, shared, slice(first, stop)
         grouped = (len(queries), shared.stop - shared.start, -1)
         scores = product(queries.reshape(*grouped, depth), key[seen].swapaxes(2, 3))
-        scores = scores.reshape(*queries.shape[:3], -1)
-        scores *= scale
+        scores = rounded(scores.reshape(*queries.shape[:3], -1))
+        if scale != 1:
+            scores *= scale
+            scores = rounded(scores)
         if softcap:
             scores = np.tanh(scores / softcap) * softcap
         if mask is not None and mask.dtype == bool:
             np.copyto(scores, -np.inf, where=~_part(mask, *piece, seen[2]))
         elif mask is not None:
             scores += _wide(_part(mask, *piece, seen[2]))
+            scores = rounded(scores)
         if causal:
             start = max(earliest + 1, first)  # No earlier key is in the future of any query.
             is_future = np.arange(start, stop) > positions
@@ -87,9 +94,12 @@ def _attention(
             largest[largest == -np.inf] = 0
         scores -= largest
         np.exp(scores, out=scores)
-        sums = product(scores.reshape(*grouped, stop - first), value[seen])
-        totals = np.maximum(scores.sum(-1, keepdims=True), 1)
-        result[piece] = sums.reshape(*queries.shape[:3], width) / totals
+        powers = scores.reshape(*grouped, stop - first)
+        totals = np.maximum(powers.sum(-1, keepdims=True), 1)
+        means = product(powers, value[seen]) / totals
+        if not np.isfinite(means).all():  # The sums may have overflowed where the means do not.
+            means = product(powers / totals, value[seen])
+        result[piece] = means.reshape(*queries.shape[:3], width)
     return result
 
 
@@ -102,11 +112,28 @@ def _unpacked_rows(packed: NDArray, bits: int) -> NDArray:
     return fields.reshape(-1, packed.shape[1])
 
 
+def _product_with_bytes(x: NDArray, integers: NDArray, zero_points: NDArray | None) -> NDArray:
+    """Multiply `x` by the transpose of `integers - zero_points`, a few rows of them at a time."""
+    result = np.empty((len(x), len(integers)), x.dtype)
+    for rows in _spans(len(integers), max(_WEIGHTS // 2 // x.shape[1], len(x))):
+        if zero_points is None:
+            weights = (integers[rows] ^ 128).view(np.int8).astype(x.dtype)
+        else:
+            weights = integers[rows].astype(x.dtype)
+            weights -= zero_points[rows].astype(x.dtype)
+        result[:, rows] = product(x, weights.T)
+    return result
+
+
 @kernel("packed_matmul")
 def _packed_matmul(
     x: NDArray, packed: NDArray, scales: NDArray, zero_points: NDArray | None = None, *, bits: int
 ) -> NDArray:
     wide, (outputs, blocks) = _wide(x), scales.shape
+    if bits == 8 and blocks == 1:
+        scaled = _product_with_bytes(wide, packed[:, 0], zero_points) * _wide(scales[:, 0])
+        if np.isfinite(scaled).all():  # Otherwise scaling last may have caused an overflow.
+            return scaled.astype(x.dtype, copy=False)
     result = np.empty((len(x), outputs), x.dtype)
     for columns in _spans(outputs, max(_WEIGHTS // x.shape[1], _FEWEST_ROWS)):
         # The weights are transposed while they are still bytes. That gives numpy long inner loops,

@@ -184,14 +184,17 @@ def zero_point(body: Body, given: Sequence[Array], bits: int, row: Index, block:
 
 
 def _dequantize(body: Body, node: Array, position: Index) -> Term | None:
-    """Expand one weight of a `packed_matmul`. The node's shape is [N, blocks, block length]."""
-    if body.width(position) > 1:
-        return None
+    """Expand weights of a `packed_matmul`. The node's shape is [N, blocks, block length]."""
     (packed, scales, *given), bits = node.operands, node.attrs["bits"]
     row, block, number = unravel(position, node.shape)
-    integer = _field(body, packed, [row, block], number, bits)
+    width = body.width(position)
+    first = number if width == 1 else number.first_lane()
+    if first is None or max(body.width(row), body.width(block)) > 1:
+        return None
+    fields = (_field(body, packed, [row, block], first + i, bits) for i in range(width))
+    kind, zero = register(node.dtype, width), zero_point(body, given, bits, row, block)
     scale = body.value(scales, ravel([row, block], scales.shape))
-    return body.declare("float", f"({integer} - {zero_point(body, given, bits, row, block)}) * {scale}")
+    return body.declare(kind, f"(({kind})({', '.join(fields)}) - {zero}) * {scale}", width)
 
 
 CHOICES: dict[str, Callable[[Body, Array, Index], Term | None]] = {

@@ -7,13 +7,14 @@ with its largest score and its total in two more columns. One reduction then com
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorspan.backend import Array, is_half
 from tensorspan.backend import primitives as p
-from tensorspan.backend.sizes import maximum, minimum
+from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.compiler.nodes import new_node
 from tensorspan_opencl.compiler.products import in_chunks
 from tensorspan_opencl.compiler.reductions import reduce
@@ -27,7 +28,7 @@ from tensorspan_opencl.target import Target
 _WIDEST, _WIDEST_FOR_TENSORS = 256, 128
 _THIN_ROWS = 8
 _LEAST_PART = 256
-_GPU_TILES = [AttentionTile("gpu", 64, 64, 128), AttentionTile("gpu", 64, 32, 128)]
+_LARGE_TILE, _SMALL_TILE = AttentionTile("gpu", 64, 64, 128), AttentionTile("gpu", 64, 32, 128)
 _TENSOR_TILE = AttentionTile("tensor", 64, 64, 128)
 
 
@@ -59,7 +60,7 @@ def _choose_tile(target: Target, rows: int, query: Array, value: Array) -> Atten
         strip = target.width * attention_cpu.STRIP_VECTORS
         many = AttentionTile("cpu", 8 * strip, 16 * attention_cpu.TOGETHER, 1)
         return AttentionTile("thin", rows, 64, 1) if is_thin else many
-    if target.group_size < 128 or target.local_bytes < attention_gpu.local_bytes(_GPU_TILES[-1]):
+    if target.group_size < 128 or target.local_bytes < attention_gpu.local_bytes(_SMALL_TILE):
         return None
     sizes = query.shape[3], value.shape[3]
     fits_tensors = all(size % 16 == 0 and size <= _WIDEST_FOR_TENSORS for size in sizes)
@@ -67,7 +68,10 @@ def _choose_tile(target: Target, rows: int, query: Array, value: Array) -> Atten
         return _TENSOR_TILE
     if is_thin:
         return AttentionTile("thin", min(rows, 4), 128, 128)
-    return next(x for x in _GPU_TILES if attention_gpu.local_bytes(x) <= target.local_bytes)
+    if surely_at_most(rows, 32):
+        return replace(_SMALL_TILE, rows=16 if rows <= 16 else 32)
+    has_room = attention_gpu.local_bytes(_LARGE_TILE) <= target.local_bytes
+    return _LARGE_TILE if has_room and not surely_at_most(value.shape[2], 32) else _SMALL_TILE
 
 
 def _count_parts(target: Target, tile: AttentionTile, tiles: int, keys: int) -> int:

@@ -18,7 +18,14 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical, maximum, surely_at_most
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.compiler.reductions import fold, reduce
-from tensorspan_opencl.extents import ceil_div, is_multiple, is_single, is_symbolic, stays_within, typical
+from tensorspan_opencl.extents import (
+    ceil_div,
+    is_multiple,
+    is_single,
+    is_symbolic,
+    stays_within,
+    typical,
+)
 from tensorspan_opencl.schedules import chunks, matmul_cpu, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
@@ -73,7 +80,11 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
 
 
 def in_chunks(
-    x: Array, rows: int = 0, columns: int = 0, is_large: bool = False, axes: Sequence[int] = (-1, -2)
+    x: Array,
+    rows: int = 0,
+    columns: int = 0,
+    is_large: bool = False,
+    axes: Sequence[int] = (-1, -2),
 ) -> Array:
     """Return `x` with `rows` and `columns` of zeros added, as a view that tensor cores can read.
 

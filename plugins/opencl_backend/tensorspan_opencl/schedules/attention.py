@@ -112,13 +112,13 @@ class Place:
         last = self.body.argument(self.keys - 1, key=f"last_key{self.node.id}")
         return self.body.variable(f"min(({INDEX})({key}), {last})", self.keys)
 
-    def position(self, operand: Array, key: Index, column: Index) -> Index:
-        """Return the position of an element of the group's keys or values."""
-        return ravel([self._batch, self._key_head, key, column], operand.shape)
+    def key_row(self, key: Index) -> list[Index]:
+        """Return the batch, head and number of one of the group's keys or values."""
+        return [self._batch, self._key_head, key]
 
     def read(self, operand: Array, key: Index, column: Index) -> str:
         """Return the C for the elements at `column` of one of the group's keys or values."""
-        term = self.body.value(operand, self.position(operand, key, column))
+        term = self.body.value(operand, ravel([*self.key_row(key), column], operand.shape))
         return widen(term, FLOAT, column.width)
 
     def read_query(self, row: list[Index], column: Index) -> str:
@@ -126,23 +126,31 @@ class Place:
         term = self.body.value(self.query, ravel([*row, column], self.query.shape))
         return widen(term, FLOAT, column.width)
 
+    def _rounded(self, score: object, width: int) -> str:
+        """Return the C for `score`, rounded to the operands' dtype if the node asks for that."""
+        if not self.attrs["round_scores"]:
+            return str(score)
+        return self.body.operations.cast(str(score), FLOAT, self.query.dtype, width)
+
     def scaled(self, product: object, width: int = 1) -> str:
         """Return the C for the score that a dot product gives before any mask."""
-        score, cap = f"{product} * {literal('float', self.attrs['scale'])}", self.attrs["softcap"]
+        score, cap = self._rounded(product, width), self.attrs["softcap"]
+        score = self._rounded(f"{score} * {literal('float', self.attrs['scale'])}", width)
         if not cap:
             return score
         limit = literal("float", cap)
         ratio = self.body.declare(vector("float", width), f"{score} / {limit}")
         return f"({self.body.operations.apply('tanh', FLOAT, [ratio.text], width)}) * {limit}"
 
-    def apply_mask(self, score: str, row: list[Index], key: Index) -> None:
+    def apply_mask(self, score: str, row: list[Index], key: Index, width: int = 1) -> None:
         """Apply the mask, if there is one, to the variable `score`."""
-        if self.mask is not None:
-            term = self.body.value(self.mask, ravel([*row, key], self.mask.shape))
-            is_choice = is_bool(self.mask.dtype)
-            self.body.line(
-                f"if (!{term}) {score} = -INFINITY;" if is_choice else f"{score} += {term};"
-            )
+        if self.mask is None:
+            return
+        term = self.body.value(self.mask, ravel([*row, key], self.mask.shape))
+        if is_bool(self.mask.dtype):
+            self.body.line(f"if (!{term}) {score} = -INFINITY;")
+        else:
+            self.body.line(f"{score} = {self._rounded(f'{score} + {term}', width)};")
 
     def hide(self, score: str, key: str, visible: tuple[str, str]) -> None:
         """Set the variable `score` to -inf if `key` is outside a result of `self.visible`."""

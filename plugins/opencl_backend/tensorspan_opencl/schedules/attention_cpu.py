@@ -125,7 +125,7 @@ class _Strips:
             row = place.row("0")
             with body.loop(0, count) as j, body.loop(0, STRIP_VECTORS, unroll=True) as v:
                 key = body.variable(f"{first} + {j}", place.keys)
-                place.apply_mask(f"scores[{j}][{v}]", row, key)
+                place.apply_mask(f"scores[{j}][{v}]", row, key, self.lanes)
         elif mask is not None:
             with body.loop(0, self.rows) as lane:
                 row = place.row(f"s * {self.rows} + {lane}")

@@ -100,7 +100,9 @@ class _Slices:
             with body.block(f"if ({step} < {size // lanes})"):
                 column = variable(step, size // lanes) * lanes + variable(LANE, lanes)
                 body.line(f"{part} = {read(row, column)};")
-            body.line(f"((__local {kind} *)({to} + {row} * {self.pitch}))[item % {across}] = {part};")
+            body.line(
+                f"((__local {kind} *)({to} + {row} * {self.pitch}))[item % {across}] = {part};"
+            )
 
     def _copy_block(self, operand: Array, first: str, start: int) -> None:
         """Copy a slice of the block's keys or values to `right`, with zeros after the last key."""
@@ -137,7 +139,9 @@ class _Slices:
                     b = body.declare("float4", f"{self.right}[{at}]")
                     with body.loop(0, self.rows, unroll=True) as i:
                         total = f"scores[{i}][{j}]"
-                        body.line(*(f"{total} = fma(a[{i}].{n}, {b}.{n}, {total});" for n in "xyzw"))
+                        body.line(
+                            *(f"{total} = fma(a[{i}].{n}, {b}.{n}, {total});" for n in "xyzw")
+                        )
 
     def _mask(self, first: str) -> None:
         """Turn the dot products into scores, and offer the largest of each row."""

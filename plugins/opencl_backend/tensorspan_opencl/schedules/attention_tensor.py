@@ -1,6 +1,6 @@
 """The schedule for 16-bit attention on NVIDIA's tensor cores.
 
-Each warp of 32 work items has 16 rows, and keeps their queries, scores and sums in registers. Of
+Each warp of 32 work items has 16 rows, and keeps their scores and sums in registers. Of
 each 16 by 8 numbers, an item has two neighbours in row `item % 32 / 4`, and two in the row that is
 8 further down. The scores come out in the layout in which the second product takes its weights.
 
@@ -40,7 +40,7 @@ class _Warps:
         self.body, self.place = body, Place(body, kernel)
         self.tile, self.type = self.place.tile, ptx.type_name(self.place.query.dtype)
         self.in_groups = body.target.warp_groups and self.place.width % (_PANEL * CHUNK) == 0
-        """Whether four warps multiply together, with `wgmma`."""
+        """Whether the group's four warps multiply together, with `wgmma`."""
         self.rows = [body.integer(f"item / 32 * 16 + item % 32 / 4 + {n}") for n in (0, 8)]
 
     def write(self) -> None:
@@ -80,57 +80,56 @@ class _Warps:
             self._store(half)
 
     def _declare_blocks(self) -> None:
-        """Declare `keys` and `values` in local memory, each in whole panels."""
-        body, place = self.body, self.place
-        keys, values = (
-            self.tile.keys * _PANEL * ceil_div(n, _PANEL * CHUNK) for n in (place.depth, place.width)
-        )
+        """Declare the arrays in local memory, each in whole panels."""
+        body, place, tile = self.body, self.place, self.tile
+        deep, wide = (_PANEL * ceil_div(n, _PANEL * CHUNK) for n in (place.depth, place.width))
+        keys, both = tile.keys * deep, tile.keys * (deep + wide)
         if self.in_groups:
             body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS))
-            body.line("uint start;", f"RESERVE_LOCAL(start, {16 * (keys + values)});")
-            start = "(__local uint4 *)(size_t)start"
+            body.line("uint start;", f"RESERVE_LOCAL(start, {16 * (both + tile.rows * deep)});")
+            start = f"(__local uint4 *)(size_t)start, *queries = keys + {both}"
         else:
             body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
-            aligned = " __attribute__((aligned(128)))"
-            start = body.local_array("uint4", "blocks", keys + values, aligned)
+            start = body.local_array("uint4", "blocks", both, " __attribute__((aligned(128)))")
         body.line(f"__local uint4 *keys = {start}, *values = keys + {keys};")
 
     def _clear(self, array: str, count: int) -> None:
         with self.body.loop(0, count, unroll=True) as i:
             self.body.line(f"{array}[{i}] = 0;")
 
-    def _address(self, block: str, key: str, chunk: str) -> str:
-        """Return the C address of a chunk of one key in `keys` or `values`."""
-        key, chunk = f"(uint)({key})", f"(uint)({chunk})"
-        row = f"{chunk} / {_PANEL} * {self.tile.keys} + {key}"
-        return f"{block} + ({row}) * {_PANEL} + ({chunk} % {_PANEL} ^ {key} % {_PANEL})"
-
     def _source(self, operand: Array, position: Index) -> str:
         """Return the C address of an element of `operand`, in the buffer that it is a view of."""
         at = self.body.text(position_in_source(operand, position))
         return f"{self.body.buffer(source_of(operand))} + ({at})"
 
-    def _copy(self, block: str, operand: Array, first: str) -> None:
-        """Start copying the block from key `first`, with zeros after the group's last key."""
+    def _copy(self, to: str, operand: Array, first: str = "") -> None:
+        """Start copying the tile's queries, or else the block from key `first`.
+
+        Zeros take the place of whatever comes after the group's last key.
+        """
         body, place, chunks = self.body, self.place, operand.shape[3] // CHUNK
-        across = math.gcd(chunks, _PANEL)
+        count, across = self.tile.keys if first else self.tile.rows, math.gcd(chunks, _PANEL)
         down = self.tile.items // across
-        with body.loop(0, ceil_div(self.tile.keys, down), unroll=True) as i:
+        with body.loop(0, ceil_div(count, down), unroll=True) as i:
             j = body.integer(f"item / {across} + {i} * {down}")
-            key, exists = place.key_number(f"{first} + {j}"), f"{first} + {j} < {place.stop}"
-            with (
-                body.block(f"if ({j} < {self.tile.keys})"),
-                body.loop(0, chunks // across, unroll=True) as n,
-            ):
+            row = place.key_row(place.key_number(f"{first} + {j}")) if first else place.row(j)
+            exists = f"{first} + {j} < {place.stop}" if first else "1"
+            with body.block(f"if ({j} < {count})"), body.loop(0, chunks // across, 1, True) as n:
                 chunk = body.integer(f"item % {across} + {n} * {across}")
-                position = place.position(operand, key, variable(chunk, chunks) * CHUNK)
-                to, source = self._address(block, j, chunk), self._source(operand, position)
-                body.line(f"COPY_CHUNK({to}, {source}, {exists});")
+                position = ravel([*row, variable(chunk, chunks) * CHUNK], operand.shape)
+                source = self._source(operand, position)
+                body.line(f"COPY_CHUNK({_address(to, count, j, chunk)}, {source}, {exists});")
         body.line("END_COPIES();")
 
     def _read_queries(self) -> None:
-        """Read the item's share of the queries into registers, as pairs."""
+        """Read the item's share of the queries into registers, or for `wgmma` into local memory.
+
+        With `wgmma`, queries that stayed in registers gave wrong results from the second block on.
+        """
         body, place = self.body, self.place
+        if self.in_groups:
+            self._copy("queries", place.query)
+            return
         body.line(f"uint queries[{place.depth // 4}];")
         for half in (0, 1):
             row = place.row(self.rows[half])
@@ -140,7 +139,7 @@ class _Warps:
                 body.line(f"queries[{n} * 2 + {half}] = *(__global const uint *)({source});")
 
     def _multiply(self, sums: str, left: str, block: str, columns: int, depth: int) -> None:
-        """Add to `sums` the product of the registers `left` and of `block`, which is `depth` deep.
+        """Add to `sums` the product of `left` and `block`, which is `depth` deep.
 
         The keys lie along the depth of their product, and the values lie across it.
         """
@@ -151,9 +150,13 @@ class _Warps:
             start = body.declare("ulong", ptx.descriptor(block, panel))
             body.line(f"SETTLE_{columns}({sums});", "BEGIN_PRODUCTS();")
             for k in range(depth // 16):
-                ahead = k * 16 * _PANEL if is_turned else k // 4 * panel + k % 4 * 2
-                operands = f"{left} + {4 * k}, {start} + {ahead}, {int(is_turned)}, {self.type}"
-                body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
+                if is_turned:
+                    operands = f"{left} + {4 * k}, {start} + {k * 16 * _PANEL}, 1, {self.type}"
+                    body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
+                    continue
+                a = f"({ptx.descriptor(left, 0)}) + {k // 4 * self.tile.rows * _PANEL + k % 4 * 2}"
+                b = f"{start} + {k // 4 * panel + k % 4 * 2}"
+                body.line(f"MULTIPLY_{columns}({sums}, {a}, {b}, 0, 0, {self.type});")
             body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{columns}({sums}, 0);")
             return
         low, high = "item / 8 % 2", "item / 16 % 2"
@@ -161,7 +164,7 @@ class _Warps:
             key, chunk = f"{n} * 16 + {high} * 8", f"{k} * 2 + {low}"
             if is_turned:
                 key, chunk = f"{k} * 16 + {low} * 8", f"{n} * 2 + {high}"
-            address = self._address(block, f"{key} + item % 8", chunk)
+            address = _address(block, self.tile.keys, f"{key} + item % 8", chunk)
             body.line("uint b[4];", f'LOAD_BLOCK(b, {address}, "{".trans" * is_turned}");')
             for j in (0, 1):
                 operands = f"{left} + {k} * 4, b + {2 * j}, {self.type}"
@@ -217,6 +220,13 @@ class _Warps:
                 pair = body.variable(f"{n} * 4 + item % 4", place.width // 2)
                 sums = f"(float2)(sums[{n} * 4 + {2 * half}], sums[{n} * 4 + {2 * half + 1}])"
                 place.store(row, pair * 2 + variable(LANE, 2), sums, f"largest[{half}]", total)
+
+
+def _address(array: str, rows: int, row: str, chunk: str) -> str:
+    """Return the C address of a chunk of one of the `rows` rows of an array in local memory."""
+    row, chunk = f"(uint)({row})", f"(uint)({chunk})"
+    start = f"({chunk} / {_PANEL} * {rows} + {row}) * {_PANEL}"
+    return f"{array} + {start} + ({chunk} % {_PANEL} ^ {row} % {_PANEL})"
 
 
 def _own(array: str, half: int, n: str) -> str:

@@ -19,6 +19,7 @@ from tensorspan_opencl.schedules.matmul_tiled import SliceReader, TilePlace, wri
 from tensorspan_opencl.schedules.tiles import Tile
 
 _BAND = 8
+_WARP_GROUP_ROWS = 64
 
 
 class _Slices:
@@ -83,7 +84,7 @@ class _Product:
         body.line(f"float sums[{8 * down * across}];", "int head = 0;")
         with body.loop(0, 8 * down * across, unroll=True) as i:
             body.line(f"sums[{i}] = 0;")
-        if body.target.warp_groups:
+        if body.target.warp_groups and self.tile.rows >= _WARP_GROUP_ROWS:
             self._multiply_in_warp_groups()
         else:
             self._multiply_in_warps()
@@ -161,7 +162,9 @@ class _Product:
     def _multiply_in_warp_groups(self) -> None:
         """Write the main loop for `wgmma`, which multiplies local memory in the background."""
         body, ring, columns = self.body, self.tile.ring, self.tile.columns
-        body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS + ptx.warp_group_products(columns)))
+        body.operations.helpers.update(
+            dict.fromkeys(ptx.WARP_GROUPS + ptx.warp_group_products(columns))
+        )
         a, b = self.slices
         body.line(
             "uint start;",

@@ -26,7 +26,7 @@ TOGETHER = 8
 
 _MOST_ROWS = 4
 _CPU_ROWS, _CPU_COLUMNS, _LONGEST_KEPT = 64, 96, 2**14
-_GPU_ITEMS, _GPU_MEMBERS, _GPU_COLUMNS = 128, 32, 4
+_GPU_ITEMS, _GPU_MEMBERS, _GPU_COLUMNS = 128, 64, 4
 # With these bits set, a small integer becomes the float 2^23 plus that integer. A GPU takes several
 # times as long for a conversion.
 _BIAS_BITS, _BIAS = "0x4b000000u", "0x1p23f"
@@ -156,7 +156,9 @@ class _Team:
         body, (rows, columns), pitch = self.body, self.node.shape, self.items + 1
         if body.target.gpu:
             shared = body.local_array("float", "sums", len(sums) * pitch)
-            body.line(*(f"{shared}[{n * pitch} + item] = {x};" for n, x in enumerate(sums)), BARRIER)
+            body.line(
+                *(f"{shared}[{n * pitch} + item] = {x};" for n, x in enumerate(sums)), BARRIER
+            )
         else:
             body.line(f"float sums[] = {{{', '.join(sums)}}};")
         with body.loop(f"item % {self.members}", len(sums), self.members) as n:
@@ -167,6 +169,10 @@ class _Team:
                     body.line(f"{total} += {shared}[{first} + {member}];")
             row = body.integer(f"{top} + {n} / {self.columns}")
             column = body.integer(f"{left} + {n} % {self.columns}")
-            with body.block(f"if ({row} < {body.argument(rows)} && {column} < {body.argument(columns)})"):
+            with body.block(
+                f"if ({row} < {body.argument(rows)} && {column} < {body.argument(columns)})"
+            ):
                 body.held[self.node] = total
-                write_roots(body, self.kernel, variable(row, rows) * columns + variable(column, columns))
+                write_roots(
+                    body, self.kernel, variable(row, rows) * columns + variable(column, columns)
+                )

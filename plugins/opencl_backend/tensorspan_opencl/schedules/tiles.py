@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tensorspan.backend import is_half
-from tensorspan.backend.sizes import maximum, minimum
+from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.extents import ceil_div, is_symbolic, stays_within
 from tensorspan_opencl.schedules.matmul import Problem
 from tensorspan_opencl.target import Target
@@ -69,6 +69,7 @@ _SMALLEST = Tile(32, 32, 32, 4, 4)
 _DEEP = 512
 _LEAST_PART, _MOST_PARTS = 64, 256
 _ROOM_TO_DEEPEN = 8
+_FEW_ROWS = 32
 _LAUNCH_CYCLES = 8000
 # With fewer multiplications than this for each row, tensor cores save less than preparing their
 # operands costs.
@@ -86,7 +87,7 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     if not target.gpu or target.group_size < _SMALLEST.items or target.local_bytes < 2**14:
         return None
     usual = problem.typical()
-    tile, parts = _quickest(usual, target)
+    tile, parts = _quickest(usual, target, surely_at_most(problem.rows, _FEW_ROWS))
     tiles, depth = tile.count(problem), problem.depth
     if not is_symbolic(tiles * depth):
         return tile, parts
@@ -98,13 +99,18 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     return tile, maximum(minimum(groups // tiles, most), 1)
 
 
-def _quickest(problem: Problem, target: Target) -> _Plan:
+def _quickest(problem: Problem, target: Target, has_few_rows: bool) -> _Plan:
     """Return the plan with the lowest estimate, for a problem without symbolic sizes."""
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
     is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK and target.group_size >= 256
     if target.tensor_cores and is_half(problem.dtype) and is_worth_it:
         small, large = _tensor_tiles(problem, target)
+        if has_few_rows:
+            # Reading the right operand takes all the time, so a deep ring matters most.
+            rows = 16 if problem.rows <= 16 else _FEW_ROWS
+            small = large = Tile(rows, 64, 64, rows // 8, 4, 6 if target.warp_groups else 3)
+            splits = splits if small.count(problem) < target.units else [1]
         plans = [(large, 1), (small, 1), *((small, parts) for parts in splits)]
     else:
         small, medium, large = (_fitted(x, problem, target) for x in _plain_tiles(problem))

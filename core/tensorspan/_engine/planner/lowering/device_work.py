@@ -91,8 +91,7 @@ def device_work(
 
     `variables` has the slot of each variable that the routine reads, and whether it is constant.
     """
-    slots = [*lowered.exits, *(x for step in lowered.host_steps for x in step.inputs), *targets]
-    needed = [lowered.arrays[slot] for slot in slots if slot in lowered.arrays]
+    needed = lowered.results(targets)
     witnesses = [array for _, check, _ in lowered.checks for array in check.witnesses]
     statuses = [status for _, _, status in lowered.checks]
     from_host = {array.id: array for array in needed + witnesses if _is_from_host(array)}

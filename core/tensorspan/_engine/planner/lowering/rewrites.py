@@ -34,7 +34,7 @@ def rewritten(array: Array, may_absorb: MayAbsorb) -> Array | None:
     first = array.operands[0]
     if array.op == "reshape":
         is_chain = first.op == "reshape" and may_absorb(first)
-        return _reshaped(first.operands[0], array.shape) if is_chain else None
+        return reshaped(first.operands[0], array.shape) if is_chain else None
     if array.op == "transpose":
         axes = array.attrs["axes"]
         if first.op == "transpose" and may_absorb(first):
@@ -49,7 +49,7 @@ def _only_reshapes(shape: Sequence[int], axes: Sequence[int]) -> bool:
     return moved == sorted(moved)
 
 
-def _reshaped(x: Array, shape: Sequence[int]) -> Array:
+def reshaped(x: Array, shape: Sequence[int]) -> Array:
     """`x.reshape(shape)`, for a shape that is known to fit. So this compares no sizes."""
     shape = tuple(shape)
     if identical(shape, x.shape):
@@ -59,7 +59,7 @@ def _reshaped(x: Array, shape: Sequence[int]) -> Array:
 
 def _transposed(x: Array, axes: Sequence[int]) -> Array:
     if _only_reshapes(x.shape, axes):
-        return _reshaped(x, [x.shape[axis] for axis in axes])
+        return reshaped(x, [x.shape[axis] for axis in axes])
     return x.transpose(axes)
 
 
@@ -82,7 +82,7 @@ def _before_its_transpose(array: Array, may_absorb: MayAbsorb) -> Array | None:
         elif not x.shape:
             operands.append(x)
         elif _only_reshapes(shape, back):
-            operands.append(_reshaped(x, [shape[axis] for axis in back]))
+            operands.append(reshaped(x, [shape[axis] for axis in back]))
         else:
             return None
     attrs = {key: _in_layout(key, item, axes, back) for key, item in array.attrs.items()}

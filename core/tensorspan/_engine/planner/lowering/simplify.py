@@ -12,7 +12,7 @@ of graph ops. Work is never shared between steps with different pins.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 from tensorspan._engine.planner.lowering.rewrites import rewritten
@@ -23,12 +23,24 @@ from tensorspan.backend.tracing import Array, ancestors, next_id
 
 def simplify(lowered: Lowered) -> Lowered:
     """Return a stage that computes the same values, with as little work as the rules can find."""
-    roots = [*lowered.arrays.values()]
+    simplifier = _Simplifier(lowered)
+    return substituted(lowered, simplifier.replacement, simplifier.step_numbers)
+
+
+def substituted(
+    lowered: Lowered,
+    replacement: Callable[[Array, tuple[Array, ...]], Array],
+    step_numbers: Mapping[int, int],
+) -> Lowered:
+    """Return the stage with each array replaced by `replacement(array, its replaced operands)`.
+
+    `replacement` must enter the step of each array that it makes into `step_numbers`.
+    """
+    roots, new = [*lowered.arrays.values()], dict[Array, Array]()
     for _, check, status in lowered.checks:
         roots += [status, *check.witnesses]
-    simplifier, new = _Simplifier(lowered), dict[Array, Array]()
     for array in ancestors(roots):
-        new[array] = simplifier.replacement(array, tuple([new[x] for x in array.operands]))
+        new[array] = replacement(array, tuple([new[x] for x in array.operands]))
     return replace(
         lowered,
         arrays={slot: new[array] for slot, array in lowered.arrays.items()},
@@ -36,7 +48,7 @@ def simplify(lowered: Lowered) -> Lowered:
             (step, replace(check, witnesses=tuple(new[x] for x in check.witnesses)), new[status])
             for step, check, status in lowered.checks
         ],
-        rewritten=simplifier.step_numbers,
+        rewritten=step_numbers,
     )
 
 
@@ -61,14 +73,14 @@ class _Simplifier:
             return array
         number, first_new = self._lowered.step_number(array), next_id()
         pin = self._lowered.steps[number].device if number >= 0 else ""
-        array = _with_operands(array, operands)
+        array = with_operands(array, operands)
         better = rewritten(array, lambda other: self._pins.get(other, pin) == pin)
         if better is None:
             return self._kept(array, number, pin)
         kept: dict[Array, Array] = {}
         for made in ancestors([better], after=first_new):
             operands = tuple([kept.get(x, x) for x in made.operands])
-            kept[made] = self._kept(_with_operands(made, operands), number, pin)
+            kept[made] = self._kept(with_operands(made, operands), number, pin)
         return kept.get(better, better)
 
     def _kept(self, array: Array, number: int, pin: str) -> Array:
@@ -84,7 +96,8 @@ class _Simplifier:
         return array
 
 
-def _with_operands(array: Array, operands: tuple[Array, ...]) -> Array:
+def with_operands(array: Array, operands: tuple[Array, ...]) -> Array:
+    """Return `array` as it would be with these `operands`."""
     if operands == array.operands:
         return array
     changed = Array(array.dtype, array.shape, array.op, operands, array.attrs)

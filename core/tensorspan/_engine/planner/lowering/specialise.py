@@ -93,6 +93,11 @@ class Lowered:
         number = self.rewritten.get(array.id)
         return bisect.bisect(self.first_ids, array.id) - 1 if number is None else number
 
+    def results(self, targets: Iterable[Slot]) -> list[Array]:
+        """Return the arrays of the stage's exits, of its host steps' inputs and of `targets`."""
+        slots = [*self.exits, *(x for step in self.host_steps for x in step.inputs), *targets]
+        return [self.arrays[slot] for slot in slots if slot in self.arrays]
+
 
 # The status of a check that holds. It is the largest int32, so any failure is smaller.
 PASSED = 2**31 - 1

@@ -13,12 +13,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensorspan._engine.planner.blame import backend_fault
+from tensorspan._engine.planner.ir import Step
 from tensorspan._engine.planner.lowering.device_work import StepNodes, gives_constant, is_literal
+from tensorspan._engine.planner.placement.policy import Policy
 from tensorspan.backend.composites import decompose
 from tensorspan.backend.device import Device, offer
 from tensorspan.backend.program import Node, Program, Value, with_sizes_replaced
+from tensorspan.backend.queries import automatic_devices
 from tensorspan.backend.sizes import current
 from tensorspan.backend.tracing import next_id
+
+
+def has_kernels(policy: Policy, step: Step, node: Node) -> bool:
+    """Return whether each device that `step` might go to takes the composite `node` as it is."""
+    for device in policy.pinned(step) or policy.listed or automatic_devices(policy.gpus):
+        asked = [node] if device.takes_sizes else with_sizes_replaced([node], current)
+        try:
+            if offer(device, asked)[0] is not True:
+                return False
+        except Exception as error:
+            backend_fault(device, "say what it supports", error)
+    return True
 
 
 def supported_nodes(
