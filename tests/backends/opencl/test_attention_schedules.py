@@ -24,7 +24,8 @@ CAUSAL = {"causal": True}
 CASES = {
     "tiles": ((1, 2, 1, 70, 150, 16, 32), [80], None, CAUSAL),
     "odd sizes": ((2, 1, 1, 19, 70, 5, 7), [0], ("bool", (2, 1, 19, 70)), {"softcap": 2.0}),
-    "wide heads": ((1, 1, 1, 20, 40, 80, 128), [0], ("added", (1, 1, 1, 40)), {}),
+    "wide heads": ((1, 1, 1, 60, 60, 80, 128), [0], ("added", (1, 1, 1, 60)), CAUSAL),
+    "widest heads": ((1, 1, 1, 9, 70, 160, 256), [61], None, CAUSAL),
     "window": ((2, 2, 2, 40, 200, 64, 64), [160, -9], None, {"window": 70, **CAUSAL}),
     "hidden rows": (
         (1, 1, 1, 12, 300, 16, 16), [0], ("added", (1, 1, 12, 300)), {"zero_masked_rows": False}),

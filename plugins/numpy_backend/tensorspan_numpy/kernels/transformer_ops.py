@@ -22,10 +22,12 @@ def _wide(x: NDArray) -> NDArray:
 
 def _part(x: NDArray, *spans: slice) -> NDArray:
     """Slice the leading axes of `x`, except those that broadcast."""
-    return x[tuple(s if n > 1 else slice(None) for s, n in zip(spans, x.shape, strict=False))]
+    return x[tuple([s if n > 1 else slice(None) for s, n in zip(spans, x.shape, strict=False)])]
 
 
 def _spans(count: int, step: int) -> list[slice]:
+    if step >= count:
+        return [slice(0, count)]
     step = max(step, 1)
     return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
@@ -89,18 +91,32 @@ def _attention(
         if window:
             np.copyto(scores, -np.inf, where=np.arange(first, stop) <= positions - window)
 
-        largest = scores.max(-1, keepdims=True)
-        if zero_masked_rows:
-            largest[largest == -np.inf] = 0
-        scores -= largest
-        np.exp(scores, out=scores)
-        powers = scores.reshape(*grouped, stop - first)
-        totals = np.maximum(powers.sum(-1, keepdims=True), 1)
-        means = product(powers, value[seen]) / totals
-        if not np.isfinite(means).all():  # The sums may have overflowed where the means do not.
-            means = product(powers / totals, value[seen])
-        result[piece] = means.reshape(*queries.shape[:3], width)
+        means = _weighted_means(
+            scores.reshape(*grouped, stop - first), value[seen], zero_masked_rows
+        )
+        means = means.reshape(*queries.shape[:3], width)
+        if means.shape == result.shape:
+            return means.astype(query.dtype, copy=False)
+        result[piece] = means
     return result
+
+
+def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) -> NDArray:
+    """Return softmax(scores) @ values. This overwrites `scores`."""
+    # For short rows, a maximum with a start and a product with ones are the quickest reductions.
+    start = np.finfo(scores.dtype).min if zero_masked_rows else -np.inf
+    scores -= np.maximum.reduce(scores, -1, keepdims=True, initial=start)
+    powers, (keys, width) = np.exp(scores, out=scores), values.shape[-2:]
+    ones = np.ones((keys, 1), scores.dtype)
+    totals = product(powers.reshape(-1, keys), ones).reshape(*powers.shape[:-1], 1)
+    if zero_masked_rows:
+        np.maximum(totals, 1, out=totals)
+    if keys > 2 * width:  # Dividing last is less work, but the sums may overflow.
+        means: NDArray = product(powers, values)
+        if np.isfinite(means).all():
+            return np.divide(means, totals, out=means)
+    means = product(np.divide(powers, totals, out=powers), values)
+    return means
 
 
 def _unpacked_rows(packed: NDArray, bits: int) -> NDArray:

@@ -7,14 +7,13 @@ with its largest score and its total in two more columns. One reduction then com
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorspan.backend import Array, is_half
 from tensorspan.backend import primitives as p
-from tensorspan.backend.sizes import maximum, minimum, surely_at_most
+from tensorspan.backend.sizes import maximum, minimum
 from tensorspan_opencl.compiler.nodes import new_node
 from tensorspan_opencl.compiler.products import in_chunks
 from tensorspan_opencl.compiler.reductions import reduce
@@ -25,11 +24,19 @@ from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target
 
 # The sums of wider heads do not fit a GPU's registers.
-_WIDEST, _WIDEST_FOR_TENSORS = 256, 128
+_WIDEST = 256
 _THIN_ROWS = 8
 _LEAST_PART = 256
-_LARGE_TILE, _SMALL_TILE = AttentionTile("gpu", 64, 64, 128), AttentionTile("gpu", 64, 32, 128)
-_TENSOR_TILE = AttentionTile("tensor", 64, 64, 128)
+# The tiles for ordinary arithmetic on a GPU, each with its relative cost for one score.
+_GPU_TILES = {
+    AttentionTile("gpu", 64, 64, 128): 1.0,
+    AttentionTile("gpu", 64, 32, 128): 1.15,
+    AttentionTile("gpu", 32, 32, 128): 1.8,
+    AttentionTile("gpu", 16, 32, 128): 2.7,
+}
+# With heads wider than this and no keys to skip, those tiles are slower than two matmuls. The
+# matmuls are then used for as long as the scores are not too many to store.
+_QUICK_WIDTH, _MOST_STORED = 64, 2**28
 
 
 def attention(target: Target, *operands: Array, **attrs: Any) -> Array | None:
@@ -38,40 +45,56 @@ def attention(target: Target, *operands: Array, **attrs: Any) -> Array | None:
     (batch, heads, length, depth), (_, key_heads, keys, width) = query.shape, value.shape
     if query.dtype == np.float64 or any(map(is_symbolic, (heads, key_heads, depth, width))):
         return None
-    rows = heads // key_heads * length
-    tile = _choose_tile(target, rows, query, value) if max(depth, width) <= _WIDEST else None
+    rows, widest = heads // key_heads * length, max(depth, width)
+    tile = _choose_tile(target, rows, keys, widest, is_half(query.dtype))
     if tile is None:
         return None
+    is_slow = tile.schedule == "gpu" and widest > _QUICK_WIDTH and not attrs["causal"]
+    if is_slow and stays_within(batch * heads * length * keys, _MOST_STORED):
+        return None
     if tile.uses_tensor_cores:
-        query, key, value = (in_chunks(x, axes=[-1]) for x in (query, key, value))
+        query, key, value = (
+            in_chunks(x, columns=-x.shape[3] % 16, axes=[-1]) for x in (query, key, value)
+        )
     parts = _count_parts(target, tile, batch * key_heads * ceil_div(rows, tile.rows), keys)
-    dtype, columns = (query.dtype, width) if is_single(parts) else (np.float32, width + 2)
-    shape, operands = (parts, batch, heads, length, columns), (query, key, value, *rest)
+    is_split, operands = not is_single(parts), (query, key, value, *rest)
+    dtype = np.float32 if is_split else query.dtype
+    shape = (parts, batch, heads, length, value.shape[3] + 2 * is_split)
     result = new_node("attention", dtype, shape, *operands, tile=tile, parts=parts, **attrs)
-    if is_single(parts):
-        return result
-    return _combined(target, result, attrs["zero_masked_rows"]).astype(query.dtype)
+    if is_split:
+        result = _combined(target, result, attrs["zero_masked_rows"]).astype(query.dtype)
+    return result[..., :width]
 
 
-def _choose_tile(target: Target, rows: int, query: Array, value: Array) -> AttentionTile | None:
-    """Return the tile for `rows` rows that share their keys, or None if the target has no room."""
+def _choose_tile(
+    target: Target, rows: int, keys: int, widest: int, is_narrow: bool
+) -> AttentionTile | None:
+    """Return the tile for `rows` rows that share their `keys`, or None if none fits the target."""
     is_thin = not is_symbolic(rows) and rows <= _THIN_ROWS
+    if widest > _WIDEST:
+        return None
     if not target.gpu:
         strip = target.width * attention_cpu.STRIP_VECTORS
         many = AttentionTile("cpu", 8 * strip, 16 * attention_cpu.TOGETHER, 1)
         return AttentionTile("thin", rows, 64, 1) if is_thin else many
-    if target.group_size < 128 or target.local_bytes < attention_gpu.local_bytes(_SMALL_TILE):
+    if target.group_size < 128 or target.local_bytes < 2**14:
         return None
-    sizes = query.shape[3], value.shape[3]
-    fits_tensors = all(size % 16 == 0 and size <= _WIDEST_FOR_TENSORS for size in sizes)
-    if target.tensor_cores and is_half(query.dtype) and fits_tensors and not is_single(rows):
-        return _TENSOR_TILE
+    if target.tensor_cores and is_narrow and not is_single(rows):
+        return AttentionTile("tensor", 64, 64 if widest <= 128 else 32, 128)
     if is_thin:
         return AttentionTile("thin", min(rows, 4), 128, 128)
-    if surely_at_most(rows, 32):
-        return replace(_SMALL_TILE, rows=16 if rows <= 16 else 32)
-    has_room = attention_gpu.local_bytes(_LARGE_TILE) <= target.local_bytes
-    return _LARGE_TILE if has_room and not surely_at_most(value.shape[2], 32) else _SMALL_TILE
+
+    def cost(tile: AttentionTile) -> float:
+        return _GPU_TILES[tile] * _excess(rows, tile.rows) * _excess(keys, tile.keys)
+
+    return min(
+        (x for x in _GPU_TILES if attention_gpu.local_bytes(x) <= target.local_bytes), key=cost
+    )
+
+
+def _excess(size: int, step: int) -> float:
+    """Return by what factor whole steps exceed `size`. A symbolic size may grow, so it gives 1."""
+    return 1 if is_symbolic(size) else ceil_div(size, step) * step / size
 
 
 def _count_parts(target: Target, tile: AttentionTile, tiles: int, keys: int) -> int:

@@ -24,9 +24,9 @@ from tensorspan_opencl.schedules.maps import write_roots
 TOGETHER = 8
 """How many weights are expanded at once. The length of a block must be a multiple of this."""
 
-_MOST_ROWS = 4
+_MOST_ROWS, _COLUMNS = 4, 4
 _CPU_ROWS, _CPU_COLUMNS, _LONGEST_KEPT = 64, 96, 2**14
-_GPU_ITEMS, _GPU_MEMBERS, _GPU_COLUMNS = 128, 64, 4
+_GPU_ITEMS, _GPU_MEMBERS = 128, 64
 # With these bits set, a small integer becomes the float 2^23 plus that integer. A GPU takes several
 # times as long for a conversion.
 _BIAS_BITS, _BIAS = "0x4b000000u", "0x1p23f"
@@ -56,7 +56,8 @@ class _Team:
         is_short = self.pieces * self.steps * TOGETHER <= _LONGEST_KEPT
         self.keeps_weights = not body.target.gpu and not is_single(tiles) and is_short
         """Whether a few columns of weights are expanded into the cache, to serve many rows."""
-        self.columns = _GPU_COLUMNS if body.target.gpu else 3 if self.keeps_weights else 2
+        # A CPU has registers for about twelve vectors of sums and weights.
+        self.columns = _COLUMNS if body.target.gpu or self.rows < 3 else 2 + self.keeps_weights
 
     def write(self) -> None:
         """Write the kernel, and set the size of the launch."""
@@ -143,9 +144,9 @@ class _Team:
             whole = body.declare(kind, f"*(__global const {kind} *)({address})")
             words = [f"{whole}" + f".s{i}" * (steps > 1) for i in range(steps)]
         else:  # A CPU may have borrowed an array that is not aligned.
-            words = [f"as_{word}(vload{bits}({i}, {address}))" for i in range(steps)]
+            words = [f"vload{bits}({i}, {address})" for i in range(steps)]
         shifts = ", ".join(str(i * bits) for i in range(TOGETHER))
-        fields = f"(uint8)((uint){{}}) >> (uint8)({shifts}) & {2**bits - 1}u"
+        fields = f"(uint8)((uint)as_{word}({{}})) >> (uint8)({shifts}) & {2**bits - 1}u"
         fields = "CONVERT(uint8, as_uchar8({}))" if bits == 8 else fields
         return [
             f"(as_float8({fields.format(x)} | {_BIAS_BITS}) - {lowered}) * {scale}" for x in words

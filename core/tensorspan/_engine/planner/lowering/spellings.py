@@ -23,6 +23,8 @@ from tensorspan.backend.sizes import exact_quotient, holds_size, identical, sure
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import is_half
 
+# With wider heads, storing the scores costs little beside the two products.
+_WIDEST_HEAD = 256
 # With more rows than this, expanding the weights is a small part of a product's work.
 _FEW_ROWS = 8
 
@@ -67,6 +69,7 @@ def match_attention(product: Array) -> Match | None:
     key_heads = _heads(turned_key, scores.product, batch)
     if (
         key_heads is None
+        or not all(surely_at_most(x.shape[-1], _WIDEST_HEAD) for x in (query, value))
         or not identical(key_heads, _heads(value, product, batch))
         or not identical(query.shape[:-1], scores.product.shape[:-1])
         or not identical(weights.shape[:-1], product.shape[:-1])
