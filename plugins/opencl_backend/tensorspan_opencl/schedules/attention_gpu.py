@@ -86,7 +86,7 @@ class _Slices:
         return body.declare("float", combine.format(f"{two}.x", f"{two}.y")).text
 
     def _copy(
-        self, to: str, count: int, size: int, start: int, read: Callable[[str, Index], str]
+        self, to: str, count: int, size: int, start: object, read: Callable[[str, Index], str]
     ) -> None:
         """Copy the slice from column `start` of `count` rows that have `size` columns.
 
@@ -96,7 +96,7 @@ class _Slices:
         across, kind = self.tile.keys // lanes, vector("float", lanes)
         with body.loop(0, count * across // items, unroll=lanes == 4) as n:
             row = body.integer(f"item / {across} + {n} * {items // across}")
-            step, part = body.integer(f"item % {across} + {start // lanes}"), body.declare(kind, 0)
+            step, part = body.integer(f"item % {across} + {start} / {lanes}"), body.declare(kind, 0)
             with body.block(f"if ({step} < {size // lanes})"):
                 column = variable(step, size // lanes) * lanes + variable(LANE, lanes)
                 body.line(f"{part} = {read(row, column)};")
@@ -104,7 +104,7 @@ class _Slices:
                 f"((__local {kind} *)({to} + {row} * {self.pitch}))[item % {across}] = {part};"
             )
 
-    def _copy_block(self, operand: Array, first: str, start: int) -> None:
+    def _copy_block(self, operand: Array, first: str, start: object) -> None:
         """Copy a slice of the block's keys or values to `right`, with zeros after the last key."""
         place = self.place
 
@@ -124,7 +124,7 @@ class _Slices:
         body, place, side = self.body, self.place, self.tile.keys
         with body.loop(0, self.rows, unroll=True) as i:
             body.line(*(f"scores[{i}][{j}] = 0;" for j in range(self.keys)))
-        for start in range(0, place.depth, side):
+        with body.loop(0, place.depth, side) as start:
             body.line(BARRIER)
             self._copy(
                 *(self.left, self.tile.rows, place.depth, start),
@@ -132,7 +132,7 @@ class _Slices:
             )
             self._copy_block(place.key, first, start)
             body.line(BARRIER, "#pragma unroll 2")
-            with body.loop(0, ceil_div(min(side, place.depth - start), 4)) as k:
+            with body.loop(0, f"min({side // 4}, {ceil_div(place.depth, 4)} - (int){start} / 4)") as k:
                 self._read_left(k)
                 with body.loop(0, self.keys, unroll=True) as j:
                     at = f"(x + {j} * {_ACROSS}) * {self.pitch} + {k}"

@@ -136,8 +136,8 @@ class _Team:
             lowered = f"{_BIAS} - {zero}"
         else:
             lowered = body.declare("float", f"{_BIAS} + {zero}").text
-        address = f"{body.buffer(self.packed)} + "
-        address += f"({body.text((column * self.pieces + piece) * self.piece_bytes)})"
+        position = (column * self.pieces + piece) * self.piece_bytes
+        address = f"{body.buffer(self.packed)} + ({body.text(position)})"
         steps, word = self.steps, {2: "ushort", 4: "uint", 8: "ulong"}[bits]
         if body.target.gpu:
             kind = vector(word, steps)
