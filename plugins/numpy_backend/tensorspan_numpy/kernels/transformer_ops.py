@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,7 @@ def _attention(
     return result
 
 
-def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) -> NDArray:
+def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) -> Any:
     """Return softmax(scores) @ values. This overwrites `scores`."""
     # For short rows, a maximum with a start and a product with ones are the quickest reductions.
     start = np.finfo(scores.dtype).min if zero_masked_rows else -np.inf
@@ -112,11 +113,10 @@ def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) ->
     if zero_masked_rows:
         np.maximum(totals, 1, out=totals)
     if keys > 2 * width:  # Dividing last is less work, but the sums may overflow.
-        means: NDArray = product(powers, values)
+        means = product(powers, values)
         if np.isfinite(means).all():
             return np.divide(means, totals, out=means)
-    means = product(np.divide(powers, totals, out=powers), values)
-    return means
+    return product(np.divide(powers, totals, out=powers), values)
 
 
 def _unpacked_rows(packed: NDArray, bits: int) -> NDArray:

@@ -132,7 +132,8 @@ class _Slices:
             )
             self._copy_block(place.key, first, start)
             body.line(BARRIER, "#pragma unroll 2")
-            with body.loop(0, f"min({side // 4}, {ceil_div(place.depth, 4)} - (int){start} / 4)") as k:
+            rest = f"{ceil_div(place.depth, 4)} - (int){start} / 4"
+            with body.loop(0, f"min({side // 4}, {rest})") as k:
                 self._read_left(k)
                 with body.loop(0, self.keys, unroll=True) as j:
                     at = f"(x + {j} * {_ACROSS}) * {self.pitch} + {k}"

@@ -149,13 +149,13 @@ class _Warps:
             panel = self.tile.keys * _PANEL
             start = body.declare("ulong", ptx.descriptor(block, panel))
             body.line(f"SETTLE_{columns}({sums});", "BEGIN_PRODUCTS();")
-            for k in range(depth // 16):
+            for i in range(depth // 16):
                 if is_turned:
-                    operands = f"{left} + {4 * k}, {start} + {k * 16 * _PANEL}, 1, {self.type}"
+                    operands = f"{left} + {4 * i}, {start} + {i * 16 * _PANEL}, 1, {self.type}"
                     body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
                     continue
-                a = f"({ptx.descriptor(left, 0)}) + {k // 4 * self.tile.rows * _PANEL + k % 4 * 2}"
-                b = f"{start} + {k // 4 * panel + k % 4 * 2}"
+                a = f"({ptx.descriptor(left, 0)}) + {i // 4 * self.tile.rows * _PANEL + i % 4 * 2}"
+                b = f"{start} + {i // 4 * panel + i % 4 * 2}"
                 body.line(f"MULTIPLY_{columns}({sums}, {a}, {b}, 0, 0, {self.type});")
             body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{columns}({sums}, 0);")
             return
