@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan._engine.graph.registry import lookup
 from tests.recorded import probe
 from tests.recorded.record_imported import PATH, unpacked
 
@@ -49,7 +50,8 @@ def assert_as_recorded(key, device, exported_again=False):
             grads = ts.gradients(total, list(map(graph.get_tensor_by_name, facts["gradients"])))
             values = session.run(list(map(ts.convert_to_tensor, grads)), feeds)
             for value, wanted in zip(values, facts["gradients"].values(), strict=True):
-                assert_same(value, unpacked(*wanted))
+                # The weights of the sum are cosines in float32, whatever the gradient's dtype.
+                np.testing.assert_allclose(value, unpacked(*wanted), 2e-5, 2e-5, strict=True)
 
 
 @pytest.mark.parametrize("key", LINES)
@@ -62,3 +64,31 @@ def test_on_numpy_after_exporting_again(key):
 @pytest.mark.parametrize("key", LINES)
 def test_on_opencl(key, device):
     assert_as_recorded(key, device)
+
+
+def test_a_variable_of_strings_can_be_gathered(start):
+    names = ts.Variable(["ant", "bee"], use_resource=True)
+    rows = lookup("ResourceGather")(dtype=ts.string)(names.handle, [[1, 0]])
+    assert start().run(rows).tolist() == [[b"bee", b"ant"]]
+
+
+def test_what_cannot_be_done_on_the_host_is_refused(start):
+    with pytest.raises(ts.errors.UnimplementedError, match="cannot compute with strings"):
+        start().run(ts.scatter_nd([[0], [0]], ["a", "b"], [1]))
+    x = ts.placeholder(ts.float32, [4])
+    with pytest.raises(ts.errors.NoGradientError, match="ComplexAbs"):
+        ts.gradients(lookup("ComplexAbs")()(lookup("RFFT")()(x, [4])) + x[:3], x)
+
+
+def test_an_unknown_ops_named_outputs_get_no_recorded_shapes():
+    """The function names only the second output, so the first shape must not be taken for its."""
+    with pytest.warns(UserWarning, match="Mystery"):
+        ts.Graph.parse_from_string("""
+            node { name: "call" op: "f" }
+            library { function {
+              signature { name: "f" output_arg { name: "y" type: DT_FLOAT } }
+              node_def { name: "m" op: "Mystery" attr { key: "_output_shapes" value { list {
+                shape { dim { size: 2 } } shape { dim { size: 2 } dim { size: 2 } } } } } }
+              node_def { name: "y" op: "MatMul" input: ["m:second:0", "m:second:0"] }
+              ret { key: "y" value: "y:product:0" } } }
+        """)

@@ -11,7 +11,6 @@ import tensorspan as ts
 from tensorspan._engine.formats import open_model
 from tensorspan.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*HashTableV2")
 WEIGHTS = np.sin(np.arange(9)).reshape(3, 3)
 
 

@@ -78,7 +78,7 @@ def facts(tf, line):
 
 
 if __name__ == "__main__":
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"  # The optimizer then fuses more.
     import tensorflow.compat.v1 as tf
 
     tf.disable_v2_behavior()

@@ -12,6 +12,8 @@ import numpy as np
 
 from tensorspan import dtypes
 from tensorspan._engine.graph.op import Held, Host, HostOp, Op
+from tensorspan._engine.ops.array.gathering import GatherNd, GatherV2
+from tensorspan._engine.ops.state.handles import ResourceGather, ResourceGatherNd
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import DType, NDArray
@@ -36,6 +38,16 @@ class MoveOnHost(HostOp):
             raise UnimplementedError("it can rearrange only numbers")
 
     def drive(self, host: Host, *operands: Held) -> Sequence[Held]:
+        op = self.op
+        # These two read a variable, whose value has taken the place of its handle by now.
+        if isinstance(op, ResourceGather):
+            axis = op.batch_dims + len(operands[1].shape) * (op.batch_dims < 0)
+            op, operands = (
+                GatherV2(batch_dims=op.batch_dims),
+                (*operands, host.hold(np.array(axis))),
+            )
+        elif isinstance(op, ResourceGatherNd):
+            op = GatherNd()
         dtype = next(x.dtype for x in operands if dtypes.is_host_only(x.dtype))
         parts = [np.array([b"" if dtype.hasobject else 0], dtype)]
         inputs, count = list(operands), 1
@@ -45,12 +57,12 @@ class MoveOnHost(HostOp):
                 positions = np.arange(count, count := count + parts[-1].size, dtype=np.int64)
                 inputs[i] = host.hold(positions.reshape(operand.shape))
         pool = np.concatenate(parts)
-        if self.op.type_name == "ConjugateTranspose" and not dtype.hasobject:
+        if op.type_name == "ConjugateTranspose" and not dtype.hasobject:
             pool = pool.conj()
-        types = self.op.output_dtypes([dtypes.as_dtype(x.dtype) for x in operands])
+        types = op.output_dtypes([dtypes.as_dtype(x.dtype) for x in operands])
         return [
             host.hold(pool[host.read(y).ravel()].reshape(y.shape)) if kind in _HOST_VALUES else y
-            for y, kind in zip(host.apply(self.op, *inputs), types, strict=True)
+            for y, kind in zip(host.apply(op, *inputs), types, strict=True)
         ]
 
 

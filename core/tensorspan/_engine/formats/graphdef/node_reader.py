@@ -181,7 +181,9 @@ class NodeReader:
         self.operations[node.name] = operation
         for output in operation.outputs if back_edges else ():
             output.spec.shape = output.spec.known = None
-        if "_output_shapes" in node.attr:
+        # A function refers to outputs by name, and an unknown op does not tell their order.
+        is_unordered = isinstance(definition, UnknownOp) and ":" in "".join(definition.outputs)
+        if "_output_shapes" in node.attr and not is_unordered:
             take_recorded_shapes(operation.outputs, node.attr["_output_shapes"])
         for output in operation.outputs:  # A few nodes could double a rank or a size many times.
             limits.check_shape(output.spec.shape or (), output.dtype.size, limits.TENSOR_BYTES)

@@ -11,7 +11,8 @@ from typing import ClassVar
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.registry import register
-from tensorspan._engine.ops.linalg.products import MatMul
+from tensorspan._engine.ops.linalg.products import BatchMatMulV2, MatMul
+from tensorspan._engine.ops.math.base import Unary
 from tensorspan._engine.ops.nn import activations
 from tensorspan._engine.ops.nn.batch_norm import FusedBatchNormV2, FusedBatchNormV3
 from tensorspan._engine.ops.nn.bias import BiasAdd
@@ -34,9 +35,10 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "GeluApproximate": lambda x: 0.5 * x * (1 + p.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))),
     "_FusedHardSwish": lambda x: x * activations.Relu6().lower(x + 3) / 6,
     "_MklSwish": lambda x: x * composites.sigmoid(x),
+    "Mish": lambda x: x * p.tanh(activations.Softplus().lower(x)),
 }
 # How many of the further inputs each of the other parts takes.
-_OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "FusedBatchNorm": 4, "LeakyRelu": 0}
+_OPERAND_COUNTS = {"BiasAdd": 1, "Add": 1, "Mul": 1, "FusedBatchNorm": 4, "LeakyRelu": 0}
 
 
 def _activation(name: str) -> Callable[[Array], Array]:
@@ -76,6 +78,8 @@ class _Fused(Op):
                 y = bias.lower(y, *operands)
             elif name == "Add":
                 y = y + operands[0]
+            elif name == "Mul":
+                y = y * operands[0]
             elif name == "FusedBatchNorm":
                 norm = FusedBatchNormV2(epsilon=self.epsilon, data_format=layout, is_training=False)
                 norm.infer(y, *operands)
@@ -94,6 +98,26 @@ class _FusedMatMul(_Fused):
     core = MatMul
     transpose_a: bool = False
     transpose_b: bool = False
+
+
+@register
+class _MklFusedBatchMatMulV2(_Fused):
+    signature = _FusedMatMul.signature
+    core = BatchMatMulV2
+    adj_x: bool = False
+    adj_y: bool = False
+
+
+@register
+class _MklSwish(Unary):
+    def lower(self, x: Array) -> Array:
+        return _activation("_MklSwish")(x)
+
+
+@register
+class _MklFusedMish(Unary):
+    def lower(self, x: Array) -> Array:
+        return _activation("Mish")(x)
 
 
 class _FusedConvolution(_Fused):
