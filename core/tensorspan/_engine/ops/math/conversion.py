@@ -56,6 +56,7 @@ class Cast(Unary):
 class RoundingCast(Cast):
     """A cast to a float storage type, with the choices that `storage_types.encoded` describes."""
 
+    differentiable = False
     saturate: bool = True
     round_mode: str = "nearest"
 
