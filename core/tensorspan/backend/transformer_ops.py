@@ -124,8 +124,7 @@ def attention(
     adds the dtype's lowest number to a whole row, rounding makes that row's weights equal.
 
     With `round_scores`, the dot product and the results of steps 1 and 3 are each rounded to the
-    queries' dtype. So 16-bit scores overflow exactly where separate ops would. In any case, a
-    device may round the weights to that dtype before it multiplies them by the values.
+    queries' dtype. So 16-bit scores overflow exactly where separate ops would.
 
     The node has these four or five operands, and has every attribute.
     """

@@ -74,7 +74,8 @@ def check(device, name, dtype):
 @pytest.mark.slow
 @on_both
 @pytest.mark.parametrize("name", CASES)
-def test_float32(reopen, schedule, name):
+def test_float32(reopen, monkeypatch, schedule, name):
+    monkeypatch.setattr("tensorspan_opencl.compiler.attention._MOST_STORED", 0)
     check(reopen(schedule), name, "float32")
 
 
@@ -142,6 +143,20 @@ def test_extreme_numbers(reopen, schedule, length):
     value[0], value[1, -1, 0, 1], query[2, 0, 0, 0], key[3, 4, 0, 0] = 3e38, np.inf, np.nan, np.inf
     device = reopen(schedule)
     assert_right(device, device.compile(trace(from_projections, *arrays)), from_projections, arrays)
+
+
+@pytest.mark.slow
+@on_both
+@pytest.mark.parametrize("length", [1, 9])
+def test_float16_keeps_an_infinite_value_and_can_round_its_scores(reopen, schedule, length):
+    arrays = query, key, value, _ = drawn((2, 1, 1, length, 11, 4, 4), [0], None, "float16")
+    value[0, :, 0, 1], query[1, 0], key[1, 3] = np.inf, 200, 200
+    device, function = reopen(schedule), partial(from_projections, round_scores=True)
+    (found,) = device.compile(trace(function, *arrays))(*map(device.upload, arrays))
+    infinite, overflowed = device.download(found)[:, 0]
+    assert (infinite[:, 1] == np.inf).all()
+    assert np.isfinite(infinite[:, ::2]).all()
+    assert np.isnan(overflowed[0]).all()
 
 
 @on_both

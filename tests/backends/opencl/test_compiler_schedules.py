@@ -5,6 +5,7 @@ import itertools
 from dataclasses import replace
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -77,6 +78,17 @@ def test_tensor_cores(gpu, monkeypatch, name, parts):
             for tile in tiles._tensor_tiles(problem, gpu.target):
                 monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, parts))
                 check(gpu, *PRODUCTS[name], "float16")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("rows", [3, 16, 24, 104, 520])
+def test_the_tiles_that_tensor_cores_get(gpu, rows, dtype):
+    if not gpu.target.tensor_cores:
+        pytest.skip("the device has no tensor cores")
+    for warp_groups in {False, gpu.target.warp_groups}:
+        gpu.target = replace(gpu.target, warp_groups=warp_groups)
+        check(gpu, p.matmul, [(rows, 72), (72, 11_000)], dtype)
+        check(gpu, PRODUCTS["turned"][0], [(1100, rows), (136, 1100)], dtype)
 
 
 @pytest.mark.parametrize("name", ["turned", "odd", "convolution"])

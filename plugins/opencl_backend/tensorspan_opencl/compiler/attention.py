@@ -34,8 +34,8 @@ _GPU_TILES = {
     AttentionTile("gpu", 32, 32, 128): 1.8,
     AttentionTile("gpu", 16, 32, 128): 2.7,
 }
-# With heads wider than this and no keys to skip, those tiles are slower than two matmuls. The
-# matmuls are then used for as long as the scores are not too many to store.
+# Those tiles are slower than two matmuls for heads that are wider than this, or twice as wide if
+# causal. The matmuls are then used for as long as the scores are not too many to store.
 _QUICK_WIDTH, _MOST_STORED = 64, 2**28
 
 
@@ -49,7 +49,7 @@ def attention(target: Target, *operands: Array, **attrs: Any) -> Array | None:
     tile = _choose_tile(target, rows, keys, widest, is_half(query.dtype))
     if tile is None:
         return None
-    is_slow = tile.schedule == "gpu" and widest > _QUICK_WIDTH and not attrs["causal"]
+    is_slow = tile.schedule == "gpu" and widest > _QUICK_WIDTH * (2 if attrs["causal"] else 1)
     if is_slow and stays_within(batch * heads * length * keys, _MOST_STORED):
         return None
     if tile.uses_tensor_cores:

@@ -3,6 +3,7 @@
 Each warp of 32 work items has 16 rows, and keeps their scores and sums in registers. Of
 each 16 by 8 numbers, an item has two neighbours in row `item % 32 / 4`, and two in the row that is
 8 further down. The scores come out in the layout in which the second product takes its weights.
+Sixteen bits are too few for a weight, so each is the sum of two such numbers.
 
 A block's values are copied to local memory during the first product, and the next block's keys
 during the second. Both lie there as the slices of `matmul_tensor` do.
@@ -10,6 +11,7 @@ during the second. Both lie there as the slices of `matmul_tensor` do.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -17,6 +19,7 @@ import numpy as np
 from tensorspan.backend import Array
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.codegen.body import Body
+from tensorspan_opencl.codegen.c_types import Term
 from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, variable
 from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.extents import ceil_div
@@ -41,6 +44,8 @@ class _Warps:
         self.tile, self.type = self.place.tile, ptx.type_name(self.place.query.dtype)
         self.in_groups = body.target.warp_groups and self.place.width % (_PANEL * CHUNK) == 0
         """Whether the group's four warps multiply together, with `wgmma`."""
+        self.unit = "0x1p14f" if self.place.query.dtype == np.float16 else self.place.shrink.text
+        """The largest weight. Sums of float16 cannot overflow, so its whole range is used."""
         self.rows = [body.integer(f"item / 32 * 16 + item % 32 / 4 + {n}") for n in (0, 8)]
 
     def write(self) -> None:
@@ -53,7 +58,7 @@ class _Warps:
         body.line(
             f"float sums[{place.width // 2}], scores[{tile.keys // 2}];",
             "float largest[] = {-INFINITY, -INFINITY}, totals[] = {0, 0};",
-            f"uint weights[{tile.keys // 4}];",
+            f"uint weights[{tile.keys // 2}];",
         )
         self._clear("sums", place.width // 2)
         visible = [place.visible(row) for row in self.rows]
@@ -141,17 +146,19 @@ class _Warps:
     def _multiply(self, sums: str, left: str, block: str, columns: int, depth: int) -> None:
         """Add to `sums` the product of `left` and `block`, which is `depth` deep.
 
-        The keys lie along the depth of their product, and the values lie across it.
+        The keys lie along the depth of their product. The values lie across it, and are multiplied
+        by both parts of the weights.
         """
         body, is_turned = self.body, block == "values"
+        parts = [f"{left} + {i * depth // 4}" for i in range(1 + is_turned)]
         if self.in_groups:
             body.operations.helpers.update(dict.fromkeys(ptx.warp_group_products(columns)))
             panel = self.tile.keys * _PANEL
             start = body.declare("ulong", ptx.descriptor(block, panel))
             body.line(f"SETTLE_{columns}({sums});", "BEGIN_PRODUCTS();")
-            for i in range(depth // 16):
+            for part, i in itertools.product(parts, range(depth // 16)):
                 if is_turned:
-                    operands = f"{left} + {4 * i}, {start} + {i * 16 * _PANEL}, 1, {self.type}"
+                    operands = f"{part} + {4 * i}, {start} + {i * 16 * _PANEL}, 1, {self.type}"
                     body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
                     continue
                 a = f"({ptx.descriptor(left, 0)}) + {i // 4 * self.tile.rows * _PANEL + i % 4 * 2}"
@@ -166,8 +173,8 @@ class _Warps:
                 key, chunk = f"{k} * 16 + {low} * 8", f"{n} * 2 + {high}"
             address = _address(block, self.tile.keys, f"{key} + item % 8", chunk)
             body.line("uint b[4];", f'LOAD_BLOCK(b, {address}, "{".trans" * is_turned}");')
-            for j in (0, 1):
-                operands = f"{left} + {k} * 4, b + {2 * j}, {self.type}"
+            for part, j in itertools.product(parts, (0, 1)):
+                operands = f"{part} + {k} * 4, b + {2 * j}, {self.type}"
                 body.line(f"MULTIPLY({sums} + {n} * 8 + {4 * j}, {operands});")
 
     def _mask(self, first: str) -> None:
@@ -204,16 +211,26 @@ class _Warps:
                 for j in (0, 1)
             ]
             body.line(*(f"POWER_OF_TWO({x});" for x in pair))
-            # Sums of float16 values cannot overflow, and their weights have no range to spare.
-            if place.query.dtype != np.float16:
-                body.line(*(f"{x} *= {place.shrink};" for x in pair))
             body.line(f"totals[{half}] += {pair[0]} + {pair[1]};")
-            body.line(f"ROUND_PAIR(weights[{n} * 2 + {half}], {pair[0]}, {pair[1]}, {self.type});")
+            for i, part in enumerate(zip(*map(self._in_two_parts, pair), strict=True)):
+                weights = f"weights[{i * count} + {n} * 2 + {half}]"
+                body.line(f"ROUND_PAIR({weights}, {part[0]}, {part[1]}, {self.type});")
+
+    def _in_two_parts(self, weight: Term) -> tuple[Term, Term]:
+        """Return the leading digits of `weight` times `unit`, which fit 16 bits, and the rest.
+
+        The rest is never 0 unless the weight is, or an infinite value would give NaN.
+        """
+        spare_bits = 13 if self.place.query.dtype == np.float16 else 16
+        less = f"as_uint({weight} * ({self.unit} * 0x0.ffffp0f))"
+        leading = self.body.declare("float", f"as_float({less} & ~{2**spare_bits - 1}u)")
+        return leading, self.body.declare("float", f"fma({weight}, {self.unit}, -{leading})")
 
     def _store(self, half: int) -> None:
         """Store the results of one of the item's rows."""
         body, place, total = self.body, self.place, f"totals[{half}]"
         self._across_row(total, "{} + {}")
+        body.line(f"{total} *= {self.unit};")
         with body.block(f"if ({self.rows[half]} < {place.height})"):
             row = place.row(self.rows[half])
             with body.loop(0, place.width // 8, unroll=True) as n:

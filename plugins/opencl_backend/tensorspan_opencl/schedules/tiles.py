@@ -66,7 +66,7 @@ _SMALL = Tile(32, 64, 32, 4, 4)
 _SMALLEST = Tile(32, 32, 32, 4, 4)
 
 # From this depth on, a second kernel that adds up parts can pay for itself.
-_DEEP = 512
+_DEEP, _DEEP_FOR_ONE_GROUP = 512, 4096
 _LEAST_PART, _MOST_PARTS = 64, 256
 _ROOM_TO_DEEPEN = 8
 _FEW_ROWS = 32
@@ -87,7 +87,7 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     if not target.gpu or target.group_size < _SMALLEST.items or target.local_bytes < 2**14:
         return None
     usual = problem.typical()
-    tile, parts = _quickest(usual, target, surely_at_most(problem.rows, _FEW_ROWS))
+    tile, parts = _quickest(usual, target, problem.rows)
     tiles, depth = tile.count(problem), problem.depth
     if not is_symbolic(tiles * depth):
         return tile, parts
@@ -99,19 +99,30 @@ def choose(problem: Problem, target: Target) -> _Plan | None:
     return tile, maximum(minimum(groups // tiles, most), 1)
 
 
-def _quickest(problem: Problem, target: Target, has_few_rows: bool) -> _Plan:
-    """Return the plan with the lowest estimate, for a problem without symbolic sizes."""
+def _quickest(problem: Problem, target: Target, rows: int) -> _Plan:
+    """Return the plan with the lowest estimate, for a problem without symbolic sizes.
+
+    `rows` is the true number of rows. If it is symbolic it may grow, so it never counts as few.
+    """
     cuts = range(2, min(problem.depth // _LEAST_PART, _MOST_PARTS) + 1)
     splits = cuts if problem.depth >= _DEEP else [1]
     is_worth_it = problem.columns * problem.depth >= _TENSOR_WORK and target.group_size >= 256
     if target.tensor_cores and is_half(problem.dtype) and is_worth_it:
         small, large = _tensor_tiles(problem, target)
-        if has_few_rows:
+        is_alone = small.count(problem) <= target.units and problem.depth <= _DEEP_FOR_ONE_GROUP
+        if surely_at_most(rows, _FEW_ROWS):
             # Reading the right operand takes all the time, so a deep ring matters most.
-            rows = 16 if problem.rows <= 16 else _FEW_ROWS
-            small = large = Tile(rows, 64, 64, rows // 8, 4, 6 if target.warp_groups else 3)
+            height = 16 if problem.rows <= 16 else _FEW_ROWS
+            small = large = Tile(height, 64, 64, height // 8, 4, 6 if target.warp_groups else 3)
             splits = splits if small.count(problem) < target.units else [1]
+        elif target.warp_groups and not is_symbolic(rows) and is_alone:
+            # A group that has a compute unit to itself can fill it with slices. That hides its
+            # waits so well that a second launch, to add up parts, pays only for great depths.
+            return replace(small, ring=8), 1
         plans = [(large, 1), (small, 1), *((small, parts) for parts in splits)]
+        if large.columns == 256:
+            # Tiles of half the width can share out the work more evenly.
+            plans.append((replace(large, columns=128, item_columns=32, ring=5), 1))
     else:
         small, medium, large = (_fitted(x, problem, target) for x in _plain_tiles(problem))
         plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
