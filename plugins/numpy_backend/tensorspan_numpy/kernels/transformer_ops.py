@@ -11,7 +11,7 @@ from tensorspan_numpy.kernels.matmul import product
 from tensorspan_numpy.kernels.table import NDArray, kernel
 
 # How many scores, and how many expanded weights, exist at one time. Both about fill a core's cache.
-_SCORES = 1 << 19
+_SCORES = 1 << 18
 _WEIGHTS = 1 << 18
 # With fewer rows than this, BLAS spends its time on reading the other matrix.
 _FEWEST_ROWS = 64
