@@ -92,7 +92,7 @@ def _attention(
         if window:
             np.copyto(scores, -np.inf, where=np.arange(first, stop) <= positions - window)
 
-        means = _weighted_means(
+        means: NDArray = _weighted_means(
             scores.reshape(*grouped, stop - first), value[seen], zero_masked_rows
         )
         means = means.reshape(*queries.shape[:3], width)
