@@ -5,7 +5,7 @@ It needs both libraries, which may be in two environments:
     python -m tests.recorded.record_attributes PYTHON_WITH_TENSORFLOW
 
 Each line of the table is an op, then its attributes, each with its default after `=` if it has one.
-A second file lists the names of all of TensorFlow's ops, which tells them from this project's own.
+A second file, in the package, names all of TensorFlow's ops, to tell them from this project's own.
 """
 
 import gzip
@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 TABLE = Path(__file__).with_name("attributes.txt")
-OP_NAMES = Path(__file__).with_name("op_names.txt.gz")
+OP_NAMES = Path(__file__).parents[2] / "core/tensorspan/_engine/formats/graphdef/tensorflow_ops.txt.gz"
 
 
 def op_names():

@@ -191,6 +191,31 @@ def _copy_permissions(model: Path, draft: Path) -> None:
         draft.chmod(old.st_mode & ~stat.S_IRWXG)
 
 
+@contextlib.contextmanager
+def filling(folder: PathLike) -> Iterator[str]:
+    """Where to write the files of `folder`. If the block fails, what it has added is removed.
+
+    A new local folder is filled under a hidden name, and appears only once it is whole. Any other
+    is filled in place, so the caller should write last the file that readers look for.
+    """
+    location, is_new = locate(folder), not exists(folder)
+    is_hidden = is_new and location.is_local
+    path = Path(location.path)
+    draft = str(path.with_name(_draft_name(path))) if is_hidden else os.fspath(folder)
+    before = set() if is_new else set(names_in(folder))
+    try:
+        yield draft
+        if is_hidden:
+            with located(folder):
+                Path(draft).rename(path)
+    except BaseException:
+        with contextlib.suppress(errors.Error):
+            added = [draft] if is_hidden else [join(draft, x) for x in {*names_in(draft)} - before]
+            for entry in added:
+                (remove if is_file(entry) else remove_folder)(entry)
+        raise
+
+
 def write_bytes(path: PathLike, data: bytes) -> None:
     """Write a whole file, and any folders that it needs."""
     with replacing(path) as draft:

@@ -39,6 +39,8 @@ OpList = _message("OpList")
 SavedModel = _message("SavedModel")
 SavedTensorSlices = _message("SavedTensorSlices")
 SaverDef = _message("SaverDef")
+SignatureDef = _message("SignatureDef")
+TensorInfo = _message("TensorInfo")
 VariableDef = _message("VariableDef")
 
 

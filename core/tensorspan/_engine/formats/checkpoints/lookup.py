@@ -13,8 +13,7 @@ from tensorspan._engine.formats.checkpoints.reader import CheckpointReader
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan.errors import FailedPreconditionError, InvalidValueError, NotFoundError
 
-_SHARD = r"\.data-\d+-of-\d+"
-_PART_OF_CHECKPOINT = re.compile(rf"(\.safetensors|\.index|\.meta|{_SHARD})$")
+_PART_OF_CHECKPOINT = re.compile(rf"(\.safetensors|\.index|\.meta|{bundle.SHARD})$")
 
 
 class NoCheckpointError(NotFoundError, InvalidValueError):
@@ -85,11 +84,9 @@ def set_tensorflows_aside(prefix: str) -> None:
     aside = prefix + next(x for x in endings if not any(y.startswith(name + x) for y in taken))
     if disk.is_file(f"{prefix}.meta"):
         disk.copy(f"{prefix}.meta", f"{aside}.meta")
-    parts = (re.fullmatch(rf"{re.escape(name)}(\.index|{_SHARD})", file) for file in taken)
-    suffixes = [part[1] for part in parts if part] + [""] * legacy.is_legacy(prefix)
     # The index moves first, since that is the file which TensorFlow looks for.
-    for suffix in sorted(suffixes, reverse=True):
-        disk.rename(prefix + suffix, aside + suffix)
+    for path in bundle.files_of(prefix) + [prefix] * legacy.is_legacy(prefix):
+        disk.rename(path, aside + path.removeprefix(prefix))
     warnings.warn(
         f"TensorFlow's checkpoint {prefix} has been saved over; it is kept as {aside}", stacklevel=3
     )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorspan._engine.formats import disk, meta_graph, schema
-from tensorspan._engine.formats.checkpoints import lookup, safetensors_file, state_file
+from tensorspan._engine.formats.checkpoints import bundle, lookup, safetensors_file, state_file
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader
 from tensorspan._engine.formats.checkpoints.saver_nodes import (
     Saved,
@@ -21,6 +21,7 @@ from tensorspan._engine.formats.checkpoints.saver_nodes import (
 )
 from tensorspan._engine.formats.disk import PathLike
 from tensorspan._engine.formats.filesystems import Location, locate
+from tensorspan._engine.formats.graphdef.for_tensorflow import export_for_tensorflow
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.scopes import graph_for
 from tensorspan._engine.graph.tensor import TensorLike
@@ -30,6 +31,12 @@ from tensorspan._engine.runtime.session import Session
 from tensorspan.backend import shapes
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import InvalidArgumentError, InvalidStateError, InvalidTypeError, require
+
+# The endings of the files that hold a checkpoint's values, for each `file_format`.
+_SUFFIXES = {
+    "safetensors": [safetensors_file.SUFFIX],
+    "tensorflow": [bundle.SUFFIX, ".data-00000-of-00001"],
+}
 
 
 class _Kept(NamedTuple):
@@ -51,16 +58,20 @@ class _Kept(NamedTuple):
         """The same for every spelling, so that a new checkpoint is never dropped as an old one."""
         return locate(self.absolute + safetensors_file.SUFFIX)
 
-    def delete(self) -> None:
-        """Delete our files. A checkpoint of TensorFlow's stays whole, with its graph."""
-        is_shared = lookup.tensorflows_file(self.absolute) is not None
-        for suffix in (
-            [safetensors_file.SUFFIX]
-            if is_shared
-            else [safetensors_file.SUFFIX, f".{self.meta_suffix}"]
-        ):
-            if disk.is_file(self.absolute + suffix):
-                disk.remove(self.absolute + suffix)
+    def delete(self, file_format: str) -> None:
+        """Delete the files of this format. A checkpoint in the other one stays, with its graph."""
+        if file_format == "safetensors":
+            _remove_if_present(self.absolute + safetensors_file.SUFFIX)
+        elif disk.is_file(self.absolute + bundle.SUFFIX):
+            for path in bundle.files_of(self.absolute):
+                disk.remove(path)
+        if not lookup.checkpoint_exists(self.absolute):
+            _remove_if_present(f"{self.absolute}.{self.meta_suffix}")
+
+
+def _remove_if_present(path: str) -> None:
+    if disk.is_file(path):
+        disk.remove(path)
 
 
 class Saver:
@@ -69,6 +80,9 @@ class Saver:
     A dict gives each variable its name in the checkpoint. With `defer_build`, the variables are
     chosen only when `build` is called. `sharded`, `restore_sequentially`, `write_version` and
     `save_relative_paths` tune TensorFlow's own files, and change nothing here.
+
+    With `file_format="tensorflow"`, it writes checkpoints that TensorFlow can restore too. It
+    restores from either format, whichever it writes.
     """
 
     def __init__(
@@ -88,7 +102,11 @@ class Saver:
         pad_step_number: bool = False,
         save_relative_paths: bool = False,
         filename: str | None = None,
+        *,
+        file_format: str = "safetensors",
     ) -> None:
+        require(file_format in _SUFFIXES, f"file_format must be one of {list(_SUFFIXES)}")
+        self._file_format = file_format
         require(builder is None, "a Saver takes no builder; choose the variables with var_list")
         require(not (defer_build and var_list), "with defer_build, var_list must be left out")
         self._var_list, self._allow_empty, self._reshape = var_list, allow_empty, reshape
@@ -149,7 +167,7 @@ class Saver:
         save_debug_info: bool = False,
     ) -> str:
         """Write a checkpoint, and return its prefix: `save_path`, with the step if there is one."""
-        _require_session(sess)
+        require_session(sess)
         self._require_built()
         prefix, list_name = os.fspath(save_path), latest_filename or state_file.LIST_NAME
         require(Path(list_name).name == list_name, "latest_filename must not hold a folder")
@@ -159,27 +177,37 @@ class Saver:
 
         new = _Kept.now(prefix, meta_graph_suffix)
         folder, name = disk.split(new.absolute)
+        suffixes = [*_SUFFIXES[self._file_format], f".{meta_graph_suffix}"]
         require(
-            len({name + safetensors_file.SUFFIX, f"{name}.{meta_graph_suffix}", list_name}) == 3,
+            len({list_name, *(name + suffix for suffix in suffixes)}) == len(suffixes) + 1,
             "latest_filename or meta_graph_suffix would overwrite another file of the checkpoint",
         )
 
+        # A graph that TensorFlow could not load is refused before any file changes.
+        is_checked = write_meta_graph and self._file_format == "tensorflow"
+        graph_def = export_for_tensorflow(self._graph) if is_checked else None
+
         # In this order, the list never names a checkpoint that a kill has left incomplete.
-        safetensors_file.write(
-            prefix + safetensors_file.SUFFIX,
-            self._values(sess),
-            like=lookup.tensorflows_file(prefix),
-        )
-        lookup.set_tensorflows_aside(prefix)
+        self._write_values(prefix, self._values(sess))
         if write_meta_graph:
-            self.export_meta_graph(f"{prefix}.{meta_graph_suffix}")
+            self.export_meta_graph(f"{prefix}.{meta_graph_suffix}", graph_def=graph_def)
         if write_state:
             dropped = self._record(new)
             listed = [x.absolute for x in self._kept if state_file.is_below(folder, x.absolute)]
             state_file.update_checkpoint_state(folder, new.absolute, listed, list_name)
             for old in dropped:
-                old.delete()
+                old.delete(self._file_format)
         return prefix
+
+    def _write_values(self, prefix: str, values: Mapping[str, NDArray]) -> None:
+        """Write the values, and leave no older ones in the other format under the same prefix."""
+        ours = prefix + safetensors_file.SUFFIX
+        if self._file_format == "tensorflow":
+            bundle.write(prefix, values, like=ours)
+            _remove_if_present(ours)
+        else:
+            safetensors_file.write(ours, values, like=lookup.tensorflows_file(prefix))
+            lookup.set_tensorflows_aside(prefix)
 
     def _values(self, sess: Session) -> dict[str, NDArray]:
         arrays: dict[str, NDArray] = {}
@@ -207,7 +235,7 @@ class Saver:
 
     def restore(self, sess: Session, save_path: PathLike | None) -> None:
         """Set the variables from our checkpoint or TensorFlow's. If that fails, none changes."""
-        _require_session(sess)
+        require_session(sess)
         self._require_built()
         if save_path is None:
             raise lookup.NoCheckpointError("cannot restore from None: no checkpoint was found")
@@ -279,6 +307,7 @@ def _by_name(var_list: Mapping[str, Any] | Iterable[Any] | None) -> dict[str, Va
     return {variable.op.name: variable for variable in variables}
 
 
-def _require_session(sess: Any) -> None:
+def require_session(sess: Any) -> None:
+    """Refuse a first argument that is no session, as when a script has left it out."""
     if not isinstance(sess, Session):
         raise InvalidTypeError(f"the first argument must be a Session, but is {sess!r:.80}")

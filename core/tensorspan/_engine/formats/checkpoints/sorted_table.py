@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterator, Mapping
 
 import google_crc32c
 
@@ -79,3 +80,35 @@ def _entries(block: bytes, allowance: limits.Allowance) -> Iterator[tuple[bytes,
         key = key[:shared] + cursor.take(fresh)
         allowance.spend(len(key))
         yield key, cursor.take(value_size)
+
+
+def varint(number: int) -> bytes:
+    """Encode a number with seven bits in each byte, and the top bit set in all but the last."""
+    *first, last = (number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7))
+    return bytes([*(byte | 0x80 for byte in first), last])
+
+
+def table_bytes(table: Mapping[bytes, bytes]) -> bytes:
+    """Encode a table as one block of entries, an empty block of filters, and an index of blocks."""
+    data = bytearray()
+
+    def add_block(entries: Mapping[bytes, bytes]) -> bytes:
+        block = _block_bytes(entries)
+        handle = varint(len(data)) + varint(len(block))
+        block += b"\0"  # This marks the block as not compressed.
+        data.extend(block + struct.pack("<I", masked_checksum(block)))
+        return handle
+
+    index = {max(table): add_block(table)}
+    footer = add_block({}) + add_block(index)
+    return bytes(data) + footer.ljust(_FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
+
+
+def _block_bytes(entries: Mapping[bytes, bytes]) -> bytes:
+    """No key shares a start with the one before, so a search may restart at every entry."""
+    block, restarts = bytearray(), []
+    for key, value in sorted(entries.items()):
+        restarts.append(len(block))
+        block += varint(0) + varint(len(key)) + varint(len(value)) + key + value
+    restarts = restarts or [0]
+    return bytes(block) + struct.pack(f"<{len(restarts) + 1}I", *restarts, len(restarts))

@@ -87,6 +87,12 @@ class ScaledDotProductAttention(Op):
         ]
         return [*(math.cast(x, op.inputs[0].dtype) for x in found), None, *masks]
 
+    def spelled_out(self, *inputs: Tensor) -> list[Tensor]:
+        """Build the result from TensorFlow's ops, for a file that TensorFlow is to load."""
+        query, key, value = map(math.widened, inputs[:3])
+        weights = attention_weights(self.scores(query, key, *inputs[3:]).masked)
+        return [math.cast(grouped_product(weights, value), inputs[0].dtype)]
+
     def scale_for(self, query: Tensor) -> Tensor:
         """Return the factor of the dot products, as a scalar of at least float32."""
         dtype = dtypes.float64 if query.dtype is dtypes.float64 else dtypes.float32
