@@ -15,7 +15,9 @@ import sys
 from pathlib import Path
 
 TABLE = Path(__file__).with_name("attributes.txt")
-OP_NAMES = Path(__file__).parents[2] / "core/tensorspan/_engine/formats/graphdef/tensorflow_ops.txt.gz"
+OP_NAMES = (
+    Path(__file__).parents[2] / "core/tensorspan/_engine/formats/graphdef/tensorflow_ops.txt.gz"
+)
 
 
 def op_names():

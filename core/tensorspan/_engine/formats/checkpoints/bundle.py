@@ -14,7 +14,13 @@ from tensorspan import dtypes
 from tensorspan._engine.formats import disk, messages, schema, tensors
 from tensorspan._engine.formats.checkpoints import partitioned
 from tensorspan._engine.formats.checkpoints.reader import CheckpointReader, Stored, reading
-from tensorspan._engine.formats.checkpoints.sorted_table import Cursor, masked_checksum, read_table, table_bytes, varint
+from tensorspan._engine.formats.checkpoints.sorted_table import (
+    Cursor,
+    masked_checksum,
+    read_table,
+    table_bytes,
+    varint,
+)
 from tensorspan._engine.formats.filesystems import located
 from tensorspan._engine.formats.schema import Proto
 from tensorspan.dtypes import NDArray

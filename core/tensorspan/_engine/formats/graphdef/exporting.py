@@ -14,7 +14,9 @@ from tensorspan._engine.graph.graph import Graph
 from tensorspan.errors import InvalidTypeError, ResourceExhaustedError
 
 
-def export_graph(graph: Graph, add_shapes: bool = False, writer_class: type[ResourceWriter] = ResourceWriter) -> Proto:
+def export_graph(
+    graph: Graph, add_shapes: bool = False, writer_class: type[ResourceWriter] = ResourceWriter
+) -> Proto:
     """The outermost graph as a GraphDef, with its functions in the library."""
     graph, output = graph._root, Output(add_shapes)
     writer = writer_class(output, graph, output.graph_def.node, captured_variables(graph))
