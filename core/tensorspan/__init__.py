@@ -65,6 +65,7 @@ from tensorspan._engine.ops.sources import *
 from tensorspan._engine.ops.state.assignments import *
 from tensorspan._engine.ops.state.initializers import *
 from tensorspan._engine.ops.state.scatters import *
+from tensorspan._engine.ops.state.templates import *
 from tensorspan._engine.ops.state.variable import *
 from tensorspan._engine.ops.state.variable_collections import *
 from tensorspan._engine.ops.state.variable_lookup import *
@@ -81,6 +82,7 @@ if _typing.TYPE_CHECKING:
     from tensorspan._engine.runtime.session import *
 
 __version__ = "0.1.0"
+VERSION = __version__
 newaxis = None
 
 

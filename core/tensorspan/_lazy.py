@@ -11,13 +11,14 @@ from tensorspan._engine.graph.upward import upward
 from tensorspan.errors import LeftOutError
 
 NAMESPACES = frozenset(
-    "bitwise compat debugging gfile graph_util image initializers io layers linalg logging losses "
-    "math metrics nn onnx random saved_model summary testing tosa train".split()
+    "bitwise compat config debugging gfile graph_util image initializers io layers linalg logging "
+    "losses math metrics nest nn onnx random saved_model summary test testing tosa train".split()
 )
 _DEFINED_IN = {
     "compat": "disable_v2_behavior",
     "_engine.formats": "GraphDef MetaGraphDef NodeDef import_graph_def load_graph to_graphml",
-    "_engine.runtime.config": "ConfigProto GPUOptions",
+    "_engine.formats.file_contents": "read_file",
+    "_engine.runtime.config": "ConfigProto GPUOptions GraphOptions OptimizerOptions",
     "_engine.runtime.eager": "disable_eager_execution enable_eager_execution executing_eagerly",
     "_engine.runtime.resident": "Resident",
     "_engine.runtime.session": "InteractiveSession Session get_default_session",

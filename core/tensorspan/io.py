@@ -3,10 +3,11 @@
 from types import SimpleNamespace
 
 from tensorspan import gfile as _files
+from tensorspan._engine.formats.file_contents import read_file
 from tensorspan._engine.formats.graphdef.exporting import write_graph
 from tensorspan.image import decode_jpeg, decode_png, encode_png
 
-__all__ = ["decode_jpeg", "decode_png", "encode_png", "gfile", "write_graph"]
+__all__ = ["decode_jpeg", "decode_png", "encode_png", "gfile", "read_file", "write_graph"]
 
 gfile = SimpleNamespace(
     GFile=_files.GFile,

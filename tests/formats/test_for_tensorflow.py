@@ -1,7 +1,5 @@
 """The files that are written for TensorFlow. `.ci/tensorflow` has TensorFlow itself read them."""
 
-import os
-
 import numpy as np
 import pytest
 
@@ -39,7 +37,7 @@ def test_a_failed_export_leaves_nothing(session, w, tmp_path, name):
     builder.add_meta_graph_and_variables(session, ["serve"], assets_collection=[missing])
     with pytest.raises(ts.errors.NotFoundError):
         builder.save()
-    assert not os.listdir(tmp_path)
+    assert not disk.names_in(tmp_path)
 
 
 def test_an_op_that_tensorflow_lacks_is_refused_by_name(session, w, tmp_path):
@@ -48,7 +46,7 @@ def test_an_op_that_tensorflow_lacks_is_refused_by_name(session, w, tmp_path):
         ts.saved_model.simple_save(session, tmp_path / "model", {"x": w}, {"y": y})
     with pytest.raises(ts.errors.UnimplementedError, match="InsertAxes"):
         ts.train.Saver(file_format="tensorflow").save(session, tmp_path / "model")
-    assert not os.listdir(tmp_path)
+    assert not disk.names_in(tmp_path)
 
 
 def test_old_checkpoints_and_stale_weights_are_deleted(session, w, tmp_path):
@@ -57,7 +55,7 @@ def test_old_checkpoints_and_stale_weights_are_deleted(session, w, tmp_path):
     saver.save(session, tmp_path / "older")
     session.run(w.assign(4))
     saver.save(session, tmp_path / "model")
-    assert sorted(os.listdir(tmp_path)) == ["checkpoint", *FILES]
+    assert sorted(disk.names_in(tmp_path)) == ["checkpoint", *FILES]
     assert ts.train.load_variable(tmp_path, "w") == 4
 
 
@@ -75,7 +73,7 @@ def test_an_interrupted_overwrite_leaves_a_whole_checkpoint(
             saver.save(session, tmp_path / "model")
     assert ts.train.load_variable(tmp_path, "w") == (3 if writes < 2 else 4)
     saver.save(session, tmp_path / "model")
-    assert sorted(os.listdir(tmp_path)) == ["checkpoint", *FILES]
+    assert sorted(disk.names_in(tmp_path)) == ["checkpoint", *FILES]
 
 
 def test_every_kind_of_value_is_kept(session, tmp_path):

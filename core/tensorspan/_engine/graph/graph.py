@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from tensorspan._engine.graph.op import Op
@@ -33,6 +33,8 @@ class Scope:
     """From the outermost to the innermost."""
     control_inputs: tuple[Operation, ...] = ()
     colocated_with: Operation | None = None
+    gradient_overrides: Mapping[str, str] = field(default_factory=dict)
+    """For each op type, the name of the gradient that replaces its own."""
 
 
 class EagerEvaluator(Protocol):
@@ -116,6 +118,8 @@ class Graph:
         operation.control_inputs = list(
             dict.fromkeys([*control_inputs, *self._scope.control_inputs])
         )
+        if (override := self._scope.gradient_overrides.get(operation.type)) != operation.type:
+            operation.custom_gradient = override or ""
         self._place(operation)
         if self.eager:
             self.eager.run(operation)
@@ -338,6 +342,17 @@ class Graph:
             return self._scoped(control_inputs=())
         added = [self._control_input(_operation_of(item)) for item in control_inputs]
         return self._scoped(control_inputs=(*self._scope.control_inputs, *added))
+
+    def gradient_override_map(
+        self, op_type_map: Mapping[str, str]
+    ) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which new operations of the given types get other gradients.
+
+        Each value is another op's type, such as "Identity", or a name from `RegisterGradient`.
+        """
+        if not all(isinstance(x, str) for pair in op_type_map.items() for x in pair):
+            raise InvalidTypeError("op_type_map must map strings to strings")
+        return self._scoped(gradient_overrides={**self._scope.gradient_overrides, **op_type_map})
 
     def _control_input(self, operation: Operation) -> Operation:
         """What stands in this graph for an operation that others must wait for."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,8 +48,9 @@ class Operation:
         self._device = ""
         self.colocated_with: Operation | None = None
         self.custom_gradient = ""
-        """For a node from a file: the name of the gradient that its writer put in place of the
-        op's own. The file does not hold that gradient's code."""
+        """The name of a gradient that replaces the op's own. A file holds only this name."""
+        self._gradient_function: Callable[..., Any] | None = None
+        """That gradient's code, if it belongs to this one operation."""
         self.position = 0
         """Where it comes in the order of creation."""
         self.source = users_line()

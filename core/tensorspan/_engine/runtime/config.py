@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
 
 from tensorspan.backend import queries
 from tensorspan.backend.device import Device
-from tensorspan.errors import require
+from tensorspan.errors import UnimplementedError, require
 
-__all__ = ["ConfigProto", "GPUOptions"]
+__all__ = ["ConfigProto", "GPUOptions", "GraphOptions", "OptimizerOptions"]
 
 
 @dataclass(kw_only=True)
@@ -18,8 +20,44 @@ class GPUOptions:
     allow_growth: bool = False
     per_process_gpu_memory_fraction: float = 0.0
     allocator_type: str = ""
+    deferred_deletion_bytes: int = 0
+    force_gpu_compatible: bool = False
+    polling_active_delay_usecs: int = 0
+    polling_inactive_delay_msecs: int = 0
     visible_device_list: str = ""
     """The GPUs that the session may use. With `"2,0"`, its `/gpu:0` is the machine's third."""
+
+
+@dataclass(kw_only=True)
+class OptimizerOptions:
+    """Hints to TensorFlow's optimizer of graphs. They have no effect."""
+
+    L1, L0 = 0, -1
+    DEFAULT, OFF, ON_1, ON_2 = 0, -1, 1, 2
+
+    do_common_subexpression_elimination: bool = False
+    do_constant_folding: bool = False
+    max_folded_constant_in_bytes: int = 0
+    do_function_inlining: bool = False
+    opt_level: int = 0
+    global_jit_level: int = 0
+    cpu_global_jit: bool = False
+
+
+@dataclass(kw_only=True)
+class GraphOptions:
+    """Hints about how TensorFlow prepares a graph. They have no effect."""
+
+    optimizer_options: OptimizerOptions = field(default_factory=OptimizerOptions)
+    rewrite_options: Any = field(default_factory=SimpleNamespace)
+    """Any field may be set. Precision is never lowered, even with `auto_mixed_precision`."""
+    enable_recv_scheduling: bool = False
+    build_cost_model: int = 0
+    build_cost_model_after: int = 0
+    infer_shapes: bool = False
+    place_pruned_graph: bool = False
+    enable_bfloat16_sendrecv: bool = False
+    timeline_step: int = 0
 
 
 @dataclass(kw_only=True)
@@ -33,6 +71,22 @@ class ConfigProto:
     """`"GPU"` limits how many GPUs are used. `"CPU"` is how many CPUs can be pinned, at least."""
     intra_op_parallelism_threads: int = 0
     inter_op_parallelism_threads: int = 0
+    use_per_session_threads: bool = False
+    placement_period: int = 0
+    graph_options: GraphOptions = field(default_factory=GraphOptions)
+    isolate_session_state: bool = False
+    """It has no effect, because sessions never share variables."""
+    operation_timeout_in_ms: int = 0
+    """A session refuses a timeout, as it does `device_filters` and `cluster_def`."""
+    device_filters: list[str] = field(default_factory=list)
+    cluster_def: Any = None
+
+
+def refuse_unsupported(config: ConfigProto) -> None:
+    """Refuse the options that a session cannot honour, and that would change what it does."""
+    for name in ("operation_timeout_in_ms", "device_filters", "cluster_def"):
+        if getattr(config, name):
+            raise UnimplementedError(f"a session cannot honour ConfigProto's {name}; leave it out")
 
 
 def visible_gpus(config: ConfigProto) -> list[Device] | None:

@@ -25,7 +25,7 @@ from tensorspan._engine.planner.lowering.precision import narrow_type
 from tensorspan._engine.planner.passes.pins import Pins
 from tensorspan._engine.planner.placement.policy import DeviceList, Policy, named_devices
 from tensorspan._engine.runtime import observers
-from tensorspan._engine.runtime.config import ConfigProto, visible_gpus
+from tensorspan._engine.runtime.config import ConfigProto, refuse_unsupported, visible_gpus
 from tensorspan._engine.runtime.explain import Explanation, explain
 from tensorspan._engine.runtime.feeds import fed_value, flat_feeds, is_nested
 from tensorspan._engine.runtime.fetches import ResolvedFetches, leaves, rebuilt, resolve
@@ -113,6 +113,7 @@ class Session:
         config = config or ConfigProto()
         if not isinstance(config, ConfigProto):
             raise InvalidTypeError(f"config must be a ConfigProto, not {config!r}")
+        refuse_unsupported(config)
         if fallback is None:
             fallback = os.environ.get(FALLBACK_VARIABLE, "").strip().lower() not in _OFF
         cluster = discovery.connect(target)

@@ -214,7 +214,7 @@ class Saver:
         values = sess.run([saved.handle for saved in self._saved])
         for (key, part, *_), value in zip(self._saved, values, strict=True):
             if part is None:
-                arrays[key] = np.asarray(value)
+                arrays[key] = np.asarray(value, object if isinstance(value, bytes) else None)
             else:
                 arrays.setdefault(key, np.zeros(part.whole, value.dtype))[part.region] = value
         return arrays

@@ -1,5 +1,6 @@
 """Reverse-mode differentiation of graphs."""
 
+from tensorspan._engine.ops.autodiff.custom import RegisterGradient, custom_gradient
 from tensorspan._engine.ops.autodiff.derivatives import (
     AggregationMethod,
     UnconnectedGradients,
@@ -7,4 +8,11 @@ from tensorspan._engine.ops.autodiff.derivatives import (
     hessians,
 )
 
-__all__ = ["AggregationMethod", "UnconnectedGradients", "gradients", "hessians"]
+__all__ = [
+    "AggregationMethod",
+    "RegisterGradient",
+    "UnconnectedGradients",
+    "custom_gradient",
+    "gradients",
+    "hessians",
+]

@@ -12,7 +12,7 @@ from tensorspan._engine.graph.op import Gradient
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
-from tensorspan._engine.ops.autodiff import paths, sums
+from tensorspan._engine.ops.autodiff import custom, paths, sums
 from tensorspan._engine.ops.identity import group, identity
 from tensorspan.backend import shapes
 from tensorspan.errors import InvalidValueError, NoGradientError
@@ -70,14 +70,11 @@ def _differentiate(
     operation: Operation, grads: Sequence[Gradient], wanted: Sequence[bool]
 ) -> Sequence[Gradient]:
     definition = operation.definition
-    if operation.custom_gradient:
-        raise NoGradientError(
-            f"cannot differentiate {operation.label}: it has the custom gradient "
-            f"'{operation.custom_gradient}', whose code is not in the file. To use the op's own "
-            "gradient, delete the node's attribute _gradient_op_type before importing"
-        )
-    if not definition.takes_raw_gradients:
+    is_overridden = paths.is_overridden(operation)
+    if is_overridden or not definition.takes_raw_gradients:
         grads = [_dense(grad, x) for grad, x in zip(grads, operation.outputs, strict=True)]
+    if is_overridden:
+        return custom.overriding_gradient(operation, grads)
     # A body may hold an op without a gradient on a path that nobody asks about.
     options = {"wanted": wanted} if definition._bodies else {}
     try:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tensorspan import dtypes
 from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.tensor import Tensor
+
+registered_gradients: dict[str, Callable[..., Any]] = {}
+"""The functions that `RegisterGradient` has named."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +35,19 @@ def carries_gradient(tensor: Tensor) -> bool:
     return tensor.dtype.is_floating or tensor.dtype in others
 
 
+def is_overridden(operation: Operation) -> bool:
+    """Return whether another gradient takes the place of the op's own."""
+    return bool(operation.custom_gradient) or operation.type in registered_gradients
+
+
 def sources(operation: Operation) -> Sequence[Tensor]:
     """Its inputs. A body's stand-in for an outer tensor has that tensor as its source."""
     graph = operation.graph
     if isinstance(graph, Function) and operation.outputs and not operation.inputs:
         original = graph.originals.get(operation.outputs[0])
         return () if original is None else (original,)
-    return operation.inputs if operation.definition.differentiable else ()
+    is_differentiable = operation.definition.differentiable or is_overridden(operation)
+    return operation.inputs if is_differentiable else ()
 
 
 def between(xs: Iterable[Tensor], ys: Iterable[Tensor], stops: Collection[Tensor] = ()) -> Paths:
