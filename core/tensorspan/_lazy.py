@@ -68,4 +68,5 @@ upward.load_ops = _load_ops
 upward.as_graph_def = _on_first_call("_engine.formats", "export_graph")
 upward.evaluate = _on_first_call("_engine.runtime.session", "evaluate")
 upward.parse_from_string = _on_first_call("_engine.formats", "parse_graph")
+upward.replace_loops = _on_first_call("_engine.planner.loops_for_gradients", "replace_loops")
 upward.write_bytes = _on_first_call("_engine.formats.disk", "write_bytes")

@@ -177,9 +177,3 @@ def test_a_function_that_calls_itself_is_refused():
     """
     with pytest.raises(ts.errors.Error, match="calls itself"):
         ts.Graph.parse_from_string(text)
-
-
-def test_a_new_gradient_through_a_frame_is_refused():
-    x = ts.constant(1.0)
-    with pytest.raises(LookupError, match="before the graph is saved"):
-        ts.gradients(loop(lambda y: y < y, lambda y: [y * y], x), x)

@@ -48,6 +48,9 @@ class Op:
     _is_back_edge: ClassVar[bool] = False
     """Its output closes a Switch/Merge loop, so its consumers come before it."""
 
+    _leaves_loop: ClassVar[bool] = False
+    """Its output is a result of a Switch/Merge loop."""
+
     _is_variable: ClassVar[bool] = False
     """Its output stands for a variable. An op that consumes that gets the variable's value."""
     _forwards_variable: ClassVar[bool] = False

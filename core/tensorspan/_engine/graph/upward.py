@@ -29,6 +29,9 @@ class Upward:
     to_math: Callable[[Tensor], str]
     load_ops: Callable[[], None]
     """Registers the families of ops that are not imported with the package."""
+    # From planner/.
+    replace_loops: Callable[[list[Operation], list[Tensor]], None]
+    """Turns the Switch/Merge loops with these Exits into `While` operations."""
     # From runtime/.
     evaluate: Callable[[Tensor | Operation, Any, Any], Any]
     """Takes what to run, the feeds, and a session or None."""

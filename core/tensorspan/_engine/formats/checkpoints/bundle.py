@@ -164,7 +164,7 @@ def _write_files(prefix: str, arrays: Mapping[str, NDArray], shards: int, like: 
             entry = schema.BundleEntryProto(
                 dtype=dtype.as_datatype_enum, offset=file.tell(), crc32c=masked_checksum(covered)
             )
-            entry.size = file.write(memoryview(data))
+            entry.size = file.write(data if isinstance(data, bytes) else data.data)
             tensors.write_shape(array.shape, entry.shape)
             table[name.encode()] = entry.SerializeToString()
     with disk.replacing(prefix + SUFFIX, like) as draft:

@@ -12,6 +12,7 @@ from tensorspan._engine.graph.op import Gradient
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor
+from tensorspan._engine.graph.upward import upward
 from tensorspan._engine.ops.autodiff import custom, paths, sums
 from tensorspan._engine.ops.identity import group, identity
 from tensorspan.backend import shapes
@@ -31,6 +32,9 @@ def backpropagate(
     """The gradient of each of `xs`, given that of each of `ys`, built in the default graph."""
     seeded = [(y, seed) for y, seed in zip(ys, seeds, strict=True) if seed is not None]
     found = paths.between(xs, (y for y, _ in seeded), stops)
+    if exits := [operation for operation in found.operations if operation.definition._leaves_loop]:
+        upward.replace_loops(exits, [*xs, *ys, *stops])
+        found = paths.between(xs, (y for y, _ in seeded), stops)
     terms: defaultdict[Tensor, list[Tensor | IndexedSlices]] = defaultdict(list)
     for y, seed in seeded:
         if y in found.tensors:

@@ -7,10 +7,11 @@ from typing import Any
 
 from tensorspan._engine.graph.function import Function
 from tensorspan._engine.graph.op import Gradient
-from tensorspan._engine.graph.scopes import get_default_graph, name_scope
+from tensorspan._engine.graph.scopes import get_default_graph, graph_for, name_scope
 from tensorspan._engine.graph.tensor import IndexedSlices, Tensor, TensorLike
 from tensorspan._engine.ops import array, control
 from tensorspan._engine.ops.autodiff import backprop, paths, sums
+from tensorspan._engine.ops.lists.resources import gradient_source
 from tensorspan._engine.ops.sources import convert_to_tensor
 from tensorspan.backend import shapes
 from tensorspan.errors import InvalidTypeError, InvalidValueError, require
@@ -62,6 +63,9 @@ def gradients(
     grad_ys = [None] * len(ys) if grad_ys is None else _listed(grad_ys)
     require(len(grad_ys) == len(ys), f"there are {len(grad_ys)} grad_ys for {len(ys)} ys")
     token = backprop.colocating.set(colocate_gradients_with_ops)
+    graph = graph_for(ys)
+    # The file's own gradients have arrays too, so the name must differ from all earlier ones.
+    source = gradient_source.set("" if graph.depth else f"{name}@{len(graph._operations)}")
     try:
         with name_scope(name, "gradients", [*ys[:1], *xs[:1]]):
             results = [convert_to_tensor(y) for y in ys]
@@ -77,6 +81,7 @@ def gradients(
             return grads
     finally:
         backprop.colocating.reset(token)
+        gradient_source.reset(source)
 
 
 def hessians(

@@ -84,8 +84,7 @@ class _LoopEdge(Dataflow):
 
     def gradient(self, op: Operation, grad: Tensor) -> Tensor:
         raise NoGradientError(
-            "a loop of Switch/Merge nodes has none. Take the gradient before the graph is saved, "
-            "or save it after tf.compat.v1.enable_control_flow_v2()"
+            "it is inside a loop of Switch/Merge nodes, so start from one of the loop's results"
         )
 
 
@@ -103,7 +102,7 @@ class RefEnter(Enter):
 
 @register
 class Exit(_LoopEdge):
-    pass
+    _leaves_loop = True
 
 
 @register

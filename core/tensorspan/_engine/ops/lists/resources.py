@@ -6,13 +6,16 @@ Only files hold these ops. Control edges order those of a stack, and a `flow` th
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
 
 from tensorspan._engine.graph.op import Held, Host, HostOp
+from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
+from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.lists.element_ops import GivesScalar, check_dtype, number
 from tensorspan._engine.ops.lists.elements import boxed, unboxed
 from tensorspan._engine.ops.lists.tensor_ops import numbers
@@ -20,9 +23,11 @@ from tensorspan._engine.ops.lists.values import Element, TensorList, pieces_of, 
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import DType
-from tensorspan.errors import InvalidValueError, require
+from tensorspan.errors import InvalidValueError, NoGradientError, require
 
 _Resource = TypeVar("_Resource")
+gradient_source: ContextVar[str] = ContextVar("gradient_source", default="")
+"""Names the current call of `gradients`, which has a gradient array of its own for each array."""
 
 
 def _behind(host: Host, handle: Held, kind: type[_Resource]) -> _Resource:
@@ -146,6 +151,23 @@ class TensorArrayGradV3(HostOp):
         return [boxed(host, array.gradients[self.source]), flow]
 
 
+def _gradient_array(op: Operation, flow: Tensor) -> Sequence[Tensor]:
+    """Return the handle and flow of the array in which the gradients of `op`'s array add up."""
+    if not gradient_source.get():
+        raise NoGradientError("for an imported TensorArray, call gradients outside any body")
+    return TensorArrayGradV3(source=gradient_source.get()).apply(op.inputs[0], flow).outputs
+
+
+def _gradient_of_write(op: Operation, flow: Tensor, read: type[HostOp]) -> list[Tensor | None]:
+    handle, ready = _gradient_array(op, flow)
+    return [None, None, read(dtype=op.inputs[2].dtype)(handle, op.inputs[1], ready), flow]
+
+
+def _gradient_of_read(op: Operation, grad: Tensor, write: HostOp) -> list[Tensor | None]:
+    handle, ready = _gradient_array(op, op.inputs[2])
+    return [None, None, write(handle, op.inputs[1], grad, ready)]
+
+
 @register
 class TensorArrayWriteV3(GivesScalar):
     signature = "handle: resource, index: int32, value: T, flow_in: float32 -> flow_out: float32"
@@ -157,6 +179,9 @@ class TensorArrayWriteV3(GivesScalar):
         _behind(host, handle, _Array).write(host, value, self.entries(host, at, value))
         return [flow]
 
+    def gradient(self, op: Operation, flow: Tensor) -> list[Tensor | None]:
+        return _gradient_of_write(op, flow, TensorArrayReadV3)
+
 
 @register
 class TensorArrayScatterV3(TensorArrayWriteV3):
@@ -164,6 +189,9 @@ class TensorArrayScatterV3(TensorArrayWriteV3):
 
     def entries(self, host: Host, index: Held, value: Held) -> Sequence[tuple[int, Element]]:
         return rows_at(value, numbers(host, index))
+
+    def gradient(self, op: Operation, flow: Tensor) -> list[Tensor | None]:
+        return _gradient_of_write(op, flow, TensorArrayGatherV3)
 
 
 @register
@@ -187,6 +215,9 @@ class TensorArrayReadV3(HostOp):
         at = number(host, index)
         return [_behind(host, handle, _Array).take([at], self.dtype).get(host, at)]
 
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
+        return _gradient_of_read(op, grad, TensorArrayWriteV3())
+
 
 @register
 class TensorArrayGatherV3(HostOp):
@@ -202,6 +233,9 @@ class TensorArrayGatherV3(HostOp):
         at = numbers(host, indices)
         items = _behind(host, handle, _Array).take(at, self.dtype)
         return [items.stacked(host, at, self.element_shape)]
+
+    def gradient(self, op: Operation, grad: Tensor) -> list[Tensor | None]:
+        return _gradient_of_read(op, grad, TensorArrayScatterV3())
 
 
 @register

@@ -1,0 +1,25 @@
+"""Gradients through imported Switch/Merge loops, against those that TensorFlow computed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorspan as ts
+
+FOLDER = Path(__file__).with_name("old_loops")
+
+
+@pytest.mark.parametrize("name", ["recurrent", "nested", "branching"])
+def test_gradients_are_tensorflows(name):
+    graph = ts.load_graph(FOLDER / "graph.pb")
+    y, *xs = (graph.get_tensor_by_name(f"{x}:0") for x in (name, "x", "w"))
+    expected = json.loads((FOLDER / "gradients.json").read_text())[name]
+    with graph.as_default(), ts.Session(devices=["numpy"]) as session:
+        before = session.run(y)
+        ts.gradients(graph.get_tensor_by_name("nested:0"), xs)  # This replaces a loop first.
+        after, *found = session.run([y, *ts.gradients(y, xs), *ts.gradients(y, xs)])
+    assert after == pytest.approx(before)
+    for ours, theirs in zip(found, expected * 2, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6)
