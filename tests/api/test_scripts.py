@@ -72,3 +72,10 @@ def test_opening_lines(fakes):
     assert ts.Session(config=config).run(ts.constant(1)) == 1
     with pytest.raises(ts.errors.UnimplementedError, match="operation_timeout_in_ms"):
         ts.Session(config=ts.ConfigProto(operation_timeout_in_ms=5))
+
+
+def test_an_image_summary_scales_floats(start):
+    summary = ts.summary.image("seen", np.float32([-1, 0, 1, np.nan]).reshape(1, 1, 4, 1))
+    (value,) = ts.Summary.FromString(start().run(summary)).value
+    pixels = start().run(ts.image.decode_png(value.image.encoded_image_string))
+    assert (value.tag, pixels.ravel().tolist()) == ("seen/image/0", [1, 128, 255, 255])

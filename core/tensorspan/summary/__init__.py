@@ -1,12 +1,12 @@
-"""Scalars, histograms and graphs for TensorBoard. Running them needs the extra `summary`."""
+"""Scalars, histograms, images and graphs for TensorBoard. They need the extra `summary`."""
 
 from typing import Any
 
 from tensorspan._engine.formats import summaries
-from tensorspan.summary.recording import histogram, merge, merge_all, scalar
+from tensorspan.summary.recording import histogram, image, merge, merge_all, scalar
 from tensorspan.summary.writer import FileWriter
 
-__all__ = ["FileWriter", "histogram", "merge", "merge_all", "scalar"]
+__all__ = ["FileWriter", "histogram", "image", "merge", "merge_all", "scalar"]
 
 
 def __getattr__(name: str) -> Any:

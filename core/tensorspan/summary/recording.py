@@ -6,7 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tensorspan._engine.formats.summaries import HistogramSummary, MergeSummary, ScalarSummary
+from tensorspan._engine.formats.summaries import (
+    HistogramSummary,
+    ImageSummary,
+    MergeSummary,
+    ScalarSummary,
+)
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.scopes import GraphKeys, get_collection, name_scope
 from tensorspan._engine.graph.tensor import Tensor
@@ -24,6 +29,17 @@ def histogram(
 ) -> Tensor:
     """Return a summary of the distribution of `values`, which TensorBoard shows as `name`."""
     return _record(HistogramSummary(), name, values, collections, family)
+
+
+def image(
+    name: str,
+    tensor: Any,
+    max_outputs: int = 3,
+    collections: Iterable[str] | None = None,
+    family: str | None = None,
+) -> Tensor:
+    """Return a summary of the first `max_outputs` images in [batch, height, width, channels]."""
+    return _record(ImageSummary(max_images=max_outputs), name, tensor, collections, family)
 
 
 def _record(

@@ -13,11 +13,12 @@ from google.protobuf.message import DecodeError
 from tensorspan._engine.formats.schema import Proto
 from tensorspan._engine.graph.op import HostOp
 from tensorspan._engine.graph.registry import register
+from tensorspan._engine.ops.image.codecs import EncodePng
 from tensorspan.backend import shapes
 from tensorspan.backend.shapes import Shape
 from tensorspan.backend.spec import Spec
 from tensorspan.dtypes import NDArray
-from tensorspan.errors import InvalidArgumentError, UnavailableError
+from tensorspan.errors import InvalidArgumentError, UnavailableError, require
 
 
 def from_tensorboard(module: str) -> Any:
@@ -97,6 +98,42 @@ class HistogramSummary(SummaryOp):
             "bucket": counts[kept].tolist(),
         }
         return _serialised([{"tag": name, "histo": histogram}])
+
+
+class ImageSummary(SummaryOp):
+    """It is not registered, because it lacks the attribute `bad_color` that files may hold."""
+
+    signature = "tag: string, tensor: T=number -> summary: string"
+    max_images: int = 3
+
+    def infer(self, tag: Spec, images: Spec) -> Shape:
+        channels = images.with_rank(4, "the images")[3]
+        require(channels in (None, 1, 3, 4), "the images must have 1, 3 or 4 channels")
+        require(images.dtype == np.uint8 or images.dtype.kind == "f", "use uint8 or float images")
+        require(self.max_images > 0, "max_outputs must be at least 1")
+        return tag.with_rank(0, "the tag")
+
+    def run(self, tag: NDArray, images: NDArray) -> NDArray:
+        values = []
+        for index, image in enumerate(images[: self.max_images]):
+            fields = dict(zip(("height", "width", "colorspace"), image.shape, strict=True))
+            fields["encoded_image_string"] = EncodePng().run(_as_bytes(image)).item()
+            ending = f"/image/{index}" if self.max_images > 1 else "/image"
+            values.append({"tag": _text(tag.item()) + ending, "image": fields})
+        return _serialised(values)
+
+
+def _as_bytes(image: NDArray) -> NDArray:
+    """Scale floats to fill a byte, with 0 at 128 if any is negative. Non-finite pixels turn red."""
+    if image.dtype == np.uint8:
+        return image
+    is_finite = np.isfinite(image).all(-1)
+    finite = image[is_finite].astype(np.float32)
+    scale, offset = (127, 128) if (finite < 0).any() else (255, 0)
+    largest = np.abs(finite).max(initial=0)
+    pixels = np.full(image.shape, (255, 0, 0, 255)[: image.shape[-1]], np.uint8)
+    pixels[is_finite] = finite * (scale / largest if largest >= 1e-6 else 0) + offset
+    return pixels
 
 
 @register
