@@ -23,3 +23,10 @@ def test_gradients_are_tensorflows(name):
     assert after == pytest.approx(before)
     for ours, theirs in zip(found, expected * 2, strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-5, 1e-6)
+
+
+def test_the_files_own_gradient_survives_a_new_one():
+    graph = ts.load_graph(FOLDER / "graph.pb")
+    with graph.as_default(), ts.Session(devices=["numpy"]) as session:
+        (new,) = ts.gradients(*map(graph.get_tensor_by_name, ["branching:0", "w:0"]))
+        np.testing.assert_allclose(*session.run([new, "saved_gradient:0"]), 1e-5, 1e-6)

@@ -25,6 +25,7 @@ ys = {
     "branching": repeat(3, branching, x),
 }
 losses = {name: tf.reduce_sum(y * y, name=name) for name, y in ys.items()}
+tf.identity(tf.gradients(losses["branching"], w)[0], name="saved_gradient")
 Path(__file__).with_name("graph.pb").write_bytes(x.graph.as_graph_def().SerializeToString())
 found = tf.Session().run({name: tf.gradients(y, [x, w]) for name, y in losses.items()})
 Path(__file__).with_name("gradients.json").write_text(json.dumps(found, default=np.ndarray.tolist))

@@ -15,7 +15,7 @@ from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math
-from tensorspan._engine.ops.control.dataflow import Exit, LoopCond, Switch
+from tensorspan._engine.ops.control.dataflow import Exit, LoopCond, NextIteration, Switch
 from tensorspan._engine.ops.control.functional import Case, If
 from tensorspan._engine.ops.control.loops import add_loop
 from tensorspan._engine.ops.identity import Identity
@@ -39,7 +39,7 @@ def replace_loops(exits: Collection[Operation], ends: Collection[Tensor]) -> Non
         for step in block.steps
         for slot in step.outputs
     }
-    steps = tuple(new for step in block.steps for new in _without_loop_switch(step))
+    steps = tuple(new for step in block.steps for new in _for_while(step))
     outer = without_frames(replace(block, steps=steps)).steps
     inside = {x.origin for x in block.steps} - {x.origin for x in outer}
     for end in ends:
@@ -60,13 +60,18 @@ def replace_loops(exits: Collection[Operation], ends: Collection[Tensor]) -> Non
                 operation._set_inputs([builder.values[slot]])
 
 
-def _without_loop_switch(step: Step) -> Iterator[Step]:
-    """A `While` decides by itself whether its body runs, so a loop's Switch only passes data on."""
+def _for_while(step: Step) -> Iterator[Step]:
+    """Adapt a step to `While`, which decides by itself whether its body runs."""
     if isinstance(step.op, Switch) and isinstance(step.origin.inputs[1].op.definition, LoopCond):
         # The predicate stays an input for now, because frames are found from the edges.
         passed = replace(step, op=Identity())
         yield replace(passed, outputs=step.outputs[:1], done=Slot())
         yield replace(passed, outputs=step.outputs[1:])
+    elif isinstance(step.op, NextIteration) and step.after:
+        # The operations that it waits for must not be pruned, so the next value waits for them.
+        waited = (Slot(dtype=step.outputs[0].dtype),)
+        yield replace(step, op=Identity(), outputs=waited, done=Slot())
+        yield replace(step, inputs=waited, after=())
     else:
         yield step
 
