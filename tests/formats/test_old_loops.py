@@ -30,3 +30,12 @@ def test_the_files_own_gradient_survives_a_new_one():
     with graph.as_default(), ts.Session(devices=["numpy"]) as session:
         (new,) = ts.gradients(*map(graph.get_tensor_by_name, ["branching:0", "w:0"]))
         np.testing.assert_allclose(*session.run([new, "saved_gradient:0"]), 1e-5, 1e-6)
+
+
+def test_a_rebuilt_loop_is_exported():
+    graph = ts.load_graph(FOLDER / "graph.pb")
+    with graph.as_default():
+        (slope,) = ts.gradients(*map(graph.get_tensor_by_name, ["recurrent:0", "w:0"]))
+    (again,) = ts.import_graph_def(graph.as_graph_def(), return_elements=[slope.name])
+    expected = json.loads((FOLDER / "gradients.json").read_text())["recurrent"][1]
+    np.testing.assert_allclose(ts.Session(devices=["numpy"]).run(again), expected, 1e-5, 1e-6)

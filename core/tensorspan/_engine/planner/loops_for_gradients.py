@@ -112,8 +112,6 @@ class _Builder:
             way = math.cast(inputs[0], dtypes.int32)
             way = math.select_v2(way < 0, op.ways - 1, math.minimum(way, op.ways - 1))
             return way.op, [way]
-        if isinstance(step.origin.definition, Switch):
-            inputs = inputs[:1]
         if step.bodies and len(inputs) != len(step.origin.inputs):
             raise NoGradientError(f"{step.origin.label} has unused inputs, in a Switch/Merge loop")
         name = graph.unique_name(step.origin.name.rpartition("/")[2])
@@ -129,19 +127,20 @@ class _Builder:
     def _loop(
         self, step: Step, first: list[Tensor], invariants: list[Tensor]
     ) -> tuple[Operation, Sequence[Tensor]]:
-        """Both functions hold the whole iteration. A run prunes each to what its results need."""
+        """The condition and the body each take the part of the iteration that they need."""
         (iteration,) = step.bodies
         merges = [self.old[slot] for slot in iteration.inputs[: len(first)]]
         switches = [self.old[slot].op.inputs[0].op for slot in step.outputs]
         if not all(isinstance(x.definition, Switch) and x.inputs[0] in merges for x in switches):
             raise NoGradientError(f"an Exit of the loop of {step.origin.label} follows no Switch")
         cond, body = _function("cond"), _function("body")
-        for function in (cond, body):
+        *results, goes_on = iteration.outputs
+        for function, wanted in ((cond, [goes_on]), (body, results[len(switches) :])):
             function.inputs = [function.parameter(x.dtype, x.spec.shape) for x in merges]
-            inner = self._inner(function, iteration, function.inputs + invariants)
-            *results, goes_on = (function._capture(inner.values[x]) for x in iteration.outputs)
-            with function.as_default():
-                function.outputs = [goes_on > 0] if function is cond else results[len(switches) :]
+            inner = self._inner(function, _part(iteration, wanted), function.inputs + invariants)
+            function.outputs = [function._capture(inner.values[slot]) for slot in wanted]
+        with cond.as_default():
+            cond.outputs = [cond.outputs[0] > 0]
         last = add_loop(cond, body, first)
         return last[0].op, [last[merges.index(x.inputs[0])] for x in switches]
 
@@ -164,6 +163,21 @@ class _Builder:
         operands = close_over(branches)
         operation = If.of(branches).apply(_went(inputs, ways), *operands)
         return operation, operation.outputs
+
+
+def _without_predicate(step: Step) -> Step:
+    """Drop the second input of an Identity that stands for a loop's Switch."""
+    return replace(step, inputs=step.inputs[:1]) if isinstance(step.op, Identity) else step
+
+
+def _part(block: Block, wanted: Sequence[Slot]) -> Block:
+    """Return `block` with only the steps that the `wanted` slots need."""
+    needed, steps = set(wanted), []
+    for step in map(_without_predicate, reversed(block.steps)):
+        if not needed.isdisjoint([*step.outputs, step.done]):
+            needed.update(step.inputs + step.after)
+            steps.append(step)
+    return replace(block, steps=tuple(reversed(steps)))
 
 
 def _function(name: str) -> Function:
