@@ -17,7 +17,6 @@ PINNED = Path(__file__).with_name("public_names.txt")
 BESIDE_THE_NAMESPACES = ["backend", "tools"]
 # Members that the package's own layers share, and that neither the docs nor TensorFlow name.
 INTERNAL = {
-    "Array": "as_node as_value attrs id known op operands peek",
     "Resident": "copies home host may_overwrite on_host outlives_run taken_from",
 }
 

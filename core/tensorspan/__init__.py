@@ -81,7 +81,7 @@ if _typing.TYPE_CHECKING:
     from tensorspan._engine.runtime.resident import Resident as Resident
     from tensorspan._engine.runtime.session import *
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 VERSION = __version__
 newaxis = None
 

@@ -58,6 +58,9 @@ class Array(Spec):
     - `/` on integers truncates toward 0, and gives integers.
     - `==` tests whether two arrays are the same object. Use `primitives.equal` to compare elements.
     - An array has no truth value. Use `primitives.select` in place of `if`.
+
+    A compiler can walk what was recorded: `op`, `operands` and `attrs` say how the array is made,
+    and `id` is higher than that of each operand. `op` is None for an input.
     """
 
     __slots__ = ("attrs", "id", "op", "operands", "recipe")

@@ -360,7 +360,8 @@ def _lent_outputs_share_no_memory(claims: _Claims) -> None:
         return [view(x) for view in views]
 
     def of_input_and_result(x: Array) -> list[Array]:
-        return [total := x + x, *of_input(x), *of_input(total)]
+        total: Array = x + x
+        return [total, *of_input(x), *of_input(total)]
 
     def check(sample: Sample) -> None:
         subject, sources = _Subject(device, sample), [array.copy() for array in sample.arrays]

@@ -94,7 +94,7 @@ def test_a_remote_backends_error_names_its_device(client, on_worker, fault, erro
             agent.run = fail
 
     x = ts.placeholder(ts.float32)
-    with ts.Session(client, devices=[SECOND]) as session:
+    with ts.Session(client, devices=[SECOND], fallback=False) as session:
         on_worker(1, plant)
         with pytest.raises(error, match=f"{SECOND}/numpy:0.*the card is unwell"):
             session.run(x + x, {x: 1})
