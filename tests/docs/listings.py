@@ -10,8 +10,9 @@ from tensorspan_opencl.runtime.device import OpenCLDevice
 from tensorspan_opencl.target import Target
 from tests.docs.pages import blocks, run_python
 
-# A fixed GPU, so that the kernel's source is the same on every machine.
+# A fixed GPU, so that the listings are the same on every machine.
 TARGET = Target(gpu=True, units=16, width=4, group_size=256, local_bytes=2**15, max_arguments=128)
+MEMORY_BYTES = 2**33
 
 
 def routine_text(routine):
@@ -48,7 +49,8 @@ def listings(page):
             if block.language == "python":
                 run_python(page, block, example)
         x, total = example["x"], example["total"]
-        with example["sess"] as session:
+        card = mock.patch.object(example["sess"].list_devices()[0], "memory_bytes", MEMORY_BYTES)
+        with example["sess"] as session, card:
             partitions = session.explain(total, example["feed"])
         routine = build_routine([x], [total], [])
     _, program = compiling.call_args.args
