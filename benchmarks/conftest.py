@@ -1,8 +1,10 @@
 """The fixtures that every benchmark uses, and the table of ratios that ends a run."""
 
 import functools
+import os
 import statistics
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ import tensorspan as ts
 from tensorspan.tools import timing
 
 OURS = "tensorspan"
+MODELS_VARIABLE = "TENSORSPAN_ONNX_MODELS"
 _ROUNDS, _TURN_SECONDS = 11, 0.05
 _MEDIANS = pytest.StashKey[dict]()
 
@@ -20,6 +23,20 @@ def gpu():
     """The first GPU that OpenCL offers."""
     found = [d for d in ts.list_devices() if d.type == "GPU" and d.backend == "opencl"]
     return found[0] if found else pytest.skip("there is no OpenCL GPU")
+
+
+@pytest.fixture(scope="session")
+def onnx_model():
+    """`onnx_model(name)` is the path `name/model.onnx` in the folder that the environment variable
+    `TENSORSPAN_ONNX_MODELS` names. The benchmark is skipped without that file."""
+
+    def path_of(name):
+        if not (folder := os.environ.get(MODELS_VARIABLE)):
+            pytest.skip(f"set {MODELS_VARIABLE} to a folder that has {name}/model.onnx")
+        path = Path(folder, name, "model.onnx")
+        return path if path.exists() else pytest.skip(f"there is no {path}")
+
+    return path_of
 
 
 @pytest.fixture
