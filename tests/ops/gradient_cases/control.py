@@ -4,7 +4,7 @@ import tensorspan as ts
 from tensorspan._engine.graph.function import Function, close_over
 from tensorspan._engine.ops.control.dataflow import Merge, Switch
 from tensorspan._engine.ops.control.functional import StatefulPartitionedCall
-from tensorspan._engine.ops.lists import element_ops, optionals, tensor_ops
+from tensorspan._engine.ops.lists import element_ops, optionals, resources, tensor_ops
 
 rng = np.random.default_rng(4)
 X, W, TABLE = rng.normal(0, 0.7, (3, 2)), rng.normal(0, 0.7, (2, 2)), rng.normal(0, 1, (5, 2))
@@ -63,6 +63,14 @@ def array_methods(x):
     return [rows.gather([1, 3, 1]), rows.write(0, x[2]).stack(), pieces.read(1), pieces.concat()]
 
 
+def imported_array(x):
+    handle, flow = resources.TensorArrayV3(dtype=x.dtype, clear_after_read=False).apply(4).outputs
+    flow = resources.TensorArrayScatterV3()(handle, [3, 0, 1], x, flow)
+    flow = resources.TensorArrayWriteV3()(handle, 2, ts.tanh(x[0]), flow)
+    gathered = resources.TensorArrayGatherV3(dtype=x.dtype)(handle, [2, 3], flow)
+    return [gathered, resources.TensorArrayReadV3(dtype=x.dtype)(handle, 3, flow)]
+
+
 def list_ops(x):
     scattered = tensor_ops.TensorListScatter()(x, [2, 0, 1], -1)
     return tensor_ops.TensorListStack(element_dtype=x.dtype)(
@@ -103,6 +111,7 @@ CASES = {
     "foldl": (lambda x, w: ts.foldl(lambda s, row: ts.tanh(s) * row, x, w), [X, W]),
     "feedback": (feedback, [X, THREE]),
     "array_methods": (array_methods, [X]),
+    "imported_array": (imported_array, [X]),
     "list_ops": (list_ops, [X]),
     "optional": (optional, [X, W]),
     "call": (call, [X, W]),
