@@ -1,46 +1,14 @@
-"""The work of transformers on a GPU, against PyTorch at its best.
-
-Each row is one function, written once for tensorspan and once for PyTorch. Ours is timed with
-NVIDIA's matrix instructions, and again with only the kernels that any GPU can run.
-"""
+"""The work of transformers on a GPU, against PyTorch at its best."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 
-import ml_dtypes
-import numpy as np
 import pytest
 
 import tensorspan as ts
-from benchmarks.conftest import OURS
-from tensorspan_opencl.runtime import drivers
+from benchmarks.against_torch import CONTENDERS, Contest, Row, torch
 
-torch = pytest.importorskip("torch")
 functional = torch.nn.functional
-torch.backends.cuda.matmul.allow_tf32 = False
-
-# The most that a result may differ from PyTorch's float64, relative to its norm.
-TOLERANCES = {"float32": 1e-5, "float16": 5e-3, "bfloat16": 1e-2}
 WIDTH, HEADS, LAYERS = 768, 12, 12
-
-
-@dataclass(frozen=True)
-class Row:
-    """Both functions take the inputs, and then the weights, which are constants for us."""
-
-    title: str
-    dtype: str
-    ours: Callable
-    theirs: Callable
-    inputs: list
-    weights: tuple = ()
-
-    def arrays(self):
-        random, dtype = np.random.default_rng(0), getattr(ml_dtypes, self.dtype, self.dtype)
-        inputs = [random.standard_normal(x, np.float32) for x in self.inputs]
-        weights = [random.standard_normal(x, np.float32) / x[0] ** 0.5 for x in self.weights]
-        return [x.astype(dtype) for x in inputs + weights]
 
 
 def attention(dtype, *shape):
@@ -135,67 +103,11 @@ ROWS = [
 ]
 
 
-class Contest:
-    def __init__(self, row):
-        self.row, self.arrays = row, row.arrays()
-        wide = [torch.from_numpy(x.astype(np.float32)).cuda() for x in self.arrays]
-        self.tensors = [x.to(getattr(torch, row.dtype)) for x in wide]
-        self.expected = row.theirs(*(x.double() for x in wide))
-        torch.cuda.empty_cache()
-
-    def enter(self, measure, contender, call):
-        found = call()
-        if not torch.is_tensor(found):
-            found = torch.from_numpy(np.asarray(found).astype(np.float32)).cuda()
-        error = float((found - self.expected).norm() / self.expected.norm())
-        assert error <= TOLERANCES[self.row.dtype], f"{contender} is off by {error:.2g}"
-        measure(self.row.title, contender, call)
-
-
 @pytest.fixture(scope="module", params=ROWS, ids=lambda row: row.title)
 def contest(request, gpu):
-    return Contest(request.param)
+    return Contest(request.param, gpu)
 
 
-@pytest.mark.parametrize("contender", [OURS, "portable"])
-def test_ours(gpu, contest, measure, monkeypatch, contender):
-    if contender == "portable":
-        monkeypatch.setenv(drivers.PORTABLE_VARIABLE, "1")
-        monkeypatch.setattr(gpu, "target", drivers.target_of(gpu._device))
-    row, count = contest.row, len(contest.row.inputs)
-    with ts.Session(graph=ts.Graph(), devices=[gpu], fallback=False) as session:
-        feed = {
-            ts.placeholder(x.dtype, x.shape): session.put(x, gpu) for x in contest.arrays[:count]
-        }
-        result = row.ours(*feed, *map(ts.constant, contest.arrays[count:]))
-        contest.enter(measure, contender, lambda: session.run(result, feed, download=False))
-
-
-def as_cuda_graph(function, tensors):
-    function(*tensors)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = function(*tensors)
-
-    def replay(*_):
-        graph.replay()
-        return result
-
-    return replay
-
-
-@pytest.mark.parametrize("contender", ["eager", "CUDA graph", "torch.compile"])
-def test_torch(contest, measure, contender):
-    function, tensors = contest.row.theirs, contest.tensors
-    if contender == "torch.compile":
-        torch.compiler.reset()
-        function = torch.compile(function, dynamic=False)
-    elif contender == "CUDA graph":
-        function = as_cuda_graph(function, tensors)
-
-    def call():
-        result = function(*tensors)
-        torch.cuda.synchronize()
-        return result
-
-    contest.enter(measure, contender, call)
+@pytest.mark.parametrize("contender", CONTENDERS)
+def test_on_a_gpu(contest, contender, measure, monkeypatch):
+    contest.enter(contender, measure, monkeypatch)
