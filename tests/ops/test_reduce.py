@@ -168,3 +168,18 @@ def test_refused_when_built(name):
 @pytest.mark.parametrize("name", FAILING)
 def test_run_fails(name, session):
     rows.assert_run_fails(session, *FAILING[name])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_top_k_of_long_rows_agrees_with_a_stable_sort(dtype):
+    """Such rows are cut into groups. These have ties, the best at the end, one value, and NaN."""
+    x = np.random.default_rng(0).integers(-500, 500, (4, 5003)).astype(dtype)
+    x[1, -3:] = 900
+    x[2] = -inf if dtype == np.float32 else np.iinfo(dtype).min
+    x[3, 77] = nan if dtype == np.float32 else 1000
+    keys = np.nan_to_num(x.astype(np.float64), nan=1000)
+    expected = np.argsort(-keys, kind="stable")[:, :20]
+    fed = ts.placeholder(dtype, x.shape)
+    values, indices = ts.Session(devices="numpy").run(ts.nn.top_k(fed, 20), {fed: x})
+    np.testing.assert_array_equal(indices, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))

@@ -80,6 +80,8 @@ class ProgramOp:
     """
     mask_position: int | None = None
     """The position of an operand that hides scores by adding a very low number to them."""
+    sorts: bool = False
+    """Whether the op sorts its operand, so that `Costs.sorting` gives its speed."""
 
     def takes(self, dtype: NumpyDType) -> bool:
         """Return whether the op's data may have `dtype`, which may be an extra dtype.

@@ -106,6 +106,14 @@ def widened(x: Array) -> Array:
     return x.astype(np.float32) if is_half(x.dtype) else x
 
 
+def taken_from_rows(x: Array, indices: Array) -> Array:
+    """Return the elements at `indices` along the last axis, where each row has its own indices."""
+    rows = math.prod(x.shape[:-1])
+    starts = p.iota(rows, np.int32 if x.size < 2**31 else np.int64) * x.shape[-1]
+    flat = indices.astype(starts.dtype) + starts.reshape([*x.shape[:-1], 1]) if x.size else indices
+    return p.gather(x.reshape([x.size]), flat)
+
+
 def _signs_differ(remainder: Array, divisor: Array) -> Array:
     """Find where a truncating division rounded up, and so differs from a flooring one."""
     return p.not_equal(remainder, 0) & ((remainder < 0) ^ (divisor < 0))
@@ -139,6 +147,12 @@ def softmax(x: Array) -> Array:
     # Subtracting the maximum keeps exp() finite, and cancels out in the division.
     powers = p.exp(wide - p.reduce_max(wide, [-1], keepdims=True))
     return (powers / p.reduce_sum(powers, [-1], keepdims=True)).astype(x.dtype)
+
+
+@_composite("other", NUMBERS, effort=40, sorts=True)
+def sort(x: Array, *, descending: bool) -> Array:
+    """The elements of x along the last axis, in the order that `argsort` gives."""
+    return taken_from_rows(x, p.argsort(x, descending))
 
 
 def _windows(

@@ -57,6 +57,8 @@ class Costs:
     """The seconds that compiling takes for each kernel of a program."""
     fuses: bool = False
     """Whether elementwise and movement ops join neighbouring kernels, and so need no launch."""
+    sorting: float = 0.0
+    """Elements per second that `argsort` orders in one long row. 0 derives it from `elements`."""
 
 
 @dataclass(frozen=True)

@@ -468,6 +468,7 @@ _declare(
     "the int32 indices that sort the last axis, largest first if `descending`; equal elements "
     "keep their order either way, and NaN counts as the largest",
     effort=40,
+    sorts=True,
 )
 
 

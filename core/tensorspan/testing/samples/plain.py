@@ -141,6 +141,8 @@ class _Cases:
                 yield node(getattr(p, op), _MATRIX, axis=1, within=within)
             case "argsort":
                 yield node(p.argsort, _MATRIX, descending=True)
+            case "sort":
+                yield node(composites.sort, _MATRIX, descending=True)
             case "softmax":
                 yield node(composites.softmax, _MATRIX, within=Tolerance(relative=36))
             case "matmul":

@@ -36,6 +36,8 @@ _ALONG: list[tuple[Shape, int]] = [
     ((3, 1031), 1),
     ((3, 131, 5), 1),
     ((5, 1), 1),
+    ((2, 40_009), 1),
+    ((1031, 5), 0),
 ]
 
 
@@ -102,13 +104,14 @@ def _along_an_axis(op: str, draw: Draw) -> Iterator[Sample]:
         yield one_node(op, getattr(p, op), x, axis=axis, tolerance=tolerance)
 
 
-@samples_for("argsort")
-def _argsort(op: str, draw: Draw) -> Iterator[Sample]:
+@samples_for("argsort", "sort")
+def _sort(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of sorting in both directions."""
-    shapes: list[Shape] = [(5, 67), (1,), (2, 3, 2), (64,), (5003,), (2, 1031)]
+    function = composites.sort if op == "sort" else p.argsort
+    shapes: list[Shape] = [(5, 67), (1,), (2, 3, 2), (64,), (5003,), (2, 1031), (2, 9001), (700, 3)]
     for dtype, shape in spread(op, shapes, draw.lead, everywhere=1):
         for descending in (True, False):
-            yield one_node(op, p.argsort, draw.wild(dtype, shape), descending=descending)
+            yield one_node(op, function, draw.wild(dtype, shape), descending=descending)
 
 
 @samples_for("softmax")

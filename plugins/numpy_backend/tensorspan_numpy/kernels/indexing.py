@@ -10,6 +10,7 @@ from tensorspan.backend import is_float
 from tensorspan_numpy.kernels.table import NDArray, kernel
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "max": np.maximum, "min": np.minimum}
+_WORTH_PACKING = 1024
 
 
 @kernel("gather")
@@ -51,9 +52,37 @@ def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) ->
     return totals.reshape(start.shape)
 
 
+@kernel("sort", widen=True)
+def _sort(x: NDArray, *, descending: bool) -> Any:
+    result = np.sort(x)
+    in_order = result[..., ::-1] if descending else result
+    if is_float(x.dtype) and (is_zero := result == 0).any():
+        # This sort is not stable, which only the signs of zeros could show.
+        in_order[is_zero[..., ::-1] if descending else is_zero] = x[x == 0]
+    return in_order
+
+
 @kernel("argsort")
 def _argsort(x: NDArray, *, descending: bool) -> Any:
+    if x.dtype in (np.float32, np.int32) and x.size >= _WORTH_PACKING:
+        return _argsort_packed(x, descending)
     if not descending:
         return x.argsort(kind="stable").astype(np.int32)
     # Reversing both before and after the sort keeps equal elements in order.
     return (x.shape[-1] - 1 - x[..., ::-1].argsort(kind="stable")[..., ::-1]).astype(np.int32)
+
+
+def _argsort_packed(x: NDArray, descending: bool) -> Any:
+    """Sort keys that hold each element's rank and then its position.
+
+    The keys are distinct, so numpy's unstable sort will do, and that is several times quicker.
+    """
+    ranks = x.view(np.int32)
+    if is_float(x.dtype):
+        # The bits are a sign and a size. Negating the size also makes -0.0 equal to 0.0.
+        ranks = (ranks & 0x7FFFFFFF) * (ranks >> 31 | 1)
+        ranks[np.isnan(x)] = 0x7FFFFFFF
+    keys = np.left_shift(~ranks if descending else ranks, 32, dtype=np.int64, order="C")
+    keys |= np.arange(x.shape[-1])
+    keys.sort()
+    return keys.astype(np.int32)

@@ -38,6 +38,7 @@ _FLOAT = {
     "rem": "fmod({a}, {b})",
     "pow": "pow({a}, {b})",
     "cube": "{a} * {a} * {a}",
+    "bits": "as_{I}({a})",
     "atan2": "atan2({a}, {b})",
     # The built-in `fmax` and `fmin` would return the other operand in place of a NaN.
     "maximum": "(({a} > {b}) | ({a} != {a})) ? {a} : {b}",

@@ -105,6 +105,18 @@ class Writer:
         with self.block(header, unroll):
             yield name
 
+    @contextmanager
+    def shared_loop(self, count: int, unroll: bool = False) -> Iterator[str]:
+        """Open a loop in which the items of a group share out the numbers below `count`."""
+        with self.loop(0, count, self.group_size, unroll) as start:
+            number = self.integer(f"{start} + item")
+            with self.block(f"if ({number} < {count})" if count % self.group_size else ""):
+                yield number
+
+    def barrier(self) -> None:
+        """Make the items of a group wait for each other, if there are several."""
+        self.line(*[BARRIER] * (self.group_size > 1))
+
     def fresh(self, prefix: str) -> str:
         """Return a name that the kernel does not use yet."""
         return f"{prefix}{next(self._names)}"

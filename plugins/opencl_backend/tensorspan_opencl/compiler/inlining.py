@@ -154,7 +154,7 @@ def _use_of(node: Array, number: int, use: _Use) -> _Use:
     """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
     (expression, path, repeats, is_chosen), operand = use, node.operands[number]
     if node.op not in POINTWISE:
-        reads_once = node.op in ("reduce", "scan")
+        reads_once = node.op in ("reduce", "scan", "sort_runs")
         return _Use(expression) if reads_once else _Use(expression, (number,), _Repeats.IN_A_LOOP)
     if node.op in CHOICES:
         path = (*path, (node.id, number))

@@ -10,7 +10,7 @@ exist only inside this compiler:
 - `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
-- `cube` is x * x * x.
+- `cube` is x * x * x, and `bits` is the signed integer that has the bits of a float.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from tensorspan.backend import Array, Node, Program, decompose, is_float
 from tensorspan.backend import primitives as p
@@ -84,21 +84,23 @@ class _Lowering:
             **{f"reduce_{name}": partial(self._reduce, op) for name, op in COMBINERS.items()},
             "argmax": partial(reductions.first_extreme, target, "maximum"),
             "argmin": partial(reductions.first_extreme, target, "minimum"),
-            "argsort": sorting.argsort,
+            # A program may need both the order of an array and its sorted elements.
+            "argsort": cache(partial(sorting.argsort, target)),
             "attention": partial(attention.attention, target),
             "bilinear": self._bilinear,
             "concat": self._concat,
             "conv2d": partial(products.conv2d, target),
             "conv2d_filter_grad": partial(products.conv2d_filter_grad, target),
             "conv2d_input_grad": partial(products.conv2d_input_grad, target),
-            "cumprod": lambda x, axis: reductions.scan("mul", widened(x), axis).astype(x.dtype),
-            "cumsum": lambda x, axis: reductions.scan("add", widened(x), axis).astype(x.dtype),
+            "cumprod": lambda x, axis: self._scan("mul", x, axis),
+            "cumsum": lambda x, axis: self._scan("add", x, axis),
             "fold": partial(reductions.fold, target),
             "matmul": partial(products.matmul, target),
             "packed_matmul": partial(products.packed_matmul, target),
             "pow": self._power,
             "random_bits": lambda x, blocks: new_node("random_bits", x.dtype, (blocks, 4), x),
             "scatter": self._scatter,
+            "softmax": partial(reductions.softmax, target),
         }
 
     def replay(
@@ -145,6 +147,9 @@ class _Lowering:
 
     def _reduce(self, combine: str, x: Array, axes: Sequence[int]) -> Array:
         return reductions.reduce(self._target, combine, widened(x), axes).astype(x.dtype)
+
+    def _scan(self, combine: str, x: Array, axis: int) -> Array:
+        return reductions.scan(self._target, combine, widened(x), axis).astype(x.dtype)
 
     def _scatter(self, x: Array, indices: Array, rows: Array, combine: str) -> Array:
         table = x if x in self._spare else p.copy(x)

@@ -11,14 +11,16 @@ from tensorspan.backend import Array, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
-from tensorspan_opencl.extents import ceil_div
+from tensorspan_opencl.compiler.ranks import ranks, with_positions
+from tensorspan_opencl.extents import ceil_div, is_single
 from tensorspan_opencl.schedules import reduction_split
 from tensorspan_opencl.schedules.rows import Rows
+from tensorspan_opencl.schedules.scan import part_length
 from tensorspan_opencl.target import Target
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """For each kind of reduction, the elementwise op that combines two values."""
-_SCAN_BLOCK = 256
+_SOFTMAX_BLOCK = 4096
 
 
 def reduce(
@@ -38,9 +40,18 @@ def reduce(
     return reduce(target, combine, result, [0], split=False).reshape(shape)
 
 
+def _is_split(target: Target, x: Array, axis: int) -> bool:
+    """Whether each reduction along `axis` is a pass over memory of its own."""
+    return not is_single(reduction_split.parts(Rows.of(x.shape, [axis]), target))
+
+
 def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:
     """Lower argmax or argmin to the lowest index that holds the extreme or a NaN."""
     x, size = widened(x), x.shape[axis]
+    if x.dtype.itemsize <= 4 and size < 2**31 and _is_split(target, x, axis):
+        smallest_first = ~ranks(x if combine == "maximum" else -x if is_float(x.dtype) else ~x)
+        first = reduce(target, "minimum", with_positions(smallest_first, axis), [axis])
+        return first & (2**31 - 1)
     is_extreme = p.equal(x, reduce(target, combine, x, [axis]))
     if is_float(x.dtype):
         is_extreme |= p.is_nan(x)
@@ -50,27 +61,47 @@ def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:
     return reduce(target, "minimum", candidates, [axis]).astype(np.int64)
 
 
-def scan(combine: str, x: Array, axis: int) -> Array:
+def softmax(target: Target, x: Array) -> Array | None:
+    """Lower a softmax of long rows on a GPU to three kernels, where its definition takes five.
+
+    The first finds the largest element of each block, and the block's total relative to that.
+    """
+    length, wide = x.shape[-1], widened(x)
+    if not target.gpu or not _is_split(target, x, x.rank - 1):
+        return None
+    rows, count = wide.reshape([x.size // length, length]), ceil_div(length, _SOFTMAX_BLOCK)
+    padded = p.pad(rows, [(0, 0), (0, count * _SOFTMAX_BLOCK - length)], -math.inf)
+    blocks = padded.reshape([rows.shape[0], count, _SOFTMAX_BLOCK])
+    # A block that is all -inf must have the total 0, and not NaN.
+    finite = float(np.finfo(wide.dtype).min)
+    peaks = p.maximum(reduce(target, "maximum", blocks, [2], split=False), finite)
+    totals = reduce(target, "add", p.exp(blocks - peaks), [2], split=False)
+    peak = reduce(target, "maximum", peaks, [1], split=False)
+    total = reduce(target, "add", totals * p.exp(peaks - peak), [1], split=False)
+    return (p.exp(rows - peak[:, 0]) / total[:, 0]).astype(x.dtype)
+
+
+def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
     """Lower a running sum or product along `axis`.
 
-    A `scan` node walks along the middle of three axes, one element after another. A long axis is
-    cut into blocks. Each block is scanned on its own, and is then combined with the total of the
-    blocks before it.
+    A `scan` node walks along the middle of three axes, which it cuts into parts of `part` elements.
+    If there are several, a second operand has the running totals of all parts but the last.
     """
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis:])
     inner //= length
     rows = x.reshape([outer, length, inner])
-    # A product of floats is never cut. One block's might overflow after an earlier block's was 0,
-    # and combining them would give NaN.
-    if length <= 4 * _SCAN_BLOCK or (combine == "mul" and is_float(x.dtype)):
-        return new_node("scan", x.dtype, rows.shape, rows, combine=combine).reshape(x.shape)
-    blocks, identity = ceil_div(length, _SCAN_BLOCK), int(combine == "mul")
-    padded = p.pad(rows, [(0, 0), (0, blocks * _SCAN_BLOCK - length), (0, 0)], identity)
-    within = scan(combine, padded.reshape([outer, blocks, _SCAN_BLOCK, inner]), 2)
-    totals = scan(combine, within[:, :-1, -1:], 1)
-    before = p.pad(totals, [(0, 0), (1, 0), (0, 0), (0, 0)], identity)
-    whole = before * within if combine == "mul" else before + within
-    return whole.reshape(padded.shape)[:, :length].reshape(x.shape)
+    # A product of floats is taken in order. One part's might overflow after an earlier part's was
+    # 0, and combining them would give NaN.
+    in_order = combine == "mul" and is_float(x.dtype)
+    part = None if in_order else part_length(rows.shape, target)
+    operands = [rows]
+    if part:
+        whole = (length - 1) // part
+        parts = rows[:, : whole * part].reshape([outer, whole, part, inner])
+        totals = reduce(target, combine, parts, [2], split=False)
+        operands.append(scan(target, combine, totals.reshape([outer, whole, inner]), 1))
+    attrs = {"combine": combine, "part": part, "in_order": in_order}
+    return new_node("scan", x.dtype, rows.shape, *operands, **attrs).reshape(x.shape)
 
 
 def fold(target: Target, windows: Array, size: Pair, strides: Pair, dilations: Pair) -> Array:

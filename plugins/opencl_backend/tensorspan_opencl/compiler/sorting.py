@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorspan.backend import Array, is_half
+from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.compiler.nodes import new_node, widened
+from tensorspan_opencl.compiler.ranks import ranks, with_positions
 from tensorspan_opencl.compiler.reductions import COMBINERS, reduce
-from tensorspan_opencl.extents import coarse_bound
-from tensorspan_opencl.schedules.sort import RUN
+from tensorspan_opencl.extents import coarse_bound, floor_power_of_two, stays_within
+from tensorspan_opencl.schedules.scatter import RUN
+from tensorspan_opencl.schedules.sort import largest_block
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
 from tensorspan_opencl.target import Target
 
@@ -18,17 +20,31 @@ from tensorspan_opencl.target import Target
 _ALWAYS_COMPENSATED = 2**20
 
 
-def argsort(x: Array, descending: bool) -> Array:
-    """Lower argsort to a merge sort.
+def argsort(target: Target, x: Array, descending: bool) -> Array:
+    """Lower argsort. Numbers of 64 bits are sorted by their low halves, and then their high ones."""
+    length = x.shape[-1]
+    keys = ranks(x).reshape([x.size // length, length])
+    keys = ~keys if descending else keys
+    if keys.dtype == np.int32:
+        return _order(target, keys).reshape(x.shape)
+    by_low = _order(target, ranks(keys.astype(np.uint32)))
+    high = composites.taken_from_rows((keys >> 32).astype(np.int32), by_low)
+    return composites.taken_from_rows(by_low, _order(target, high)).reshape(x.shape)
 
-    `sort_runs` orders short runs, and each `merge_runs` joins pairs.
+
+def _order(target: Target, rows: Array) -> Array:
+    """Return the positions that sort each of the int32 `rows`.
+
+    `sort_runs` orders runs of `run` keys, and each `merge_runs` joins pairs of runs.
     """
-    order, run = new_node("sort_runs", np.int32, x.shape, x, descending=descending), RUN
-    # A merge of runs that are longer than the axis changes nothing. The indices are int32.
-    while run < min(coarse_bound(x.shape[-1], 4 * RUN, 16), 2**31):
-        order = new_node("merge_runs", np.int32, x.shape, x, order, descending=descending, run=run)
-        run *= 2
-    return order
+    # A merge of runs that are longer than the row changes nothing. The positions are int32.
+    longest = min(coarse_bound(rows.shape[1], 256, 16), 2**31)
+    block = run = min(floor_power_of_two(2 * longest - 1), largest_block(target))
+    keys, op, attrs = with_positions(rows, 1), "sort_runs", {"run": run}
+    while run < longest:
+        keys = new_node(op, np.int64, rows.shape, keys, **attrs)
+        op, attrs, run = "merge_runs", {"run": run, "block": block}, 2 * run
+    return new_node(op, np.int32, rows.shape, keys, **attrs)
 
 
 def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: str) -> Array:
@@ -52,7 +68,9 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
     # After sorting, the rows for one index are neighbours, so one work item can combine them all.
     # In case an index has very many rows, the total of each run of rows is computed beforehand, in
     # parallel.
-    order = argsort(indices, descending=False)
+    if indices.dtype == np.int64 and stays_within(table.shape[0], 2**31 - 1):
+        indices = p.minimum(p.maximum(indices, -1), 2**31 - 1).astype(np.int32)
+    order = argsort(target, indices, descending=False)
     rows = widened(rows).reshape([indices.size, rows.size // indices.size])
     operands = [table, p.gather(indices, order), p.gather(rows, order)]
     if combine != "set" and (runs := indices.size // RUN) >= 16:

@@ -177,6 +177,7 @@ def costs_of(device: cl.Device) -> Costs:
             launch=10e-6,
             build=0.2,
             fuses=True,
+            sorting=lanes * cycles / 1600,
         )
     # An integrated GPU has narrow units, and the host's memory.
     is_integrated = bool(device.host_unified_memory)

@@ -15,8 +15,10 @@ from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import each_step, whole_vectors
-from tensorspan_opencl.schedules.sort import RUN
 from tensorspan_opencl.schedules.sums import LONGEST_SUM, add_compensated
+
+RUN = 64
+"""The number of sorted rows whose total is computed beforehand."""
 
 
 def _in_table(body: Body, node: Array, index: Term) -> str:

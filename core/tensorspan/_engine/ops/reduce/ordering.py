@@ -16,15 +16,19 @@ from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops import array, math, reduce
 from tensorspan._engine.ops.argument_aliases import either
 from tensorspan._engine.ops.sources import convert_to_tensor, static_value
+from tensorspan.backend import composites, shapes
 from tensorspan.backend import primitives as p
-from tensorspan.backend import shapes
+from tensorspan.backend.composites import taken_from_rows
 from tensorspan.backend.shapes import Dim, Shape
+from tensorspan.backend.sizes import current, identical
 from tensorspan.backend.spec import Spec
 from tensorspan.backend.tracing import Array
 from tensorspan.dtypes import DType, as_dtype, is_float
 from tensorspan.errors import InvalidValueError, require
 
 __all__ = ["arg_max", "arg_min", "argmax", "argmin", "argsort", "sort"]
+
+_WORTH_GROUPING = 2**13
 
 
 class _Position(Op):
@@ -112,6 +116,29 @@ def argmin(
     return arg_min(input, 0 if axis is None else axis, output_type, name)
 
 
+def _positions_of_largest(x: Array, k: int) -> Array:
+    """Return where the `k` largest elements of each row are, without sorting all of a long row.
+
+    Such a row is cut into groups. The `k` groups with the largest maxima hold the `k` largest
+    elements, unless some are in the incomplete group at the end. So only those groups are sorted.
+    """
+    *rows, length = x.shape
+    # At about this size, there are as many maxima as candidates.
+    group = max(1 << (current(length) // max(current(k), 1)).bit_length() // 2, 16)
+    if current(x.size) < _WORTH_GROUPING or not 0 < k <= length // (4 * group):
+        return p.argsort(x, descending=True)[..., :k]
+    whole = length // group
+    maxima = p.reduce_max(x[..., : whole * group].reshape([*rows, whole, group]), [-1])
+    chosen = _positions_of_largest(maxima, k)
+    # The candidates keep the order that they have in the row, since that decides ties.
+    groups = p.concat(
+        [taken_from_rows(chosen, p.argsort(chosen)), p.full([*rows, 1], whole, np.int32)], -1
+    )
+    places = (groups[..., None] * group + p.iota(group)).reshape([*rows, (k + 1) * group])
+    candidates = p.select(places < length, taken_from_rows(x, places), p.lowest(x.dtype))
+    return taken_from_rows(places, p.argsort(candidates, descending=True)[..., :k])
+
+
 class _Largest(Op):
     """The k largest along the last axis, in order. Of equal elements the earlier comes first."""
 
@@ -129,13 +156,10 @@ class _Largest(Op):
     def largest(self, x: Array, k: int) -> tuple[Array, Array]:
         if k == 1:
             return p.reduce_max(x, [-1], keepdims=True), p.argmax(x, -1)[..., None]
-        indices = p.argsort(x, descending=True)[..., :k]
-        rows = x.size // max(x.shape[-1], 1)
-        starts = p.iota(rows, np.int32 if x.size < 2**31 else np.int64) * x.shape[-1]
-        flat = (
-            indices.astype(starts.dtype) + starts.reshape([*x.shape[:-1], 1]) if x.size else indices
-        )
-        return p.gather(x.reshape([x.size]), flat), indices
+        positions = _positions_of_largest(x, k)
+        if identical(k, x.shape[-1]):
+            return composites.sort(x, descending=True), positions
+        return taken_from_rows(x, positions), positions
 
     def gradient(self, op: Operation, grad: Tensor, _: Tensor) -> Tensor:
         x, indices = op.inputs[0], math.cast(op.outputs[1], dtypes.int32)

@@ -49,6 +49,8 @@ def run_seconds(nodes: Iterable[Node], device: Device) -> float:
         op = PROGRAM_OPS[node.op]
         count = current(operations(node))
         seconds = count / (costs.flops if op.family == "contraction" else costs.elements)
+        if op.sorts and costs.sorting:
+            seconds = count / op.effort / costs.sorting
         if starts_kernel(node, costs):
             moved = sum(current(value.nbytes) for value in (node.output, *node.inputs))
             # These ops read and write only the elements that they move, not their whole operands.
