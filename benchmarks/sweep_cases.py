@@ -29,8 +29,8 @@ RENAMED = {
     "reduce_max": "amax",
     "reduce_min": "amin",
 } | {f"bit_{name}": f"bitwise_{name}" for name in ("not", "and", "or", "xor")}
-BINARY = """add sub mul div rem pow atan2 maximum minimum bit_and bit_or bit_xor shift_left shift_right
-equal not_equal less less_equal floor_div floor_mod""".split()
+BINARY = """add sub mul div rem pow atan2 maximum minimum bit_and bit_or bit_xor shift_left
+shift_right equal not_equal less less_equal floor_div floor_mod""".split()
 
 
 class Case(NamedTuple):

@@ -1,6 +1,6 @@
 """Every program op on a few natural shapes, beside eager PyTorch. It prints the worst rows last.
 
-Each case is one program, called without a session. On a CPU, the quicker of numpy and OpenCL counts.
+Each case is one program, called without a session. On a CPU, the quickest of our devices counts.
 Choose the machine with `-k gpu` or `-k cpu`, and ops with `SWEEP_OPS="cumsum sort"`.
 """
 

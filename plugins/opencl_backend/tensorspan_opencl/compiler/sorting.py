@@ -21,7 +21,7 @@ _ALWAYS_COMPENSATED = 2**20
 
 
 def argsort(target: Target, x: Array, descending: bool) -> Array:
-    """Lower argsort. Numbers of 64 bits are sorted by their low halves, and then their high ones."""
+    """Lower argsort. Numbers of 64 bits are sorted by their low halves, then their high ones."""
     length = x.shape[-1]
     keys = ranks(x).reshape([x.size // length, length])
     keys = ~keys if descending else keys

@@ -105,7 +105,7 @@ def _write_in_teams(body: Body, node: Array) -> None:
     """Write a kernel in which a team of items scans one part of a row, in turns.
 
     In a turn, the group copies a stretch for each item into local memory. Each item scans its
-    stretch, and the team scans the stretches' totals. An odd `_STRETCH` spreads them over the banks.
+    stretch, and the team scans the stretches' totals. `_STRETCH` is odd to avoid bank conflicts.
     """
     (outer, length, _), kind, items = node.shape, register(node.dtype), body.group_size
     parts, longest = _parts(node), node.attrs["part"] or length
@@ -148,9 +148,8 @@ def _write_in_teams(body: Body, node: Array) -> None:
             body.line(f"{totals}[item] = {total};")
             with body.block(f"for (int reach = 1; reach < {team}; reach *= 2)", unroll=True):
                 body.barrier()
-                body.line(
-                    f"if ({member} >= reach) {total} = {combined(f'{totals}[item - reach]', total)};"
-                )
+                farther = combined(f"{totals}[item - reach]", total)
+                body.line(f"if ({member} >= reach) {total} = {farther};")
                 body.barrier()
                 body.line(f"{totals}[item] = {total};")
             body.barrier()

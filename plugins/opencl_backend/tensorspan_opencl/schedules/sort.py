@@ -45,7 +45,7 @@ class _Block:
     def __init__(self, body: Body, size: int, run: int) -> None:
         self.body, self.size, self.run, self.width = body, size, run, _lanes(body.target)
         self.kind = vector("long", self.width)
-        # On a GPU, a gap after each 16 keys puts the reads of neighbouring items in different banks.
+        # On a GPU, a gap after each 16 keys puts neighbouring items' reads in different banks.
         self.gaps = size // _HELD * body.target.gpu
         self.vectors = body.local_array(self.kind, "keys", size // self.width + self.gaps)
 
