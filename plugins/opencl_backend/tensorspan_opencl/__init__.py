@@ -14,13 +14,12 @@ class OpenCLBackend(Backend):
     priority = 20
 
     def devices(self) -> Sequence[Device]:
-        """List the devices, and test each driver that this machine has not tested before."""
+        """List the devices of every driver."""
         # These imports wait until now, because pyopencl is slow to import.
         from tensorspan_opencl.runtime.device import OpenCLDevice
         from tensorspan_opencl.runtime.drivers import find_devices
-        from tensorspan_opencl.runtime.self_test import failure_of
 
-        return [OpenCLDevice(device, failure=failure_of(device)) for device in find_devices()]
+        return [OpenCLDevice(device) for device in find_devices()]
 
 
 @hookimpl

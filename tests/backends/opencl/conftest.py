@@ -42,6 +42,7 @@ def reopen(opencl):
     def reopened(schedule=None):
         device = OpenCLDevice(opencl._device, schedule)
         device.backend, device.name = "opencl", "opencl:9"
+        device._failure = None  # With an empty cache, it would take its self-test again.
         return device
 
     return reopened

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
+from tensorspan.backend import primitives as p
 from tensorspan.backend import trace
 from tensorspan_opencl.runtime import builder_main, builders, kernel_cache
 
@@ -106,6 +107,42 @@ def test_a_builder_is_reused_and_is_not_in_the_terminals_process_group(opencl, c
     device.compile(SQUARE)
     assert builders._idle[-1].process is first
     assert os.getpgid(first.pid) != os.getpgid(0)
+
+
+@pytest.mark.parametrize("second_is_refused", [False, True])
+def test_a_large_build_is_shared_out(opencl, cache, reopen, monkeypatch, second_is_refused):
+    monkeypatch.setattr(kernel_cache, "_LEAST_WORK", 1)
+    monkeypatch.setattr(kernel_cache, "_NODES_OF_A_LARGE_PROGRAM", 1)
+    monkeypatch.setattr(builders, "most_at_once", lambda device: 2)
+    at_once, receive = [], builders._Builder.receive
+
+    def counted(builder, seconds):
+        at_once.append(len(working()))
+        if second_is_refused and len(at_once) == 2:
+            raise builders.Unreachable("it has no room for another process")
+        return receive(builder, seconds)
+
+    monkeypatch.setattr(builders._Builder, "receive", counted)
+    program, device = trace(lambda x: [(x[::-1] - p.reduce_sum(x))[:3]], ONES), reopen()
+    compiled = device.compile(program)
+    assert (compiled.builds, at_once[0], result_of(device, compiled)) == (2, 2, -9)
+    assert device.opened.kernels._uses_builders
+    assert reopen().compile(program).builds == 0
+
+
+def test_the_products_of_an_unrolled_loop_share_a_kernel(opencl, cache, reopen):
+    rows = np.arange(6 * 16 * 16, dtype=np.float32).reshape(6, 16, 16) % 3
+
+    def chain(x, h):
+        for i in range(1, 6):
+            h = p.matmul(x[i], h)
+        return [h]
+
+    device = reopen("cpu")
+    compiled = device.compile(trace(chain, rows, rows[0]))
+    assert (compiled.launches, compiled.builds) == (5, 1)
+    result = device.download(*compiled(device.upload(rows), device.upload(rows[0])))
+    np.testing.assert_array_equal(result, np.linalg.multi_dot(rows[::-1]))
 
 
 def test_a_device_that_no_child_can_open_is_built_for_here(opencl, cache, reopen, monkeypatch):

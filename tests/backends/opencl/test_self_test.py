@@ -32,6 +32,11 @@ def test_a_pass_is_remembered_for_one_processor(pocl, cache, monkeypatch):
     )
 
 
+def test_listing_devices_tests_none(opencl, cache):
+    assert OpenCLBackend().devices()
+    assert not cache.exists()
+
+
 @pytest.mark.slow
 def test_a_driver_that_crashes_is_reported_and_never_used(pocl, cache, monkeypatch, capsys):
     with monkeypatch.context() as patch:

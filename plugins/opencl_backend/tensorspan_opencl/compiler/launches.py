@@ -148,17 +148,19 @@ def _write_level(
 
 
 def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Launch]:
-    """Let small launches that differ only in their numbers share one kernel, and so one build.
+    """Let launches that differ only in their numbers share one kernel, and so one build.
 
-    An unrolled loop gives many such launches. The numbers that differ become arguments.
+    An unrolled loop gives many such launches. The numbers that differ become arguments. In a
+    launch that is not small, only offsets may differ, and only if that saves many builds.
     """
-    repeats: defaultdict[Template, list[int]] = defaultdict(list)
-    for i, launch in enumerate(launches):
-        if launch.is_small:
-            repeats[launch.template].append(i)
+    repeats: defaultdict[tuple[Template, Hashable], list[int]] = defaultdict(list)
+    for i, x in enumerate(launches):
+        compiled_in = None if x.is_small else x.template.without_offsets(x.constants)
+        repeats[x.template, compiled_in].append(i)
     shared = list(launches)
-    for template, places in repeats.items():
-        if len(places) < _MANY_REPEATS:
+    for (template, compiled_in), places in repeats.items():
+        variants = places if compiled_in is None else {launches[i].constants for i in places}
+        if len(variants) < _MANY_REPEATS:
             continue
         general, kept, passed = template.for_all([launches[i].constants for i in places])
         for i in places if len(general.parameters) <= target.max_arguments else ():

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from tensorspan_opencl.codegen.c_types import PRELUDE, literal
 from tensorspan_opencl.codegen.writer import Number
 
+KERNEL_PREFIX = "k"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -34,6 +36,11 @@ class Template:
     helpers: tuple[str, ...]
     group_size: int
 
+    def without_offsets(self, numbers: Sequence[Number]) -> tuple[Number, ...]:
+        """Those of `numbers` that are not merely added to something. They matter most for speed."""
+        around = zip(self.pieces, numbers, self.pieces[1:], strict=False)
+        return tuple(x for a, x, b in around if not (a.endswith("+ ") and b[:1] in ");"))
+
     def for_all(self, uses: Sequence[Sequence[Number]]) -> tuple[Template, list[int], list[int]]:
         """A template for all these uses, which numbers stay in its holes, and which are passed."""
         pieces, parameters, kept = [self.pieces[0]], list(self.parameters), []
@@ -57,5 +64,5 @@ class Template:
         opening = f"__kernel __attribute__((reqd_work_group_size({self.group_size}, 1, 1)))"
         rest = f"(\n    {parameters}) {{\n{code}\n}}"
         digest = hashlib.sha256("".join([PRELUDE, *self.helpers, opening, rest]).encode())
-        name = f"k{digest.hexdigest()[:24]}"
+        name = f"{KERNEL_PREFIX}{digest.hexdigest()[:24]}"
         return Source(name, f"{opening}\nvoid {name}{rest}", self.helpers)

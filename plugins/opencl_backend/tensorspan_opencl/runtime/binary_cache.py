@@ -33,6 +33,14 @@ class BinaryCache:
         self._folder = Path(root) / "opencl" / _digest(identity.encode())
         self._is_trimmed = False
 
+    def has_any(self, prefix: str) -> bool:
+        """Whether the name of any stored kernel starts with `prefix`."""
+        try:
+            with os.scandir(self._folder) as entries:
+                return any(entry.name.startswith(prefix) for entry in entries)
+        except OSError:
+            return False
+
     def find(self, kernel: str) -> str | None:
         """Return the name of a program that holds `kernel`, if there is one."""
         name = self._read(kernel).decode("ascii", "replace")

@@ -97,13 +97,21 @@ def _run(context: cl.Context, program: Any, data: NDArray[Any]) -> NDArray[Any]:
 
 
 def _answer(
-    address: tuple[Any, ...], code: str | bytes, options: Sequence[str], data: NDArray[Any] | None
-) -> tuple[str, Any]:
-    """Serve one request. The reply is an outcome, and then the result or the driver's message."""
+    address: tuple[Any, ...],
+    code: str | bytes | None,
+    options: Sequence[str],
+    data: NDArray[Any] | None,
+) -> tuple[str, Any] | None:
+    """Serve one request. The reply is an outcome, and then the result or the driver's message.
+
+    A request without code only opens the device, and gets no reply.
+    """
     try:
         context = _open(*address)
     except (cl.Error, StopIteration, IndexError) as error:
-        return "unreachable", str(error) or "it is not listed there"
+        return None if code is None else ("unreachable", str(error) or "it is not listed there")
+    if code is None:
+        return None
     try:
         program = build(context, context.devices[0], code, options)
         if data is not None:
@@ -147,8 +155,9 @@ def main() -> None:
         faulthandler.dump_traceback_later(2 * seconds, exit=True)
         reply = _answer(*request)
         faulthandler.cancel_dump_traceback_later()
-        sys.stdout.buffer.write(MARKER + base64.b64encode(pickle.dumps(reply)) + b"\n")
-        sys.stdout.buffer.flush()
+        if reply:
+            sys.stdout.buffer.write(MARKER + base64.b64encode(pickle.dumps(reply)) + b"\n")
+            sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 A compiler can crash, abort on a full disk, or run for minutes without heeding Ctrl-C. In a child,
 a crash is an ordinary error and an interrupt ends the build. A builder is slow to start, so it is
-kept for the next request, and serves any device.
+kept for the next request, and serves any device. A compiler uses one core, so a large program is
+built in parts, by several builders at once.
 
 Nothing here takes a lock or starts a thread. So a build can be asked for from any thread, at exit,
 or by a signal handler in the middle of another build.
@@ -21,6 +22,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from multiprocessing.connection import wait
 from typing import IO, Any, cast
 
@@ -29,7 +31,10 @@ from numpy.typing import NDArray
 
 from tensorspan_opencl.runtime import builder_main, drivers, pocl
 
-_MAX_BUILDERS = min(max(os.cpu_count() or 1, 2), 4)
+_CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+_MAX_BUILDERS = min(max(_CORES, 2), 8)
+# A builder holds up to this much of a device's memory.
+_BUILDER_BYTES = 2**29
 # A compiler counts as hung after this long, plus one second for each kB that it was given.
 _BASE_SECONDS = 120.0
 # How often a waiting thread wakes, so that Python can run its signal handlers.
@@ -86,11 +91,14 @@ class _Builder:
         self._requests = cast(IO[bytes], self.process.stdin)
         self._replies = cast(IO[bytes], self.process.stdout)
 
-    def ask(self, seconds: float, *request: object) -> Any:
-        """Send a request, and wait for its result for at most `seconds`."""
+    def send(self, *request: object) -> None:
+        """Have the child begin a request."""
         with contextlib.suppress(OSError):  # If the child has ended, its output says why.
-            self._requests.write(pickle.dumps((seconds, *request)))
+            self._requests.write(pickle.dumps(request))
             self._requests.flush()
+
+    def receive(self, seconds: float) -> Any:
+        """Wait for the result of the last request, for at most `seconds`."""
         outcome, result = pickle.loads(base64.b64decode(self._read_reply(seconds)))
         if outcome != "done":
             raise (Unreachable if outcome == "unreachable" else BuildError)(result)
@@ -134,8 +142,61 @@ class _Builder:
 
 
 _idle: list[_Builder] = []
-# The thread behind each request that is being served, and its builder once it has one.
-_busy: dict[object, tuple[int, _Builder | None]] = {}
+# The thread behind each job that is being served, and its builder once it has one.
+_busy: dict[_Job, tuple[int, _Builder | None]] = {}
+
+
+class _Job:
+    """One request, from the choice of its builder to its result."""
+
+    def __init__(self, device: cl.Device, code: str | bytes, data: NDArray[Any] | None) -> None:
+        self._seconds = _BASE_SECONDS + len(code) / 1000
+        self._message = (drivers.address_of(device), code, drivers.build_options(device), data)
+
+    def assign(self, builder: _Builder | None) -> None:
+        """Give the job to `builder`, or else to a new one."""
+        _busy[self] = (threading.get_ident(), builder)
+        self._is_reused, self._builder = builder is not None, builder or _start()
+        _busy[self] = (threading.get_ident(), self._builder)
+
+    def begin(self) -> None:
+        """Send the request."""
+        self._builder.send(self._seconds, *self._message)
+
+    def result(self, has_company: bool) -> Any:
+        """Wait for the result, and put the builder back. Some failures get a second try."""
+        try:
+            result = self._builder.receive(self._seconds)
+        except Crashed:
+            # An old builder may have been retiring just then, or harmed by an earlier build.
+            if self._builder.is_dismissed or not self._is_reused:
+                raise
+            return self._again(None)
+        except Unreachable:
+            # The device may have had no room for so many processes at once.
+            if not has_company:
+                raise
+            return self._again(_take_idle())
+        del _busy[self]
+        _idle.append(self._builder)
+        return result
+
+    def _again(self, builder: _Builder | None) -> Any:
+        self.abandon()
+        self.assign(builder)
+        self.begin()
+        return self.result(has_company=False)
+
+    def abandon(self) -> None:
+        """End the builder if it still has this job, as it does after a failure or an interrupt."""
+        if builder := _busy.pop(self, (0, None))[1]:
+            builder.close()
+
+
+def most_at_once(device: cl.Device) -> int:
+    """How many builders may share the work of one build for `device`."""
+    spare = device.global_mem_size // (2 if drivers.kind_of(device) == "CPU" else 8)
+    return max(min(_CORES, _MAX_BUILDERS, spare // _BUILDER_BYTES), 1)
 
 
 def request(device: cl.Device, code: str | bytes, data: NDArray[Any] | None = None) -> Any:
@@ -144,35 +205,38 @@ def request(device: cl.Device, code: str | bytes, data: NDArray[Any] | None = No
     Source text gives its binary. A binary is only loaded, to see that it can be. With `data`, the
     program's one kernel is also run on that array, and the changed array is returned.
     """
-    message = (drivers.address_of(device), code, drivers.build_options(device), data)
-    seconds, ticket, thread = _BASE_SECONDS + len(code) / 1000, object(), threading.get_ident()
+    return _serve([_Job(device, code, data)])[0]
+
+
+def request_all(device: cl.Device, codes: Sequence[str | bytes]) -> list[Any]:
+    """Like `request` for each of `codes`, but with a builder for each, all working at once."""
+    return _serve([_Job(device, code, None) for code in codes])
+
+
+def _serve(jobs: Sequence[_Job]) -> list[Any]:
+    thread = threading.get_ident()
     # This thread's own requests do not count, since they cannot finish before this one has.
     while sum(owner != thread for owner, _ in _busy.copy().values()) >= _MAX_BUILDERS:
         time.sleep(_TICK_SECONDS / 10)
     try:
-        _busy[ticket] = (thread, None)
-        if builder := _take_idle():
-            try:
-                return _serve(builder, ticket, seconds, message)
-            except Crashed:
-                # It may have been retiring just then, or have been harmed by an earlier build.
-                if builder.is_dismissed:
-                    raise
-        return _serve(_start(), ticket, seconds, message)
+        for job in jobs:
+            job.assign(_take_idle())
+        # Sending a long text waits until its builder has started, so all are started first.
+        for job in jobs:
+            job.begin()
+        return [job.result(has_company=len(jobs) > 1) for job in jobs]
     finally:
-        _busy.pop(ticket, None)
+        for job in jobs:
+            job.abandon()
 
 
-def _serve(builder: _Builder, ticket: object, seconds: float, message: Any) -> Any:
-    """Use a builder and put it back. After any failure or interrupt it is ended instead."""
-    try:
-        _busy[ticket] = (threading.get_ident(), builder)
-        result = builder.ask(seconds, *message)
-    except BaseException:
-        builder.close()
-        raise
-    _idle.append(builder)
-    return result
+def start_early(device: cl.Device) -> None:
+    """Have the builders for a large build start and open the device, while the caller goes on."""
+    with contextlib.suppress(BuildError):
+        ready = [_take_idle() or _start() for _ in range(most_at_once(device) - len(_busy))]
+        for builder in reversed(ready):
+            builder.send(_BASE_SECONDS, drivers.address_of(device), None, (), None)
+            _idle.append(builder)
 
 
 def _take_idle() -> _Builder | None:

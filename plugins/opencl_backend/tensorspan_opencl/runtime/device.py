@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from tensorspan.backend import EXTRA_DTYPES, Device, Executable, Node, Program, decompose
+from tensorspan.backend import EXTRA_DTYPES, Costs, Device, Executable, Node, Program, decompose
 from tensorspan.backend.sizes import Size, current
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
@@ -26,7 +27,7 @@ from tensorspan_opencl.runtime.driver_lock import DriverLock
 from tensorspan_opencl.runtime.executable import KernelSequence
 from tensorspan_opencl.runtime.memory import Buffer
 from tensorspan_opencl.runtime.opened_device import OpenedDevice, drain
-from tensorspan_opencl.runtime.self_test import Failure
+from tensorspan_opencl.runtime.self_test import Failure, failure_of
 from tensorspan_opencl.target import Target
 
 # Sharing an array's memory has a fixed cost, so arrays smaller than this are copied instead.
@@ -46,28 +47,36 @@ class OpenCLDevice(Device):
 
     extra_dtypes = EXTRA_DTYPES
 
-    def __init__(
-        self, device: cl.Device, schedule: str | None = None, failure: Failure | None = None
-    ) -> None:
-        """`schedule` is "cpu" or "gpu", to use that kind of schedule whatever the device is.
-
-        `failure` is that of its self-test. A device that has one is never chosen by default.
-        """
+    def __init__(self, device: cl.Device, schedule: str | None = None) -> None:
+        """`schedule` is "cpu" or "gpu", to use that kind of schedule whatever the device is."""
         self._device = device
         self.type = cast(Any, drivers.kind_of(device))
-        self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
+        self._model = f"{device.name.strip()} ({device.platform.name.strip()})"
         self.driver_version = device.driver_version.strip()
-        self.costs = None if failure else drivers.costs_of(device)
         self.target = drivers.target_of(device, schedule)
         self._has_float64 = bool(device.double_fp_config)
         self._largest = device.max_mem_alloc_size
         self.memory_bytes = device.global_mem_size
         self._shares_memory = self.type == "CPU" and not self.target.gpu
-        self._lock = DriverLock(self.description)
+        self._lock = DriverLock(self._model)
         self._opened: OpenedDevice | None = None
-        self._failure = failure
-        if failure:
-            self.description += f", which failed its self-test: {failure.reason}"
+
+    @functools.cached_property
+    def _failure(self) -> Failure | None:
+        """That of the self-test, which waits until the device may be used, since it is slow."""
+        return failure_of(self._device)
+
+    @functools.cached_property
+    def costs(self) -> Costs | None:  # type: ignore[override]
+        """A device that has failed its self-test has none, and so is never chosen by default."""
+        return None if self._failure else drivers.costs_of(self._device)
+
+    @functools.cached_property
+    def description(self) -> str:  # type: ignore[override]
+        """The device's model and platform, and why it has failed its self-test if it has."""
+        if self._failure is None:
+            return self._model
+        return f"{self._model}, which failed its self-test: {self._failure.reason}"
 
     @property
     def opened(self) -> OpenedDevice:
@@ -138,6 +147,7 @@ class OpenCLDevice(Device):
         """
         drivers.require_same_process()
         opened, target = self.opened, self.target
+        opened.kernels.expect(len(program.nodes))
         while True:
             graph = lower(program, target)
             launches = plan_launches(graph, target)

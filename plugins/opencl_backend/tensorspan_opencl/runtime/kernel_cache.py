@@ -11,11 +11,16 @@ import pyopencl as cl
 
 from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
-from tensorspan_opencl.compiler.templates import Source, program_text
+from tensorspan_opencl.compiler.templates import KERNEL_PREFIX, Source, program_text
 from tensorspan_opencl.runtime import builder_main, builders, drivers, pocl, pocl_builtins
 from tensorspan_opencl.runtime.binary_cache import BinaryCache
 
 _MAX_IN_MEMORY = 2048
+# The work of a build is counted in bytes of source, with this many more for each kernel.
+_WORK_PER_KERNEL = 2000
+# Much of a compiler's cost is for each program, so no less work than this gets one of its own.
+_LEAST_WORK = 32_000
+_NODES_OF_A_LARGE_PROGRAM = 100
 
 
 class KernelCache:
@@ -31,6 +36,13 @@ class KernelCache:
         self._disk = BinaryCache(drivers.cache_key(device))
         self._programs: OrderedDict[str, Any] = OrderedDict()
         self._uses_builders = True
+        self._is_cold = not self._disk.has_any(KERNEL_PREFIX)
+
+    def expect(self, nodes: int) -> None:
+        """Get ready for a program with this many nodes, whose kernels are about to be written."""
+        if self._is_cold and self._uses_builders and nodes >= _NODES_OF_A_LARGE_PROGRAM:
+            self._is_cold = False
+            builders.start_early(self._device)
 
     def get(self, sources: Sequence[Source]) -> tuple[list[cl.Kernel], int]:
         """Return a new kernel object for each source, and how many kernels had to be built."""
@@ -38,8 +50,7 @@ class KernelCache:
         programs |= self._from_disk([name for name, found in programs.items() if found is None])
         absent = {source.name: source for source in sources if programs[source.name] is None}
         if absent:
-            # Much of a compiler's cost is for each program, so all the new kernels share one.
-            programs |= dict.fromkeys(absent, self._build(list(absent.values())))
+            programs |= self._build(list(absent.values()))
 
         for name, program in programs.items():
             self._programs.pop(name, None)  # The most recently used come last.
@@ -60,44 +71,63 @@ class KernelCache:
                     programs |= {name: program for name in held if entries.get(name) == entry}
         return programs
 
-    def _build(self, sources: Sequence[Source]) -> Any:
+    def _build(self, sources: Sequence[Source]) -> dict[str, Any]:
+        """Build these kernels, and return the program of each."""
         pocl.require_linker(self._device)
         pocl.require_room(self._device, 0)
-        text = program_text(sources)
+        parts = _shared_out(sources, builders.most_at_once(self._device))
+        texts = [program_text(part) for part in parts]
         if pocl.is_pocl(self._device) and drivers.kind_of(self._device) == "CPU":
-            text = pocl_builtins.corrected(text)
+            texts = [pocl_builtins.corrected(text) for text in texts]
         try:
-            binary = self._compile(text)
-            if ptx.needs_second_build(text):
-                binary = ptx.uncommented(binary)
+            binaries = [
+                ptx.uncommented(binary) if ptx.needs_second_build(text) else binary
+                for text, binary in zip(texts, self._compile(texts), strict=True)
+            ]
             if self._uses_builders and not pocl.is_pocl(self._device):
                 # NVIDIA's binary is assembly text, which is compiled when it is loaded. A builder
                 # loads it first, and that leaves the machine code in the driver's own cache.
-                builders.request(self._device, binary)
-            program = self._load(binary)
+                builders.request_all(self._device, binaries)
+            programs = [self._load(binary) for binary in binaries]
         except (builders.BuildError, cl.Error) as error:
             raise UnavailableError(
                 f"the OpenCL driver of {self._device.name} could not build a kernel. Update the "
                 f"driver, or use another device. The cause: {str(error)[:2000]}"
             ) from error
-        self._disk.save(binary, (source.name for source in sources))
-        return program
+        for part, binary in zip(parts, binaries, strict=True):
+            self._disk.save(binary, (source.name for source in part))
+        return {x.name: built for part, built in zip(parts, programs, strict=True) for x in part}
 
-    def _compile(self, text: str) -> bytes:
-        """Turn source into a binary. Only if no child can open the device is that done here."""
+    def _compile(self, texts: Sequence[str]) -> list[bytes]:
+        """Turn sources into binaries. Only if no child can open the device is that done here."""
         if self._uses_builders:
             try:
-                binary: bytes = builders.request(self._device, text)
-                return binary
+                return builders.request_all(self._device, texts)
             except builders.Unreachable:
-                pocl.require_room(self._device, 100 * len(text))
+                pocl.require_room(self._device, 100 * sum(map(len, texts)))
                 self._uses_builders = False
         builder_main.rename_processor(self._device, drivers.stand_in_processor(self._device))
         # In a context of several devices, PoCL does not say which binary belongs to which.
         context = self._context if self._context.num_devices == 1 else cl.Context([self._device])
-        program = builder_main.build(context, self._device, text, self._options)
-        return bytes(program.get_info(cl.program_info.BINARIES)[0])
+        programs = [builder_main.build(context, self._device, x, self._options) for x in texts]
+        return [bytes(program.get_info(cl.program_info.BINARIES)[0]) for program in programs]
 
     def _load(self, binary: bytes) -> Any:
         pocl.require_room(self._device, len(binary))
         return builder_main.build(self._context, self._device, binary, self._options)
+
+
+def _shared_out(sources: Sequence[Source], most: int) -> list[list[Source]]:
+    """Divide `sources` into at most `most` parts that take about equally long to build."""
+
+    def work(part: Sequence[Source]) -> int:
+        return sum(len(source.text) + _WORK_PER_KERNEL for source in part)
+
+    count = max(min(most, len(sources), work(sources) // _LEAST_WORK), 1)
+    parts: list[list[Source]] = [[] for _ in range(count)]
+    loads = [0] * count
+    for source in sorted(sources, key=lambda source: -len(source.text)):
+        lightest = loads.index(min(loads))
+        parts[lightest].append(source)
+        loads[lightest] += work([source])
+    return parts
