@@ -22,6 +22,7 @@ from tensorspan_opencl.codegen.operations import COSTLY, OPS
 from tensorspan_opencl.codegen.views import VIEWS, keeps_positions
 from tensorspan_opencl.extents import typical
 from tensorspan_opencl.schedules.chunks import source_of
+from tensorspan_opencl.schedules.matvec import is_statistic, matrices_of
 from tensorspan_opencl.target import Target
 
 IN_PLACE = frozenset({"scatter", "scatter_sorted"})
@@ -70,16 +71,22 @@ class _Use(NamedTuple):
     """
     repeats: _Repeats = _Repeats.ONCE
     is_chosen: bool = False
+    is_prepared: bool = False
+    """Whether the node goes into the vector of a `matvec` that prepares that vector itself."""
 
 
 def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expression]:
     """Return the expressions that compute `outputs`. Each comes after those that it reads."""
     expressions: list[Expression] = []
     uses: defaultdict[Array, dict[_Use, None]] = defaultdict(dict)
-    needs_memory = set(outputs)
-    for node in reversed(ancestors(outputs)):
+    needs_memory, nodes = set(outputs), ancestors(outputs)
+    untailed = _outside_tails(nodes)
+    for node in reversed(nodes):
         own = list(uses.pop(node, ()))
-        if node.op is None or node in needs_memory or not _can_inline(node, own, target):
+        is_prepared = node in untailed and all(
+            use.is_prepared and use.expression is own[0].expression for use in own
+        )
+        if node in needs_memory or not _can_inline(node, own, is_prepared, target):
             for use in own:
                 use.expression.reads[node] = None
                 use.expression.chosen.update([node] * use.is_chosen)
@@ -91,6 +98,8 @@ def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expressio
             needs_memory.update(_overwritten_by(node))
         elif node.op == "packed_matmul":
             needs_memory.add(node.operands[1])  # The weights are read as words.
+        elif node.op == "matvec" and node.attrs["bits"]:
+            needs_memory.update(matrix.operands[0] for matrix in matrices_of(node))
         elif (tile := node.attrs.get("tile")) and tile.uses_tensor_cores:
             # Tensor cores copy their operands straight from buffers.
             needs_memory.update(map(source_of, node.operands[:3]))
@@ -100,6 +109,20 @@ def find_expressions(outputs: Sequence[Array], target: Target) -> list[Expressio
             for number, operand in enumerate(node.operands):
                 uses[operand][_use_of(node, number, use)] = None
     return expressions[::-1]
+
+
+def _outside_tails(nodes: Sequence[Array]) -> set[Array]:
+    """Return the nodes that no earlier product's kernel can compute, but a later `matvec` can.
+
+    Each follows from a statistic of a whole vector, or from the results of joined products.
+    """
+    found: set[Array] = set()
+    for node in nodes if any(x.op == "matvec" for x in nodes) else ():
+        are_joined = (x.op == "matvec" and len(x.attrs["widths"]) > 1 for x in node.operands)
+        follows = any(are_joined) or not found.isdisjoint(node.operands)
+        if is_statistic(node) or (node.op in POINTWISE and follows):
+            found.add(node)
+    return found
 
 
 def _overwritten_by(scatter: Array) -> list[Array]:
@@ -113,9 +136,9 @@ def _new_leaves(node: Array) -> int:
     return max(sum(not is_literal(x) for x in node.operands) - 1, 0) + (node.op == "gather")
 
 
-def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:
+def _can_inline(node: Array, uses: Sequence[_Use], is_prepared: bool, target: Target) -> bool:
     """Whether `node` should be computed at each of its `uses`, in place of being stored."""
-    if node.op not in POINTWISE:
+    if node.op not in POINTWISE and not is_prepared:
         return False
     if not node.operands:
         return True
@@ -135,7 +158,7 @@ def _can_inline(node: Array, uses: Sequence[_Use], target: Target) -> bool:
             or len(path) >= _MAX_PATH * room
         ):
             return False
-    if _is_free(node):
+    if is_prepared or _is_free(node):
         return True
     is_costly = node.op in COSTLY or node.op == "random_bits"
     return len(uses) == 1 and uses[0].repeats <= (
@@ -152,10 +175,12 @@ def _is_free(node: Array) -> bool:
 
 def _use_of(node: Array, number: int, use: _Use) -> _Use:
     """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
-    (expression, path, repeats, is_chosen), operand = use, node.operands[number]
+    (expression, path, repeats, is_chosen, is_prepared), operand = use, node.operands[number]
+    if node.op in ("reduce", "scan", "sort_runs"):
+        return _Use(expression, (node.id,) * is_prepared, is_prepared=is_prepared)
     if node.op not in POINTWISE:
-        reads_once = node.op in ("reduce", "scan", "sort_runs")
-        return _Use(expression) if reads_once else _Use(expression, (number,), _Repeats.IN_A_LOOP)
+        is_prepared = number == 0 and node.attrs.get("prepares", False)
+        return _Use(expression, (number,), _Repeats.IN_A_LOOP, is_prepared=is_prepared)
     if node.op in CHOICES:
         path = (*path, (node.id, number))
     elif not keeps_positions(node, operand):
@@ -163,7 +188,7 @@ def _use_of(node: Array, number: int, use: _Use) -> _Use:
     if _is_smaller(operand.size, node.size) and node.op not in ("pad", "spread", "concat"):
         in_a_loop = node.op == "unfold" or expression.root.op not in POINTWISE
         repeats = max(repeats, _Repeats.IN_A_LOOP if in_a_loop else _Repeats.BROADCAST)
-    return _Use(expression, path, repeats, is_chosen or node.op in CHOICES)
+    return _Use(expression, path, repeats, is_chosen or node.op in CHOICES, is_prepared)
 
 
 def _is_smaller(size: int, other: int) -> bool:

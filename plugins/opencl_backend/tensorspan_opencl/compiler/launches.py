@@ -31,6 +31,8 @@ from tensorspan_opencl.schedules.maps import write_map
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
 from tensorspan_opencl.schedules.matmul_gpu import write_matmul_gpu
 from tensorspan_opencl.schedules.matmul_tensor import write_matmul_tensor
+from tensorspan_opencl.schedules.matvec_cpu import write_matvec_cpu
+from tensorspan_opencl.schedules.matvec_gpu import write_matvec_gpu
 from tensorspan_opencl.schedules.packed_matmul import write_packed_matmul
 from tensorspan_opencl.schedules.reductions import write_reduction
 from tensorspan_opencl.target import Target
@@ -74,6 +76,10 @@ def _write_matmul(body: Body, kernel: Kernel) -> None:
         write_matmul_gpu(body, kernel, tile)
 
 
+def _write_matvec(body: Body, kernel: Kernel) -> None:
+    (write_matvec_gpu if body.target.gpu else write_matvec_cpu)(body, kernel)
+
+
 def _write_attention(body: Body, kernel: Kernel) -> None:
     """Write attention with the schedule that lowering chose."""
     schedules = {
@@ -89,6 +95,7 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "map": write_map,
     "reduce": write_reduction,
     "matmul": _write_matmul,
+    "matvec": _write_matvec,
     "attention": _write_attention,
     "bilinear": write_bilinear_cpu,
     "packed_matmul": write_packed_matmul,

@@ -7,6 +7,7 @@ exist only inside this compiler:
 - `reduce` and `matmul` may cut their long axis into `parts` that run in parallel. The results of
   the parts lie along a new first axis, and a further `reduce` combines them.
 - `attention` has a `tile`, and `parts` along a new first axis. The module `attention` has more.
+- `matvec` multiplies one row by several matrices. See `matvecs`.
 - `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
@@ -20,11 +21,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from tensorspan.backend import Array, Node, Program, decompose, is_float
+from tensorspan.backend import Array, Node, Program, Value, decompose, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import attention, products, reductions, sorting
+from tensorspan_opencl.compiler.matvecs import Matvecs
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.reductions import COMBINERS
 from tensorspan_opencl.extents import is_single
@@ -108,8 +110,22 @@ class _Lowering:
     ) -> list[Array]:
         """Lower `program` on `inputs`, extending `id_limits`, and return its outputs."""
         arrays = {value.id: array for value, array in zip(program.inputs, inputs, strict=True)}
+        matvecs = Matvecs(program, self._target)
+
+        def lowered(value: Value) -> Array:
+            """A joined product may need views of its weights that come later in the program."""
+            if value.id not in arrays:
+                node = matvecs.makers[value.id]
+                operands = [lowered(x) for x in node.inputs]
+                if joined := matvecs.joined.get(value.id):
+                    weights = [[*map(lowered, x.inputs[1:])] for x in joined]
+                    arrays.update(matvecs.lower(joined, operands[0], weights))
+                else:
+                    arrays[value.id] = self._apply(node, operands)
+            return arrays[value.id]
+
         for node in program.nodes:
-            arrays[node.output.id] = self._apply(node, [arrays[x.id] for x in node.inputs])
+            lowered(node.output)
             id_limits.append(Array(bool, ()).id)
         return [arrays[value.id] for value in program.outputs]
 

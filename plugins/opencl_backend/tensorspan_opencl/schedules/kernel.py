@@ -33,7 +33,7 @@ class Kernel:
     @property
     def is_product(self) -> bool:
         """Whether the kernel multiplies matrices, and so does much work for each result."""
-        return self.kind in ("attention", "matmul", "packed_matmul")
+        return self.kind in ("attention", "matmul", "matvec", "packed_matmul")
 
     @property
     def first(self) -> Array:
