@@ -123,6 +123,23 @@ def test_lengths_may_vary(fakes):
     assert session.last_run.stages_planned == 0
 
 
+def test_a_mask_may_be_longer_than_the_past_that_it_covers(fakes):
+    """The two lengths get different symbols, which only a guard says how to relate."""
+    new, past = (
+        ts.placeholder(ts.float32, [1, 2, 1, 4]),
+        ts.placeholder(ts.float32, [1, 2, None, 4]),
+    )
+    mask, keys = ts.placeholder(ts.float32, [None]), ts.concat([past, new], 2)
+    queries = ts.shape(mask)[0] - ts.shape(past)[2]
+    result = mixed(products(new, keys) + ts.tile(mask[None], [queries, 1]), keys)
+    device = fakes.add()
+    session = ts.Session(devices=[device], fallback=False)
+    for length in 3, 4, 5:
+        feed = {new: np.ones(new.shape), past: np.ones([1, 2, length, 4]), mask: [0] * (length + 1)}
+        np.testing.assert_allclose(session.run(result, feed), 1, 1e-6)
+    assert ops_run(device)["attention"] and not ops_run(device)["softmax"]
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize("zero_shape", [None, (), (24,)])
 @pytest.mark.parametrize("scale_shape", [(), (24,), (16, 1)])

@@ -208,14 +208,20 @@ def with_sizes_replaced(nodes: Iterable[Node], replace: Callable[[Size], int]) -
             values[value.id] = Value(value.id, value.dtype, shape, value.is_constant, value.data)
         return values[value.id]
 
-    def attributes(node: Node) -> Attributes:
-        if not holds_size([*node.attrs.values()]):
-            return node.attrs
-        items = {name: replaced(item, replace) for name, item in node.attrs.items()}
-        if type(items.get("value")) is int:  # That of a `full` is a number of the node's dtype.
-            items["value"] = np.array(items["value"]).astype(node.output.dtype).item()
-        return Attributes(**items)
+    def changed(node: Node) -> Node:
+        attrs = attributes_replaced(node.attrs, node.output.dtype, replace)
+        return Node(node.op, tuple(map(resized, node.inputs)), resized(node.output), attrs)
 
-    return [
-        Node(x.op, tuple(map(resized, x.inputs)), resized(x.output), attributes(x)) for x in nodes
-    ]
+    return [*map(changed, nodes)]
+
+
+def attributes_replaced(
+    attrs: Attributes, dtype: np.dtype[Any], replace: Callable[[Size], int]
+) -> Attributes:
+    """Return the attributes of a node of `dtype`, with `replace` applied to each symbolic size."""
+    if not holds_size([*attrs.values()]):
+        return attrs
+    items = {name: replaced(item, replace) for name, item in attrs.items()}
+    if type(items.get("value")) is int:  # That of a `full` is a number of the node's dtype.
+        items["value"] = np.array(items["value"]).astype(dtype).item()
+    return Attributes(**items)

@@ -159,17 +159,18 @@ class Plan:
         else:
             following = StageEntry.after(lowered, entry.depth)
 
+        symbols = pattern.symbols if pattern else None
         lowered = with_composites(
-            simplify(lowered), routine.targets, functools.partial(has_kernels, self._policy)
+            simplify(lowered, symbols),
+            routine.targets,
+            functools.partial(has_kernels, self._policy),
         )
         needed = narrowed(device_work(lowered, routine.targets, self._is_constant), self._policy)
         origins = {lowered.inputs[i].id: home for i, home in homes.items()}
         fetched = routine.outputs if self._downloads else ()
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
-        placer = Placer(
-            needed, self._policy, origins, downloads, pattern.symbols if pattern else None
-        )
+        placer = Placer(needed, self._policy, origins, downloads, symbols)
         return Stage(routine, lowered, placer, in_place, following, pattern)
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:

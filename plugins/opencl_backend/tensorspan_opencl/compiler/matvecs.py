@@ -77,7 +77,7 @@ class Matvecs:
     def lower(
         self, products: Sequence[Node], row: Array, weights: Sequence[Sequence[Array]]
     ) -> dict[int, Array]:
-        """Return the result of each of the joined `products` by its id, given the `weights` of each."""
+        """Return the results of the joined `products` by id, given the `weights` of each."""
         layout, widths = self._layout(products[0]), tuple(x.output.size for x in products)
         if layout != "packed":
             matrices = [x.reshape(x.shape[-2:]) for (x,) in weights]

@@ -50,7 +50,7 @@ class Matrix:
         return widen(term, weights.dtype, inner.width)
 
     def piece(self, body: Body, column: Index, number: Index, bits: int) -> tuple[str, str, str]:
-        """Return the C for the address, the zero point and the scale of a piece of packed weights."""
+        """Return the C for the address, the zero point and the scale of some packed weights."""
         packed, scales, *zero_points = self.operands
         _, blocks, block_bytes = packed.shape
         block = number // (block_bytes // PIECE_BYTES)

@@ -128,7 +128,8 @@ class _Strip:
                 return
             deep = vector_at(step, depth, lanes)
             factors = widen(body.value(self.x, deep), self.x.dtype, lanes)
-            for total, weights in [*zip(sums, (matrix.read(body, x, deep) for x in columns))]:
+            reads = [matrix.read(body, x, deep) for x in columns]
+            for total, weights in zip(sums, reads, strict=True):
                 terms = ((total, f"{factors}.s{i}", f"{weights}.s{i}") for i in range(lanes))
                 add_products(body, *terms)
 

@@ -2,8 +2,9 @@
 
 The pass visits the arrays in order, and gives each a replacement:
 
-1. The rules of `rewrites` may compute the array in a better way, for example without a transpose.
-2. If an earlier array has the same op, operands and attributes, that array is used again. So a mask
+1. Symbolic sizes that are guarded to be equal get one spelling, so that rules see them as equal.
+2. The rules of `rewrites` may compute the array in a better way, for example without a transpose.
+3. If an earlier array has the same op, operands and attributes, that array is used again. So a mask
    that every layer of a model spells out is computed once.
 
 A new node belongs to the step whose array it replaces, so reports, pins and `compare` still speak
@@ -18,12 +19,14 @@ from dataclasses import replace
 from tensorspan._engine.planner.lowering.rewrites import rewritten
 from tensorspan._engine.planner.lowering.specialise import Lowered
 from tensorspan.backend.catalog import PROGRAM_OPS
+from tensorspan.backend.program import attributes_replaced
+from tensorspan.backend.sizes import Symbols, identical, replaced
 from tensorspan.backend.tracing import Array, ancestors, next_id
 
 
-def simplify(lowered: Lowered) -> Lowered:
+def simplify(lowered: Lowered, symbols: Symbols | None = None) -> Lowered:
     """Return a stage that computes the same values, with as little work as the rules can find."""
-    simplifier = _Simplifier(lowered)
+    simplifier = _Simplifier(lowered, symbols)
     return substituted(lowered, simplifier.replacement, simplifier.step_numbers)
 
 
@@ -55,8 +58,8 @@ def substituted(
 class _Simplifier:
     """Finds the replacements of one stage's arrays, operands first."""
 
-    def __init__(self, lowered: Lowered) -> None:
-        self._lowered = lowered
+    def __init__(self, lowered: Lowered, symbols: Symbols | None) -> None:
+        self._lowered, self._spelling = lowered, symbols.simplifier() if symbols else None
         self.step_numbers: dict[int, int] = {}
         """For each new array's id, the position of the step that it belongs to."""
         self._pins: dict[Array, str] = {}
@@ -73,7 +76,7 @@ class _Simplifier:
             return array
         number, first_new = self._lowered.step_number(array), next_id()
         pin = self._lowered.steps[number].device if number >= 0 else ""
-        array = with_operands(array, operands)
+        array = with_operands(self._respelled(array), operands)
         better = rewritten(array, lambda other: self._pins.get(other, pin) == pin)
         if better is None:
             return self._kept(array, number, pin)
@@ -82,6 +85,17 @@ class _Simplifier:
             operands = tuple([kept.get(x, x) for x in made.operands])
             kept[made] = self._kept(with_operands(made, operands), number, pin)
         return kept.get(better, better)
+
+    def _respelled(self, array: Array) -> Array:
+        if self._spelling is None:
+            return array
+        shape = replaced(array.shape, self._spelling)
+        if identical(shape, array.shape):
+            return array
+        attrs = attributes_replaced(array.attrs, array.dtype, self._spelling)
+        changed = Array(array.dtype, shape, array.op, array.operands, attrs)
+        changed.known = array.known
+        return changed
 
     def _kept(self, array: Array, number: int, pin: str) -> Array:
         """Give `array` to the step at `number`, unless an equal array can take its place."""
