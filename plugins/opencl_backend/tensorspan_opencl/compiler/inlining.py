@@ -138,7 +138,7 @@ def _new_leaves(node: Array) -> int:
 
 def _can_inline(node: Array, uses: Sequence[_Use], is_prepared: bool, target: Target) -> bool:
     """Whether `node` should be computed at each of its `uses`, in place of being stored."""
-    if node.op not in POINTWISE and not is_prepared:
+    if (node.op not in POINTWISE and not is_prepared) or "is_stored" in node.attrs:
         return False
     if not node.operands:
         return True

@@ -12,6 +12,7 @@ exist only inside this compiler:
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
 - `cube` is x * x * x, and `bits` is the signed integer that has the bits of a float.
+- A `copy` that `is_stored` is never computed where it is read.
 """
 
 from __future__ import annotations
@@ -21,13 +22,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from tensorspan.backend import Array, Node, Program, Value, decompose, is_float
+from tensorspan.backend import Array, Node, Program, Value, ancestors, decompose, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import attention, products, reductions, sorting
 from tensorspan_opencl.compiler.matvecs import Matvecs
 from tensorspan_opencl.compiler.nodes import new_node, widened
+from tensorspan_opencl.compiler.packing import constant_input
 from tensorspan_opencl.compiler.reductions import COMBINERS
 from tensorspan_opencl.extents import is_single
 from tensorspan_opencl.schedules import bilinear_cpu
@@ -45,6 +47,7 @@ class KernelGraph:
     """A lowered program. Its nodes are the arrays that `outputs` are computed from."""
 
     inputs: list[Array]
+    """The program's inputs, and then any packed copies of them. See `packing`."""
     outputs: list[Array]
     overwritten: frozenset[int]
     """The positions of the donated inputs that a scatter writes into."""
@@ -58,7 +61,10 @@ class KernelGraph:
 
 def lower(program: Program, target: Target) -> KernelGraph:
     """Rewrite `program` for `target`. Each output becomes a node of its own."""
-    inputs = [Array(value.dtype, value.shape) for value in program.inputs]
+    inputs = [
+        constant_input(x.dtype, x.shape, i) if i in program.constant else Array(x.dtype, x.shape)
+        for i, x in enumerate(program.inputs)
+    ]
     uses = Counter(value.id for node in program.nodes for value in node.inputs)
     # A scatter overwrites a donated buffer only if nothing else reads it. Otherwise the other
     # readers would have to be ordered before the scatter.
@@ -70,6 +76,8 @@ def lower(program: Program, target: Target) -> KernelGraph:
     outputs: dict[Array, None] = {}
     for result in _Lowering(target, spare).replay(program, inputs, id_limits):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
+    if program.constant and not target.gpu:
+        inputs += (x for x in ancestors(outputs) if "packing" in x.attrs)
     return KernelGraph(inputs, list(outputs), overwritten, id_limits, program.sizes)
 
 

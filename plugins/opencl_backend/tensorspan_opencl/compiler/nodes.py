@@ -17,6 +17,11 @@ def new_node(op: str, dtype: Any, shape: Iterable[int], *operands: Array, **attr
     return Array(dtype, shape, op, operands, Attributes(**attrs))
 
 
+def in_memory(x: Array) -> Array:
+    """Return `x` as a node that gets a buffer, however cheap it would be to compute again."""
+    return new_node("copy", x.dtype, x.shape, x, is_stored=True)
+
+
 def outline(nodes: Iterable[Array], reads: Iterable[Array]) -> tuple[dict[Array, int], Hashable]:
     """Number `nodes` and the arrays that they read, and describe them by those numbers.
 

@@ -16,7 +16,8 @@ import numpy as np
 from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical, maximum, surely_at_most
-from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
+from tensorspan_opencl.compiler.nodes import Pair, in_memory, new_node, widened
+from tensorspan_opencl.compiler.packing import packed
 from tensorspan_opencl.compiler.reductions import fold, reduce
 from tensorspan_opencl.extents import (
     ceil_div,
@@ -26,7 +27,7 @@ from tensorspan_opencl.extents import (
     stays_within,
     typical,
 )
-from tensorspan_opencl.schedules import chunks, matmul_cpu, tiles
+from tensorspan_opencl.schedules import blocking, chunks, tiles
 from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.matmul import Problem
 from tensorspan_opencl.schedules.packed_matmul import TOGETHER
@@ -64,7 +65,7 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
             return _dot(target, a[..., None, :], composites.swapped(b)[..., None, :, :], [a.rank])
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
     plan = tiles.choose(problem, target)
-    tile, parts = plan or (None, matmul_cpu.choose_parts(problem, target))
+    tile, parts = plan or (None, blocking.choose_parts(problem, target))
     if is_half(a.dtype) or a.dtype == np.float32:
         is_short = is_single(parts) and stays_within(problem.depth, LONGEST_SUM)
         parts = 1 if is_short else maximum(parts, ceil_div(problem.depth, LONGEST_SUM))
@@ -74,7 +75,11 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
         a, b = in_chunks(a, 0, deeper, is_large), in_chunks(b, deeper, wider, is_large)
     dtype = np.float32 if is_half(a.dtype) else a.dtype
     shape = (parts, *shape[:-1], b.shape[-1])
-    product = new_node("matmul", dtype, shape, a, b, parts=parts, tile=tile)
+    weights = None
+    if tile is None and b.rank == 2 and a.dtype in (np.float32, np.float64):
+        weights = packed(b, blocking.column_vectors(problem, target))
+    b, is_packed = (b, False) if weights is None else (weights, True)
+    product = new_node("matmul", dtype, shape, a, b, parts=parts, tile=tile, is_packed=is_packed)
     total = reduce(target, "add", product, [0], split=False)
     return total.astype(a.dtype)[..., : problem.columns]
 
@@ -128,12 +133,31 @@ def packed_matmul(target: Target, x: Array, *weights: Array, bits: int) -> Array
 
 
 def conv2d(target: Target, x: Array, filters: Array, groups: int, **geometry: Any) -> Array | None:
-    """Lower a depthwise convolution. Any other is left to its definition, which is a matmul."""
+    """Lower a depthwise convolution, or a CPU's plain one. Any other is left to its definition."""
     height, width, depth, outputs = filters.shape
+    if groups == 1 and not target.gpu:
+        return _plain_convolution(target, x, filters, **geometry)
     if groups == 1 or depth > 1:
         return None
     weights = filters.reshape([height, width, groups, outputs // groups])
     return _dot(target, _taps(x, (height, width), **geometry), weights, [3, 4])
+
+
+def _plain_convolution(
+    target: Target, x: Array, filters: Array, strides: Pair, dilations: Pair, padding: Padding
+) -> Array:
+    """Multiply the windows of `x` by `filters`.
+
+    A CPU stores the padded image first. The matmul can then read each window where it lies, with
+    no test for the border, and that saves far more than the one pass over the image costs.
+    """
+    height, width, _, outputs = filters.shape
+    image, inner = p.pad(x, [(0, 0), *padding, (0, 0)]), filters.size // outputs
+    if not target.gpu and image.op in ("pad", "transpose") and not is_half(x.dtype):
+        image = in_memory(image)
+    windows = p.unfold(image, (height, width), strides, dilations)
+    rows = windows.reshape([math.prod(windows.shape[:3]), inner])
+    return matmul(target, rows, filters.reshape([inner, outputs]))
 
 
 def conv2d_filter_grad(
@@ -175,7 +199,5 @@ def conv2d_input_grad(
     rows, columns = ((n - a, n - b) for n, (a, b) in zip(reach, padding, strict=True))
     if groups > 1 or strides != (1, 1) or min(rows + columns) < 0:
         return None
-    windows = _taps(grad, (height, width), strides, dilations, (rows, columns))
-    inner = height * width * outputs
-    turned = filters[::-1, ::-1].transpose([0, 1, 3, 2]).reshape([inner, depth])
-    return matmul(target, windows.reshape([windows.size // inner, inner]), turned)
+    turned = filters[::-1, ::-1].transpose([0, 1, 3, 2])
+    return _plain_convolution(target, grad, turned, strides, dilations, (rows, columns))

@@ -27,6 +27,7 @@ from tensorspan_opencl.runtime.driver_lock import DriverLock
 from tensorspan_opencl.runtime.executable import KernelSequence
 from tensorspan_opencl.runtime.memory import Buffer
 from tensorspan_opencl.runtime.opened_device import OpenedDevice, drain
+from tensorspan_opencl.runtime.packed_weights import WithPackedWeights
 from tensorspan_opencl.runtime.self_test import Failure, failure_of
 from tensorspan_opencl.target import Target
 
@@ -38,6 +39,8 @@ _ROUNDED_UP_TO = 2**24
 _MAX_GROWTH = 16
 # A symbolic size counts as near that limit this much earlier, so that its guard seldom fails.
 _ROOM_TO_GROW = 16
+# Weights that take more than this share of the memory get no packed copies.
+_PACKED_SHARE = 0.2
 
 
 class OpenCLDevice(Device):
@@ -148,6 +151,9 @@ class OpenCLDevice(Device):
         drivers.require_same_process()
         opened, target = self.opened, self.target
         opened.kernels.expect(len(program.nodes))
+        weights = sum(current(program.inputs[i].nbytes) for i in program.constant)
+        if weights > self._device.global_mem_size * _PACKED_SHARE:
+            program = dataclasses.replace(program, constant=frozenset())
         while True:
             graph = lower(program, target)
             launches = plan_launches(graph, target)
@@ -155,7 +161,10 @@ class OpenCLDevice(Device):
                 kernels, builds = opened.kernels.get([x.source() for x in launches])
                 limits = [self._largest_group(kernel) for kernel in kernels]
                 if all(x.group_size <= limit for x, limit in zip(launches, limits, strict=True)):
-                    return KernelSequence(opened, graph, launches, kernels, builds)
+                    sequence = KernelSequence(opened, graph, launches, kernels, builds)
+                    count = len(program.inputs)
+                    copies = graph.inputs[count:]
+                    return WithPackedWeights(self, sequence, count, copies) if copies else sequence
                 # A kernel that needs many registers may not fit the group it was written for.
                 target = dataclasses.replace(target, group_size=target.group_size // 2)
             except cl.Error as error:

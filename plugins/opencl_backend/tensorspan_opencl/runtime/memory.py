@@ -7,7 +7,7 @@ it, even though the kernels that use it may not have run yet.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -29,10 +29,11 @@ class Buffer:
 
     `memory` is None if the array is empty, and `is_borrowed` if it belongs to a numpy array.
     `serial` is a number that no other buffer has. `finish_writing` is normally None. Otherwise it
-    must be called before the buffer is used; see `executable.UnfinishedUpdate`.
+    must be called before the buffer is used; see `executable.UnfinishedUpdate`. `packed` holds any
+    rearranged copies; see `packed_weights`.
     """
 
-    __slots__ = "__weakref__ dtype finish_writing is_borrowed memory serial shape".split()
+    __slots__ = "__weakref__ dtype finish_writing is_borrowed memory packed serial shape".split()
 
     def __init__(
         self, memory: Any, dtype: DType, shape: tuple[int, ...], is_borrowed: bool = False
@@ -40,6 +41,7 @@ class Buffer:
         self.memory, self.dtype, self.shape, self.is_borrowed = memory, dtype, shape, is_borrowed
         self.serial = next(_serials)
         self.finish_writing: Callable[[], None] | None = None
+        self.packed: dict[Hashable, Buffer] | None = None
 
 
 class Memory:

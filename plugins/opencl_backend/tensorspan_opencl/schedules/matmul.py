@@ -80,11 +80,11 @@ class Operand:
         """Whether neighbours in memory are neighbours along the depth, and not along the outer
         axis.
         """
-        is_plain = len(probe.reads) == 1 and not any("if" in line for line in probe.lines)
-        self.is_linear = is_plain and identical(self.depth_run, 0)
-        """Whether each element is one unconditional read of one buffer, evenly spaced along the
-        depth.
-        """
+        self.buffers = [array for array, _ in probe.reads]
+        self.is_plain = len(probe.reads) == 1 and not any("if" in line for line in probe.lines)
+        """Whether each element is one unconditional read of one buffer."""
+        self.is_linear = self.is_plain and identical(self.depth_run, 0)
+        """Whether those reads are also evenly spaced along the depth."""
 
     def position(self, batch: Index, outer: Index, depth: Index) -> Index:
         """Return the position of an element in the operand, whose batch axes may be broadcast."""
