@@ -1,5 +1,7 @@
 """The CPU's matmul schedule, at sizes on both sides of each of its blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -38,3 +40,17 @@ def test_product(reopen, name):
     program = trace(lambda a, b: [function(a, b)], *arrays)
     (result,) = device.compile(program)(*map(device.upload, arrays))
     np.testing.assert_array_equal(device.download(result), *run_on_reference(program, arrays))
+
+
+@pytest.mark.parametrize("name", ["ragged", "deep", "right turned", "padded"])
+def test_constant_weights_are_packed_once_for_each_buffer(reopen, name):
+    (function, *shapes, dtype), device = CASES[name], reopen("cpu")
+    x, weights = (np.random.default_rng(0).integers(-3, 4, s).astype(dtype) for s in shapes)
+    program = trace(lambda a, b: [function(a, b)], x, weights)
+    compiled = device.compile(replace(program, constant=frozenset([1])))
+    for array in weights, weights + 1:
+        buffer, (expected,) = device.upload(array), run_on_reference(program, [x, array])
+        for _ in range(2):
+            (result,) = compiled(device.upload(x), buffer)
+            np.testing.assert_array_equal(device.download(result), expected)
+        assert len(buffer.packed) == 1

@@ -191,7 +191,9 @@ def _launch(pieces: Sequence[merged_launches.Piece], symbols: Sequence[Size]) ->
     # A stride or a gap may be larger than any array, if no second element ever uses it.
     strides = [abs(int(value)) for kind, value in CONSTANT.findall(text) if kind == INDEX]
     extents = dict.fromkeys([*(x.size for x in arrays), *strides])
-    fits = max(map(current, extents)) <= _LARGEST_FOR_INT
+    # A CPU turns only 64-bit positions into pointers that it steps, which a product's loop needs.
+    is_stepped = not whole.target.gpu and kernels[0].is_product
+    fits = not is_stepped and max(map(current, extents)) <= _LARGEST_FOR_INT
     index = "int" if fits and all(stays_within(x, _LARGEST_FOR_INT) for x in extents) else "long"
     text = text.replace(INDEX, index)
 

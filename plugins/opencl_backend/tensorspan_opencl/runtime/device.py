@@ -39,8 +39,9 @@ _ROUNDED_UP_TO = 2**24
 _MAX_GROWTH = 16
 # A symbolic size counts as near that limit this much earlier, so that its guard seldom fails.
 _ROOM_TO_GROW = 16
-# Weights that take more than this share of the memory get no packed copies.
-_PACKED_SHARE = 0.2
+# A program with more bytes of weights than this, or than this share of the memory, holds them only
+# once, and so has no packed copies.
+_MOST_PACKED, _PACKED_SHARE = 2**28, 0.1
 
 
 class OpenCLDevice(Device):
@@ -152,7 +153,7 @@ class OpenCLDevice(Device):
         opened, target = self.opened, self.target
         opened.kernels.expect(len(program.nodes))
         weights = sum(current(program.inputs[i].nbytes) for i in program.constant)
-        if weights > self._device.global_mem_size * _PACKED_SHARE:
+        if weights > min(_MOST_PACKED, self._device.global_mem_size * _PACKED_SHARE):
             program = dataclasses.replace(program, constant=frozenset())
         while True:
             graph = lower(program, target)
