@@ -135,6 +135,7 @@ EXACT = [
         image([[8, 12]]),
     ),
     (c.softmax, [f32([1000, 1000, -inf])], f32([0.5, 0.5, 0])),
+    (lambda x: c.sort(x, descending=True), [f32([2, nan, 1, inf])], f32([nan, inf, 2, 1])),
     (
         # The queries see no key, then the first, then both equally.
         lambda *x: transformer_ops.attention(*x, scale=1, causal=True),
