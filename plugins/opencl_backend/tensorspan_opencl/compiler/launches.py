@@ -160,7 +160,7 @@ def _with_repeats_shared(launches: Sequence[Launch], target: Target) -> list[Lau
     An unrolled loop gives many such launches. The numbers that differ become arguments. In a
     launch that is not small, only offsets may differ, and only if that saves many builds.
     """
-    repeats: defaultdict[tuple[Template, Hashable], list[int]] = defaultdict(list)
+    repeats: defaultdict[tuple[Template, tuple[Number, ...] | None], list[int]] = defaultdict(list)
     for i, x in enumerate(launches):
         compiled_in = None if x.is_small else x.template.without_offsets(x.constants)
         repeats[x.template, compiled_in].append(i)

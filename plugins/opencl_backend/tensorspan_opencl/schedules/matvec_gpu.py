@@ -140,10 +140,9 @@ class _Strip:
         body, bits, x = self.body, self.bits, self.x
         pieces = []
         for column in columns:
-            address, *numbers = matrix.piece(body, column, number, bits)
-            pieces.append(
-                (body.declare("uint4", f"*(__global const uint4 *)({address})"), *numbers)
-            )
+            address, zero, scale = matrix.piece(body, column, number, bits)
+            words = body.declare("uint4", f"*(__global const uint4 *)({address})")
+            pieces.append((words, zero, scale))
         lanes = PIECE_BYTES // x.dtype.itemsize
         factors: list[str] = []
         for first in range(0, self.lanes, lanes):
