@@ -11,6 +11,7 @@ compared and hashed, so it can be the key of a cache. This one computes `a * a +
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -157,6 +158,12 @@ class Program:
     The compiled function takes an int for each of them, after its buffers. Only a device that
     `takes_sizes` is given such a program.
     """
+    growing: frozenset[int] = frozenset()
+    """The positions in `outputs` of results that are likely to be the next call's inputs.
+
+    Each is a `concat` that extends an input of symbolic size, and stays on the device. A decoder's
+    keys and values are like this. It can be worth giving their buffers room to grow.
+    """
 
     def with_sizes(self, replace_size: Callable[[Size], int]) -> Program:
         """Return the program with `replace_size` applied to each symbolic size in it."""
@@ -164,7 +171,9 @@ class Program:
         values = {x.id: x for node in nodes for x in (*node.inputs, node.output)}
         inputs, outputs = (tuple(values[x.id] for x in xs) for xs in (self.inputs, self.outputs))
         sizes = self.sizes if any(node.is_sized for node in nodes) else ()
-        return Program(inputs, tuple(nodes), outputs, self.donated, self.constant, sizes)
+        return dataclasses.replace(
+            self, inputs=inputs, nodes=tuple(nodes), outputs=outputs, sizes=sizes
+        )
 
     def at(self, values: Sequence[int]) -> Program:
         """Return the program without symbolic sizes that this is when its symbols have `values`."""

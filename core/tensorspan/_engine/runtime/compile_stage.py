@@ -67,7 +67,9 @@ def reviewed_partitioning(stage: Stage, placement: Placement | None = None) -> P
     while True:
         if placer.symbols and not placement.takes_sizes:
             raise UnimplementedError("a device of the placement takes no symbolic sizes")
-        partitioning = partition(placer.device_work, placement, stage.in_place, placer.symbols)
+        partitioning = partition(
+            placer.device_work, placement, stage.in_place, placer.symbols, placer.downloads
+        )
         is_accepted = True
         for part in partitioning.partitions:
             try:

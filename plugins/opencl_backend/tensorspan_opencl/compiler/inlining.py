@@ -25,7 +25,7 @@ from tensorspan_opencl.schedules.chunks import source_of
 from tensorspan_opencl.schedules.matvec import is_statistic, matrices_of
 from tensorspan_opencl.target import Target
 
-IN_PLACE = frozenset({"scatter", "scatter_sorted"})
+IN_PLACE = frozenset({"append", "scatter", "scatter_sorted"})
 """The ops that write their result into the buffer of their first operand."""
 POINTWISE = OPS | VIEWS | {*CHOICES, "full", "iota"}
 """The ops for which any one element of the result can be computed on its own."""
@@ -125,10 +125,10 @@ def _outside_tails(nodes: Sequence[Array]) -> set[Array]:
     return found
 
 
-def _overwritten_by(scatter: Array) -> list[Array]:
-    """Return the operands that a scatter writes into, each of which needs a buffer."""
-    table, _, _, *excesses = scatter.operands
-    return [table, *excesses] if scatter.op == "scatter" else [table]
+def _overwritten_by(node: Array) -> list[Array]:
+    """Return the operands that an op of `IN_PLACE` writes into, each of which needs a buffer."""
+    table, excesses = node.operands[0], node.operands[3:]
+    return [table, *excesses] if node.op == "scatter" else [table]
 
 
 def _new_leaves(node: Array) -> int:
@@ -176,8 +176,10 @@ def _is_free(node: Array) -> bool:
 def _use_of(node: Array, number: int, use: _Use) -> _Use:
     """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
     (expression, path, repeats, is_chosen, is_prepared), operand = use, node.operands[number]
-    if node.op in ("reduce", "scan", "sort_runs"):
+    if node.op in ("append", "reduce", "scan", "sort_runs"):
         return _Use(expression, (node.id,) * is_prepared, is_prepared=is_prepared)
+    if node.op == "attention" and node.attrs["tile"].schedule == "thin":
+        return _Use(expression, (number,), _Repeats.BROADCAST)
     if node.op not in POINTWISE:
         is_prepared = number == 0 and node.attrs.get("prepares", False)
         return _Use(expression, (number,), _Repeats.IN_A_LOOP, is_prepared=is_prepared)

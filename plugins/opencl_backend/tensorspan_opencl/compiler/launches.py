@@ -21,6 +21,7 @@ from tensorspan_opencl.compiler.nodes import outline
 from tensorspan_opencl.compiler.templates import Source, Template
 from tensorspan_opencl.extents import stays_within
 from tensorspan_opencl.schedules import scan, scatter, sort
+from tensorspan_opencl.schedules.append import write_append
 from tensorspan_opencl.schedules.attention_cpu import write_attention_cpu
 from tensorspan_opencl.schedules.attention_gpu import write_attention_gpu
 from tensorspan_opencl.schedules.attention_tensor import write_attention_tensor
@@ -96,6 +97,7 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "reduce": write_reduction,
     "matmul": _write_matmul,
     "matvec": _write_matvec,
+    "append": write_append,
     "attention": _write_attention,
     "bilinear": write_bilinear_cpu,
     "packed_matmul": write_packed_matmul,

@@ -11,6 +11,7 @@ exist only inside this compiler:
 - `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
+- `append` writes rows into a store. See `appends`.
 - `cube` is x * x * x, and `bits` is the signed integer that has the bits of a float.
 - A `copy` that `is_stored` is never computed where it is read.
 """
@@ -18,7 +19,7 @@ exist only inside this compiler:
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -27,6 +28,7 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import attention, products, reductions, sorting
+from tensorspan_opencl.compiler.appends import Append, find_appends
 from tensorspan_opencl.compiler.matvecs import Matvecs
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.packing import constant_input
@@ -57,6 +59,8 @@ class KernelGraph:
     """
     sizes: tuple[Size, ...]
     """The symbols of the program's symbolic sizes, if it has any."""
+    appends: list[Append]
+    """The inputs and outputs that are stores."""
 
 
 def lower(program: Program, target: Target) -> KernelGraph:
@@ -65,6 +69,10 @@ def lower(program: Program, target: Target) -> KernelGraph:
         constant_input(x.dtype, x.shape, i) if i in program.constant else Array(x.dtype, x.shape)
         for i, x in enumerate(program.inputs)
     ]
+    appends = find_appends(program)
+    for append in appends.values():
+        cache = inputs[append.input]
+        inputs[append.input] = Array(cache.dtype, append.store_shape(cache.shape))
     uses = Counter(value.id for node in program.nodes for value in node.inputs)
     # A scatter overwrites a donated buffer only if nothing else reads it. Otherwise the other
     # readers would have to be ordered before the scatter.
@@ -74,11 +82,13 @@ def lower(program: Program, target: Target) -> KernelGraph:
     spare = {inputs[i] for i in overwritten}
     id_limits: list[int] = []
     outputs: dict[Array, None] = {}
-    for result in _Lowering(target, spare).replay(program, inputs, id_limits):
+    for result in _Lowering(target, spare).replay(program, inputs, id_limits, appends):
         outputs[p.copy(result) if result.op is None or result in outputs else result] = None
     if program.constant and not target.gpu:
         inputs += (x for x in ancestors(outputs) if "packing" in x.attrs)
-    return KernelGraph(inputs, list(outputs), overwritten, id_limits, program.sizes)
+    return KernelGraph(
+        inputs, list(outputs), overwritten, id_limits, program.sizes, [*appends.values()]
+    )
 
 
 class _Lowering:
@@ -114,11 +124,15 @@ class _Lowering:
         }
 
     def replay(
-        self, program: Program, inputs: Sequence[Array], id_limits: list[int]
+        self,
+        program: Program,
+        inputs: Sequence[Array],
+        id_limits: list[int],
+        appends: Mapping[int, Append],
     ) -> list[Array]:
         """Lower `program` on `inputs`, extending `id_limits`, and return its outputs."""
         arrays = {value.id: array for value, array in zip(program.inputs, inputs, strict=True)}
-        matvecs = Matvecs(program, self._target)
+        matvecs, stores = Matvecs(program, self._target), dict[int, Array]()
 
         def lowered(value: Value) -> Array:
             """A joined product may need views of its weights that come later in the program."""
@@ -128,6 +142,9 @@ class _Lowering:
                 if joined := matvecs.joined.get(value.id):
                     weights = [[*map(lowered, x.inputs[1:])] for x in joined]
                     arrays.update(matvecs.lower(joined, operands[0], weights))
+                elif append := appends.get(value.id):
+                    (store, rows), start = operands, node.inputs[0].shape[append.axis]
+                    stores[value.id], arrays[value.id] = append.lower(store, start, rows)
                 else:
                     arrays[value.id] = self._apply(node, operands)
             return arrays[value.id]
@@ -135,7 +152,7 @@ class _Lowering:
         for node in program.nodes:
             lowered(node.output)
             id_limits.append(Array(bool, ()).id)
-        return [arrays[value.id] for value in program.outputs]
+        return [stores.get(value.id, arrays[value.id]) for value in program.outputs]
 
     def _apply(self, node: Node, operands: list[Array]) -> Array:
         """Lower one node by its rule, or else by its definition. Any other node stays as it is."""
@@ -146,7 +163,7 @@ class _Lowering:
         if rule and (result := rule(*operands, **node.attrs)) is not None:
             return result.reshape(shape)
         if (definition := decompose(node)) is not None:
-            return self.replay(definition, operands, [])[0]
+            return self.replay(definition, operands, [], {})[0]
         return Array(dtype, shape, node.op, operands, node.attrs)
 
     def _bilinear(self, x: Array, rows: Array, columns: Array) -> Array | None:

@@ -19,7 +19,7 @@ from tensorspan.errors import UnavailableError
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler.inlining import POINTWISE
 from tensorspan_opencl.compiler.launches import Launch, plan_launches
-from tensorspan_opencl.compiler.lowering import REWRITTEN, lower
+from tensorspan_opencl.compiler.lowering import REWRITTEN, KernelGraph, lower
 from tensorspan_opencl.compiler.memory_plan import plan_memory
 from tensorspan_opencl.extents import is_symbolic
 from tensorspan_opencl.runtime import drivers, pocl
@@ -29,6 +29,7 @@ from tensorspan_opencl.runtime.memory import Buffer
 from tensorspan_opencl.runtime.opened_device import OpenedDevice, drain
 from tensorspan_opencl.runtime.packed_weights import WithPackedWeights
 from tensorspan_opencl.runtime.self_test import Failure, failure_of
+from tensorspan_opencl.runtime.stores import WithStores
 from tensorspan_opencl.target import Target
 
 # Sharing an array's memory has a fixed cost, so arrays smaller than this are copied instead.
@@ -163,9 +164,7 @@ class OpenCLDevice(Device):
                 limits = [self._largest_group(kernel) for kernel in kernels]
                 if all(x.group_size <= limit for x, limit in zip(launches, limits, strict=True)):
                     sequence = KernelSequence(opened, graph, launches, kernels, builds)
-                    count = len(program.inputs)
-                    copies = graph.inputs[count:]
-                    return WithPackedWeights(self, sequence, count, copies) if copies else sequence
+                    return self._adapted(sequence, graph, len(program.inputs))
                 # A kernel that needs many registers may not fit the group it was written for.
                 target = dataclasses.replace(target, group_size=target.group_size // 2)
             except cl.Error as error:
@@ -175,6 +174,12 @@ class OpenCLDevice(Device):
                     raise
                 warnings.warn(f"using slower kernels for 16-bit floats, as {error}", stacklevel=2)
                 target = _more_portable(target)
+
+    def _adapted(self, kernels: Executable, graph: KernelGraph, input_count: int) -> Executable:
+        """Let `kernels` take and give the program's own buffers, where `graph` has other ones."""
+        if copies := graph.inputs[input_count:]:
+            kernels = WithPackedWeights(self, kernels, input_count, copies)
+        return WithStores(self.opened, kernels, graph.appends) if graph.appends else kernels
 
     def _largest_group(self, kernel: cl.Kernel) -> int:
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE

@@ -29,8 +29,8 @@ class Buffer:
 
     `memory` is None if the array is empty, and `is_borrowed` if it belongs to a numpy array.
     `serial` is a number that no other buffer has. `finish_writing` is normally None. Otherwise it
-    must be called before the buffer is used; see `executable.UnfinishedUpdate`. `packed` holds any
-    rearranged copies; see `packed_weights`.
+    must be called before the buffer is used; see `executable.UnfinishedUpdate` and `stores`.
+    `packed` holds any rearranged copies; see `packed_weights`.
     """
 
     __slots__ = "__weakref__ dtype finish_writing is_borrowed memory packed serial shape".split()

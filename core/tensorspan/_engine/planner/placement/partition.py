@@ -40,7 +40,7 @@ from tensorspan.backend.program import (
     Value,
     renumbered,
 )
-from tensorspan.backend.sizes import Symbols, current
+from tensorspan.backend.sizes import Symbols, current, holds_size
 from tensorspan.backend.tracing import next_id
 from tensorspan.dtypes import NDArray
 
@@ -127,11 +127,12 @@ def partition(
     placement: Placement,
     in_place: Collection[int],
     symbols: Symbols | None = None,
+    downloads: Iterable[Value] = (),
 ) -> Partitioning:
     """Group the placed nodes of a stage into partitions.
 
     `in_place` holds the ids of the results of the scatters that are to run at commit. A stage
-    with symbolic sizes gives its `symbols`.
+    with symbolic sizes gives its `symbols`, and the results that the host `downloads`.
     """
     literals, nodes, devices, works = dict(device_work.literals), [], {}, {}
     for work, device in placement.devices.items():
@@ -161,11 +162,20 @@ def partition(
     partitions = [builder.partition(group) for group in groups]
     if symbols:
         simplify = symbols.simplifier()
-        partitions = [
-            replace(part, program=replace(part.program, sizes=symbols.sizes).with_sizes(simplify))
-            for part in partitions
-        ]
+        staying = set(device_work.results).difference(value.id for value in downloads)
+        for i, part in enumerate(partitions):
+            program = replace(part.program, sizes=symbols.sizes, growing=_growing(part, staying))
+            partitions[i] = replace(part, program=program.with_sizes(simplify))
     return Partitioning(partitions, builder.constants, overlaps, placement)
+
+
+def _growing(part: Partition, staying: Collection[int]) -> frozenset[int]:
+    """Return `Program.growing`, given the ids of the stage's results that stay on their devices."""
+    program = part.program
+    sized = {value.id for value in program.inputs if holds_size(value.shape)}
+    longer = {x.output.id for x in program.nodes if x.op == "concat" and x.inputs[0].id in sized}
+    pairs = enumerate(zip(program.outputs, part.outputs, strict=True))
+    return frozenset(i for i, (value, key) in pairs if value.id in longer and key in staying)
 
 
 def _computed_once(
