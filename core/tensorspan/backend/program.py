@@ -164,6 +164,8 @@ class Program:
     Each is a `concat` that extends an input of symbolic size, and stays on the device. A decoder's
     keys and values are like this. It can be worth giving their buffers room to grow.
     """
+    is_memory_tight: bool = False
+    """Whether the session is short of memory on this device. Keep no copies of constants then."""
 
     def with_sizes(self, replace_size: Callable[[Size], int]) -> Program:
         """Return the program with `replace_size` applied to each symbolic size in it."""

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import tensorspan as ts
 from tensorspan.backend import composites, trace
 from tensorspan.backend import primitives as p
 from tensorspan.testing.programs import run_on_reference
+from tensorspan_opencl.compiler.packing import Packing
 
 
 def turned(x):
@@ -54,3 +56,13 @@ def test_constant_weights_are_packed_once_for_each_buffer(reopen, name):
             (result,) = compiled(device.upload(x), buffer)
             np.testing.assert_array_equal(device.download(result), expected)
         assert len(buffer.packed) == 1
+
+
+@pytest.mark.parametrize("is_limited", [False, True])
+def test_weights_are_held_once_under_a_memory_limit(reopen, monkeypatch, is_limited):
+    device, packed, pack = reopen("cpu"), [], Packing.apply
+    monkeypatch.setattr(Packing, "apply", lambda *given: packed.append(1) or pack(*given))
+    x = ts.placeholder(ts.float32, [4, 16])
+    session = ts.Session(devices=[device], memory_limits={device: 2**20} if is_limited else None)
+    assert (session.run(x @ np.ones((16, 32), np.float32), {x: np.ones((4, 16))}) == 16).all()
+    assert len(packed) == (not is_limited)

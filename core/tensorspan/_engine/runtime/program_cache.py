@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import threading
 import weakref
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensorspan._engine.planner.blame import backend_fault
+from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan.backend.device import Compiled, Device, Executable
 from tensorspan.backend.program import Program
@@ -35,7 +36,8 @@ class CompiledProgram:
 class ProgramCache:
     """Keeps each compiled program for as long as a stage of any plan uses it."""
 
-    def __init__(self) -> None:
+    def __init__(self, budgets: Budgets) -> None:
+        self._budgets = budgets
         self._compiled: weakref.WeakValueDictionary[tuple[Device, Program], CompiledProgram] = (
             weakref.WeakValueDictionary()
         )
@@ -43,6 +45,7 @@ class ProgramCache:
 
     def compile(self, program: Program, device: Device, report: RunReport) -> CompiledProgram:
         """The program's callable. The device compiles it unless an equal program is in use."""
+        program = self._for_device(program, device)
         compiled = self._compiled.get((device, program))
         if compiled is None:
             compiled = self._compiled[device, program] = self._build(program, device, report)
@@ -52,8 +55,13 @@ class ProgramCache:
         self, running: CompiledProgram, program: Program, device: Device, report: RunReport
     ) -> CompiledProgram:
         """A second callable for a program whose first is `running`."""
-        running.spare = running.spare or self._build(program, device, report)
+        running.spare = running.spare or self._build(
+            self._for_device(program, device), device, report
+        )
         return running.spare
+
+    def _for_device(self, program: Program, device: Device) -> Program:
+        return replace(program, is_memory_tight=True) if self._budgets.is_tight(device) else program
 
     def _build(self, program: Program, device: Device, report: RunReport) -> CompiledProgram:
         build_log.debug("building %d nodes for %s", len(program.nodes), device.name)

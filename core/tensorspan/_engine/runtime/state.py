@@ -36,7 +36,7 @@ class SessionState:
         self.log_placement = log_placement
         self.transfers = TransferCache(cache_bytes)
         self.variables = VariableStore()
-        self.programs = ProgramCache()
+        self.programs = ProgramCache(policy.budgets)
         self.constant_results: weakref.WeakValueDictionary[Hashable, ConstantResults] = (
             weakref.WeakValueDictionary()
         )

@@ -154,7 +154,8 @@ class OpenCLDevice(Device):
         opened, target = self.opened, self.target
         opened.kernels.expect(len(program.nodes))
         weights = sum(current(program.inputs[i].nbytes) for i in program.constant)
-        if weights > min(_MOST_PACKED, self._device.global_mem_size * _PACKED_SHARE):
+        room = min(_MOST_PACKED, self._device.global_mem_size * _PACKED_SHARE)
+        if program.is_memory_tight or weights > room:
             program = dataclasses.replace(program, constant=frozenset())
         while True:
             graph = lower(program, target)
