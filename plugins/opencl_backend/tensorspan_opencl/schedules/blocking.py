@@ -117,7 +117,8 @@ class Blocking:
 def _run(left: Operand) -> int:
     """Return the length of the left operand's runs of neighbours, such as a pixel's channels."""
     run = fixed_factor(common_factor(left.depth_run, left.depth)) if left.along_depth else 1
-    return next(n for n in range(min(run, _LONGEST_RUN), 0, -1) if run % n == 0)
+    divisors = (n for n in range(min(run, _LONGEST_RUN), 1, -1) if run % n == 0)
+    return next(filter(left.is_even_within, divisors), 1)
 
 
 def _tile(rows: int, steps: int, most_rows: int, target: Target) -> tuple[int, int]:

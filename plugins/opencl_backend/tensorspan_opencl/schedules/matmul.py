@@ -5,6 +5,7 @@ The *tail* is the elementwise work that fusion has put after the product, such a
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -68,7 +69,8 @@ class Operand:
         self._batch_shape = product.shape[1:-2]
         self.size, self.depth = self.node.shape[-2:][:: 1 if self._is_left else -1]
 
-        probe = Body(target, kernel.reads)
+        self._new_probe = functools.partial(Body, target, kernel.reads)
+        probe = self._new_probe()
         batch = variable("batch", math.prod(self._batch_shape))
         self.value(probe, batch, variable("outer", self.size), variable("depth", self.depth))
         self.outer_run, self.depth_run = run_length(probe, "outer"), run_length(probe, "depth")
@@ -85,6 +87,13 @@ class Operand:
         """Whether each element is one unconditional read of one buffer."""
         self.is_linear = self.is_plain and identical(self.depth_run, 0)
         """Whether those reads are also evenly spaced along the depth."""
+
+    def is_even_within(self, run: int) -> bool:
+        """Whether reading each `run` steps of the depth, one after another, needs no division."""
+        probe, batch = self._new_probe(), variable("batch", math.prod(self._batch_shape))
+        deep = variable("run", self.depth // run) * run + variable("step", run)
+        self.value(probe, batch, variable("outer", self.size), deep)
+        return identical(run_length(probe, "step"), 0)
 
     def position(self, batch: Index, outer: Index, depth: Index) -> Index:
         """Return the position of an element in the operand, whose batch axes may be broadcast."""

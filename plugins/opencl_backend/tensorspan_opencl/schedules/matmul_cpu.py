@@ -267,7 +267,7 @@ class _Block:
         strips = ceil_div(typical(self.strips), typical(cut.down))
         # Either a strip takes several vectors of columns, or several strips share one.
         count, sharing = ceil_div(cut.vectors, strips), max(strips // cut.vectors, 1)
-        sharing = 1 << min(sharing.bit_length() - 1, 3)
+        sharing = 1 << min(sharing.bit_length() - 1, 3 if self.is_packed else 5)
         strip = body.integer(f"({row} - {self.top}) / {cut.rows}")
         is_deeper = body.integer(f"{self.first} + {self.depth} < {self.stop}")
         beside = f"{self.first_vector} + ({is_deeper} ? 0 : {self.width}) + {tile}"
@@ -286,10 +286,15 @@ class _Block:
                     (weights,) = self.right.buffers
                     body.prefetch(weights, at + variable(k, depth) * ceil_div(width, sharing))
                 else:
-                    deep = body.variable(f"{offset} + (u{INDEX}){k} / {sharing}", depth)
+                    deep = body.variable(f"{offset} + {k}", depth)
                     self._prefetch(self.right, column * width, deep)
 
-        return prefetch
+        if self.is_packed or sharing == 1:
+            return prefetch
+        # A few rows are asked for at once, since finding one at each step would slow the loop.
+        with body.loop(0, f"{self.depth} / {sharing} + 1") as k:
+            prefetch(k)
+        return lambda k: None
 
     def _prefetch_strip(self, top: str) -> None:
         if self.left.along_depth and self.left.is_linear:
