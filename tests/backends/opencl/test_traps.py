@@ -1,5 +1,6 @@
 """Where OpenCL C, or a driver, does not do what numpy does."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -198,12 +199,16 @@ def test_profiling_times_each_kernel_and_names_its_ops(opencl):
     assert "shifted" in kernels[-1].ops
 
 
-def test_tanh_over_the_range_of_float32(pocl):
+@pytest.mark.parametrize("name", ["erf", "exp", "tanh"])
+def test_our_functions_over_the_range_of_float32(pocl, name):
     """Every 1,021st bit pattern, so each exponent comes with many fractions."""
     values = np.arange(0, 2**32, 1021).astype(np.uint32).view(np.float32)
     values = np.append(values[~np.isnan(values)], np.float32([NAN, INF, -INF]))
     x = ts.placeholder(ts.float32, values.shape)
-    got = ts.Session(devices=[pocl], fallback=False).run(ts.tanh(x), {x: values})
+    got = ts.Session(devices=[pocl], fallback=False).run(getattr(ts, name)(x), {x: values})
     limits = np.finfo(np.float32)
-    np.testing.assert_allclose(got, np.tanh(values.astype("f8")), 2 * limits.eps, limits.tiny)
-    assert np.nanmax(abs(got)) == 1
+    with np.errstate(over="ignore"):
+        exact = getattr(np, name, np.vectorize(math.erf))(values.astype("f8"))
+    exact[exact > limits.max] = np.inf
+    np.testing.assert_allclose(got, exact, 2 * limits.eps, limits.smallest_subnormal)
+    assert np.nanmax(abs(got)) == (np.inf if name == "exp" else 1)

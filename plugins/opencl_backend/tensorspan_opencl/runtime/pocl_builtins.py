@@ -6,7 +6,7 @@
   They also branch for each lane, so that a few in a row can take minutes to compile.
 - Other vector loads and stores go element by element. That is slow to compile, and for bytes it is
   slow to run too.
-- tanh of float32 takes twice as long as ours, whose error is 2 ε.
+- exp, erf and tanh of float32 take at least twice as long as ours, whose errors are within 2 ε.
 """
 
 from __future__ import annotations
@@ -22,17 +22,39 @@ _NEAR_ZERO = {
     "tan": "a * (1.0f + a * a * (1.0f / 3))",
 }
 _BY_LANE = ("fmod", "pow")
-# tanh |a| is e / (e + 2) for e = expm1(x) and x = 2 |a|. With x = n ln 2 + r, e follows from the
-# Taylor series of expm1(r). Adding 1.5 * 2^23 rounds n, and leaves it in the low bits.
-_TANH = """
-  #pragma OPENCL FP_CONTRACT ON
-  {F} x = fabs(a) > 10.f ? ({F})(20) : 2.f * fabs(a), rounded = x * M_LOG2E_F + 0x1.8p23f;
+# With x = n ln 2 + r, e^x is 2^n (1 + series), for the Taylor series of expm1(r). Adding 1.5 * 2^23
+# rounds n, and leaves it in the low bits. The `power` 2^n is valid only for |n| < 127.
+_EXPONENTIAL = """
+  {F} rounded = x * M_LOG2E_F + 0x1.8p23f;
   {F} n = rounded - 0x1.8p23f, r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;
   {F} tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
   {F} series = r + r * r * (.5f + r * (1.f / 6 + r * tail));
-  {F} power = as_{F}((as_{U}(rounded) + 127) << 23), e = power * series + (power - 1.f);
-  return copysign(e / (e + 2.f), a);
+  {F} power = as_{F}((as_{U}(rounded) + 127) << 23);
 """
+# Each of these has the code that finds x from the operand, and the code that finds the result.
+_FROM_EXPONENTIAL = {
+    # Two halves of the power reach the denormals and infinity. An underflow is slow, so a result
+    # that is sure to be 0 is not computed.
+    "exp": (
+        "{F} x = a < -104.f ? ({F})(0) : a > 89.f ? ({F})(89) : a;",
+        """{U} both = as_{U}(rounded) - 0x4b400000 + 254, first = both >> 1;
+  {F} e = (1.f + series) * as_{F}(first << 23) * as_{F}((both - first) << 23);
+  return a < -104.f ? ({F})(0) : e;""",
+    ),
+    # The polynomials are fitted to log(erfc |a|) from 1 to 4, and to erf(a) / a - 1 below that.
+    "erf": (
+        """{F} t = (fabs(a) > 4.f ? ({F})(4) : fabs(a)) - 1.f;
+  {F} x = .0100261092f + t * (-.00198911968f + t * (.00027769222f + t * -1.94451675e-5f));
+  x = -1.84960551f + t * (-2.63896741f + t * (-.843108684f + t * (-.0415548596f + t * x)));""",
+        """{F} s = a * a, near = .00518832627f + s * (-.000801017979f + s * 7.85381106e-5f);
+  near = .128379166f + s * (-.376126258f + s * (.112835851f + s * (-.0268538113f + s * near)));
+  return t < 0.f ? a + a * near : copysign(1.f - (power * series + power), a);""",
+    ),
+    "tanh": (
+        "{F} x = fabs(a) > 10.f ? ({F})(20) : 2.f * fabs(a);",
+        "{F} e = power * series + (power - 1.f);\n  return copysign(e / (e + 2.f), a);",
+    ),
+}
 _ACCESS = {
     "vload": """#define our_vload{N}(i, p) ({{ \\
   __typeof__(vload{N}(0, p)) got; __builtin_memcpy(&got, (p) + (i) * {width}, sizeof got); got; }})
@@ -68,7 +90,7 @@ static ushort{N} __attribute__((overloadable, noinline)) to_half(double{N} a) {{
   ushort{N} put = to_half(a); __builtin_memcpy((p) + (i) * {width}, &put, 2 * {width}); }})
 """,
 }
-_CALL = re.compile(r"\b(sin|cos|tanh?|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16)))(\d*)\(")
+_CALL = re.compile(r"\b(sin|cos|tanh?|exp|erf|fmod|pow|v(?:load|store)(?:_half|(?=4|8|16)))(\d*)\(")
 
 
 def corrected(source: str) -> str:
@@ -99,8 +121,10 @@ def _overloads(name: str) -> str:
 
 
 def _body(name: str, operands: str, scalar: str, width: int) -> str:
-    if scalar == "float" and name == "tanh":
-        return _TANH.format(F=vector("float", width), U=vector("uint", width))
+    if scalar == "float" and name in _FROM_EXPONENTIAL:
+        before, after = _FROM_EXPONENTIAL[name]
+        text = f"\n  #pragma OPENCL FP_CONTRACT ON\n  {before}{_EXPONENTIAL}  {after}\n"
+        return text.format(F=vector("float", width), U=vector("uint", width))
     result = f"{name}({', '.join(operands)})"
     if width > 1 and scalar == "float" and name in _NEAR_ZERO:
         result = f"fabs(a) < 0x1p-7f ? {_NEAR_ZERO[name]} : {result}"
