@@ -11,7 +11,7 @@ import numpy as np
 from tensorspan.backend import PROGRAM_OPS, Array
 from tensorspan.backend import primitives as p
 from tensorspan.backend.tracing import elementwise
-from tensorspan.dtypes import NDArray, NumpyDType, is_float, is_integer
+from tensorspan.dtypes import NDArray, NumpyDType, finfo, is_float, is_integer
 from tensorspan.testing.samples.draw import BOOL, Draw, Shape, edge_values
 from tensorspan.testing.samples.sample import Sample, dtypes_of, one_node, samples_for, spread
 from tensorspan.testing.tolerance import DIVISION, EXACT, FUNCTION, Tolerance
@@ -53,6 +53,15 @@ def _vectors(draw: Draw, dtype: NumpyDType, count: int) -> list[NDArray]:
     ]
 
 
+def _with_sure_floors(x: NDArray, y: NDArray) -> list[NDArray]:
+    """Make subnormal quotients positive. A device may flush one, and floor(-0) is not -1."""
+    if not is_float(x.dtype) or x.dtype == np.float16:
+        return [x, y]
+    with np.errstate(all="ignore"):
+        quotient = x / y
+        return [np.where((quotient < 0) & (quotient > -finfo(x.dtype).tiny), -x, x), y]
+
+
 def applied(op: str, *arrays: NDArray) -> Sample:
     """Return the sample that applies one of the `UNARY_AND_BINARY` ops to `arrays`."""
     record = functools.partial(elementwise, op, dtype=BOOL if op in _PREDICATES else None)
@@ -64,7 +73,8 @@ def _function(op: str, draw: Draw) -> Iterator[Sample]:
     """Yield samples of a unary or binary op: vectors and scalars in each dtype, then broadcasts."""
     count, sample = 2 if op in BINARY else 1, functools.partial(applied, op)
     for dtype in dtypes_of(op):
-        yield sample(*_vectors(draw, dtype, count))
+        vectors = _vectors(draw, dtype, count)
+        yield sample(*(_with_sure_floors(*vectors) if op == "floor_div" else vectors))
         yield sample(*(draw.wild(dtype, ()) for _ in range(count)))
     dtype = dtypes_of(op, draw.lead)[0]
     for shapes in _BROADCASTS if count == 2 else [((2, 1, 3, 5, 7),)]:

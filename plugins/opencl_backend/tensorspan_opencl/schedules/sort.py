@@ -47,14 +47,22 @@ class _Block:
         self.kind = vector("long", self.width)
         # On a GPU, a gap after each 16 keys puts neighbouring items' reads in different banks.
         self.gaps = size // _HELD * body.target.gpu
-        self.vectors = body.local_array(self.kind, "keys", size // self.width + self.gaps)
+        # Mesa 22 mixes up an array of vectors that is also used through a pointer to scalars.
+        self.keys = body.local_array("long", "keys", size + self.gaps)
 
     def _place(self, number: str) -> str:
         return f"({number}) + (({number}) >> 4)" if self.gaps else number
 
     def key(self, number: str) -> str:
         """Return the C for one key, which can be assigned to."""
-        return f"((__local long *){self.vectors})[{self._place(number)}]"
+        return f"{self.keys}[{self._place(number)}]"
+
+    def _load(self, number: str) -> str:
+        return f"vload{self.width}({number}, {self.keys})" if self.width > 1 else self.key(number)
+
+    def _store(self, number: str, keys: str) -> str:
+        whole = f"vstore{self.width}({keys}, {number}, {self.keys});"
+        return whole if self.width > 1 else f"{self.key(number)} = {keys};"
 
     @contextmanager
     def each(self, count: int) -> Iterator[str]:
@@ -77,22 +85,21 @@ class _Block:
             with self.each(self.size // self.width // _HELD) as task:
                 first = body.declare("int", f"{task} + ({task} & -{stride}) * {_HELD - 1}")
                 numbers = [f"{first} + {i} * {stride}" for i in range(_HELD)]
-                places = [f"{self.vectors}[{self._place(number)}]" for number in numbers]
-                held = [body.declare(self.kind, place).text for place in places]
+                held = [body.declare(self.kind, self._load(number)).text for number in numbers]
                 for distance in 8, 4, 2, 1:
                     with body.block(f"if ({distance} * {stride} < {limit})"):
                         self._compare_vectors(held, distance)
                 with body.block(f"if ({stride} == 1)"):
                     self._compare_lanes(held, phase)
                     self._invert(held, numbers, phase)
-                body.line(*(f"{place} = {x};" for place, x in zip(places, held, strict=True)))
+                body.line(*map(self._store, numbers, held))
             body.line(f"if ({stride} == 1) break;", f"{limit} = {stride};")
 
     def _compare_vectors(self, held: list[str], distance: int) -> None:
         for i in (i for i in range(_HELD) if not i & distance):
             a, b = held[i], held[i + distance]
-            least = self.body.declare(self.kind, f"{a} < {b} ? {a} : {b}")
-            self.body.line(f"{b} = {a} < {b} ? {b} : {a};", f"{a} = {least};")
+            least = self.body.declare(self.kind, f"min({a}, {b})")
+            self.body.line(f"{b} = max({a}, {b});", f"{a} = {least};")
 
     def _compare_lanes(self, held: list[str], phase: str) -> None:
         lanes = range(self.width)
@@ -101,8 +108,8 @@ class _Block:
             with self.body.block(f"if ({distance} < {phase})"):
                 for x in held:
                     other = self.body.declare(self.kind, f"{x}.s{partners}")
-                    low = self.body.declare(self.kind, f"{x} < {other} ? {x} : {other}")
-                    high = self.body.declare(self.kind, f"{x} < {other} ? {other} : {x}")
+                    low = self.body.declare(self.kind, f"min({x}, {other})")
+                    high = self.body.declare(self.kind, f"max({x}, {other})")
                     chosen = (f"{high if lane & distance else low}.s{lane}" for lane in lanes)
                     self.body.line(f"{x} = ({self.kind})({', '.join(chosen)});")
 
@@ -112,8 +119,7 @@ class _Block:
         with self.body.block(f"if ({phase} < {self.run})"):
             for x, number in zip(held, numbers, strict=True):
                 at = f"(({lanes} + (long)(({number}) * {self.width})) & {self.run - 1}L)"
-                changes = f"((({at} ^ ({at} >> 1)) & (long){phase}) != 0)"
-                self.body.line(f"{x} ^= {'-(long)' * (self.width == 1)}{changes};")
+                self.body.line(f"{x} ^= -(({at} ^ ({at} >> 1)) & (long){phase}) >> 63;")
 
     def store(self, node: Array, position: Index, number: str) -> None:
         """Store key `number` as the element of `node` at `position`."""
