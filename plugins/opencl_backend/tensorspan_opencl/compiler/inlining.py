@@ -176,7 +176,7 @@ def _is_free(node: Array) -> bool:
 def _use_of(node: Array, number: int, use: _Use) -> _Use:
     """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
     (expression, path, repeats, is_chosen, is_prepared), operand = use, node.operands[number]
-    if node.op in ("append", "reduce", "scan", "sort_runs"):
+    if node.op in ("append", "first_extreme", "reduce", "scan", "sort_runs"):
         return _Use(expression, (node.id,) * is_prepared, is_prepared=is_prepared)
     if node.op == "attention" and node.attrs["tile"].schedule == "thin":
         return _Use(expression, (number,), _Repeats.BROADCAST)

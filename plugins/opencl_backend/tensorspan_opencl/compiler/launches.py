@@ -27,6 +27,7 @@ from tensorspan_opencl.schedules.attention_gpu import write_attention_gpu
 from tensorspan_opencl.schedules.attention_tensor import write_attention_tensor
 from tensorspan_opencl.schedules.attention_thin import write_attention_thin
 from tensorspan_opencl.schedules.bilinear_cpu import write_bilinear_cpu
+from tensorspan_opencl.schedules.extremes_cpu import write_first_extreme
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
@@ -100,6 +101,7 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "append": write_append,
     "attention": _write_attention,
     "bilinear": write_bilinear_cpu,
+    "first_extreme": write_first_extreme,
     "packed_matmul": write_packed_matmul,
     "scan": scan.write_scan,
     "sort_runs": sort.write_sort_runs,

@@ -8,7 +8,7 @@ exist only inside this compiler:
   the parts lie along a new first axis, and a further `reduce` combines them.
 - `attention` has a `tile`, and `parts` along a new first axis. The module `attention` has more.
 - `matvec` multiplies one row by several matrices. See `matvecs`.
-- `scan` and `spread` are described in `reductions`.
+- `first_extreme`, `scan` and `spread` are described in `reductions`.
 - `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
 - `append` writes rows into a store. See `appends`.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorspan.backend import Array, is_float
+from tensorspan.backend import Array, is_bool, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical
 from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
 from tensorspan_opencl.compiler.ranks import ranks, with_positions
-from tensorspan_opencl.extents import ceil_div, is_single
+from tensorspan_opencl.extents import ceil_div, is_single, is_symbolic
 from tensorspan_opencl.schedules import reduction_split
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.schedules.scan import part_length
@@ -20,7 +20,7 @@ from tensorspan_opencl.target import Target
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """For each kind of reduction, the elementwise op that combines two values."""
-_SOFTMAX_BLOCK = 4096
+_SOFTMAX_BLOCK, _LONG_ROW = 4096, 256
 
 
 def reduce(
@@ -42,12 +42,21 @@ def reduce(
 
 def _is_split(target: Target, x: Array, axis: int) -> bool:
     """Whether each reduction along `axis` is a pass over memory of its own."""
+    if is_single(x.shape[axis]):
+        return False
     return not is_single(reduction_split.parts(Rows.of(x.shape, [axis]), target))
 
 
 def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:
-    """Lower argmax or argmin to the lowest index that holds the extreme or a NaN."""
+    """Lower argmax or argmin to the lowest index that holds the extreme or a NaN.
+
+    A `first_extreme` node finds that index for each row of a matrix, on a CPU.
+    """
     x, size = widened(x), x.shape[axis]
+    is_long_row = axis == x.rank - 1 and not is_symbolic(size) and _LONG_ROW <= size < 2**31
+    if is_long_row and not target.gpu and not is_bool(x.dtype):
+        rows = x.reshape([x.size // size, size])
+        return new_node("first_extreme", np.int64, rows.shape[:1], rows, combine=combine)
     if x.dtype.itemsize <= 4 and size < 2**31 and _is_split(target, x, axis):
         smallest_first = ~ranks(x if combine == "maximum" else -x if is_float(x.dtype) else ~x)
         first = reduce(target, "minimum", with_positions(smallest_first, axis), [axis])
