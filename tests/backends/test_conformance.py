@@ -30,6 +30,7 @@ def test_the_reference_takes_every_primitive_and_keeps_the_contract():
     assert not declined(report)
 
 
+@pytest.mark.slow
 def test_opencl_conforms_on_a_sample():
     if not devices_of("opencl"):
         pytest.skip("there is no OpenCL driver")

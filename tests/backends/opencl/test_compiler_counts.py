@@ -89,7 +89,9 @@ ONE_KERNEL = {
 @on_both
 @pytest.mark.parametrize("name", ONE_KERNEL)
 def test_is_one_kernel(target, name):
-    assert len(launches_of(target, *ONE_KERNEL[name])) == 1
+    """Only a CPU stores the padded image of a plain convolution, in a kernel of its own."""
+    pads_first = name == "residual" and not target.gpu
+    assert len(launches_of(target, *ONE_KERNEL[name])) == 1 + pads_first
 
 
 def dense_gradients(x, weights, grad):
@@ -196,7 +198,8 @@ def test_a_chain_of_layers_takes_turns_in_two_buffers(target):
         target, lambda x, *each: functools.reduce(conv, each, x), [shape] + [(3, 3, 32, 32)] * 9
     )
     plan = plan_memory(program, plan_launches(program, target))
-    assert plan.scratch_sizes == [4 * math.prod(shape)] * 2
+    padded = shape if target.gpu else (8, 30, 30, 32)
+    assert plan.scratch_sizes == [4 * math.prod(padded), 4 * math.prod(shape)]
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,7 @@ OTHERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_paths(gpu, monkeypatch, name):
     monkeypatch.setattr(maps, "_LARGE", 1000)

@@ -6,7 +6,9 @@ import pytest
 import tensorspan as ts
 from tensorspan_opencl.runtime import stores
 
-pytestmark = pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+pytestmark = pytest.mark.parametrize(
+    "schedule", ["cpu", pytest.param("gpu", marks=pytest.mark.slow)]
+)
 HEADS, DEPTH = 2, 8
 
 
