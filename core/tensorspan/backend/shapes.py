@@ -43,7 +43,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 def compatible(first: Sequence[Dim] | None, second: Sequence[Dim] | None) -> bool:
     """Return whether one tensor could have both shapes."""
-    if first is None or second is None:
+    if first is None or second is None or first is second:
         return True
     return len(first) == len(second) and all(
         a is None or b is None or a == b for a, b in zip(first, second, strict=True)
@@ -79,6 +79,8 @@ def common(first: Shape, second: Shape) -> Shape:
 
 def broadcast(*shapes: Dims) -> Dims:
     """Return the shape that these shapes broadcast to, by numpy's rules."""
+    if len(shapes) == 2 and shapes[0] is shapes[1]:
+        return tuple(shapes[0])
     result: list[Dim] = []
     for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
         # One symbolic size, alone or against 1, is the result whether or not it is 1 itself.

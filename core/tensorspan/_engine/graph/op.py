@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, dataclass_transform
@@ -138,6 +139,8 @@ class Op:
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
         """Return the dtype of each output, given those of the inputs, by applying `signature`."""
         signature = self._parsed_signature
+        if not self._attribute_types:
+            return [*_plain_output_dtypes(self.signature, *inputs)]
         return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]
 
     def infer(self, *operands: Any, **_: Any) -> Shape | list[Shape]:
@@ -187,6 +190,13 @@ class Op:
 
     def __repr__(self) -> str:
         return f"{self.type_name}({', '.join(f'{k}={v!r}' for k, v in self.attrs.items())})"
+
+
+@functools.lru_cache(1024)
+def _plain_output_dtypes(text: str, *inputs: DType) -> tuple[DType, ...]:
+    """The dtypes of the outputs of an op that has the signature `text`, and no attributes."""
+    signature = parse(text)
+    return tuple(dtype for _, dtype in signature.results(signature.bind({}, inputs)))
 
 
 def _spelling(annotation: Any) -> str:

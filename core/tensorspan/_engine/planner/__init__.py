@@ -19,9 +19,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.tensor import Tensor
-from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.ir import Routine
 from tensorspan._engine.planner.passes.host_counters import count_on_host
 from tensorspan._engine.planner.passes.observe import Observer, observe

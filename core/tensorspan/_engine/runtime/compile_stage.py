@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.planner.blame import backend_fault
-from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.placement.partition import Partitioning, partition
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan._engine.runtime.launch import Launcher, PartitionFailed

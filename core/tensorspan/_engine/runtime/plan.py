@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.graph.op import Op
-from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
 from tensorspan._engine.planner.lowering.body_weights import body_weights
 from tensorspan._engine.planner.lowering.device_work import device_work

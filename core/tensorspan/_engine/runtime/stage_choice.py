@@ -15,7 +15,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tensorspan._engine.planner.gc_pause import gc_paused
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.planner.lowering.specialise import NeedsValues
 from tensorspan._engine.planner.placement.placer import Placement
 from tensorspan._engine.runtime.compile_stage import activate, compile_stage

@@ -26,12 +26,12 @@ from tensorspan._engine.formats.onnx.functions import Functions
 from tensorspan._engine.formats.onnx.ops.maps import map_keys
 from tensorspan._engine.formats.onnx.stand_ins import MissingOp
 from tensorspan._engine.formats.onnx.tensors import TensorReader
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.graph.graph import Graph
 from tensorspan._engine.graph.operation import users_line
 from tensorspan._engine.graph.scopes import get_default_graph
 from tensorspan._engine.graph.tensor import Tensor
 from tensorspan._engine.ops.sources import Placeholder, PlaceholderWithDefault
-from tensorspan._engine.planner.gc_pause import gc_paused
 from tensorspan.dtypes import NDArray
 from tensorspan.errors import Error, UnimplementedError, require
 

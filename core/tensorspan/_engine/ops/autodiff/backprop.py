@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextvars import ContextVar
 
 from tensorspan import dtypes
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.graph.op import Gradient
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.scopes import get_default_graph
@@ -22,6 +23,7 @@ from tensorspan.errors import InvalidValueError, NoGradientError
 colocating: ContextVar[bool] = ContextVar("colocating", default=False)
 
 
+@gc_paused()
 def backpropagate(
     ys: Sequence[Tensor],
     seeds: Sequence[Gradient],
@@ -119,7 +121,7 @@ def _fitted(
             f"the gradient of {operation.label} is {grad.dtype.name}{shapes.show(shape)} for its "
             f"input '{tensor.name}', which is {tensor.dtype.name}{shapes.show(tensor.spec.shape)}"
         )
-    if isinstance(grad, Tensor):
+    if isinstance(grad, Tensor) and shape != tensor.spec.shape:
         grad.set_shape(tensor.spec.shape)
     return grad
 

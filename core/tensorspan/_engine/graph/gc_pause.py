@@ -1,4 +1,4 @@
-"""Pausing Python's cycle collector while a plan is made."""
+"""Pausing Python's cycle collector while a large graph or a plan is made."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 def gc_paused() -> Iterator[None]:
     """Turn the cycle collector off for a block.
 
-    Planning makes many objects, which all live on. With the collector on, most of the time for a
+    Such work makes many objects, which all live on. With the collector on, most of the time for a
     large graph would go into searching them for garbage again and again.
     """
     was_on = gc.isenabled()
