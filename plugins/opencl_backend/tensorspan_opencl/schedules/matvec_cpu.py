@@ -31,16 +31,6 @@ _WIDEST_SHARE, _LEAST_SHARE = 4096, 2**15
 _ROWS_TOGETHER, _COLUMNS_TOGETHER = 8, 4
 _BYTES_AHEAD, _CACHE_LINE = 4096, 64
 
-# AVX-512 can look the low four bits of each lane up in a vector of all the 16 possible weights.
-_EXPAND = """static float16 expand_4_bits(int16 fields, float zero, float scale) {
-#if defined(__clang__) && defined(__AVX512F__)
-  float16 all = (float16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-  return __builtin_ia32_permvarsf512((all - zero) * scale, fields);
-#else
-  return (CONVERT(float16, fields & 15) - zero) * scale;
-#endif
-}"""
-
 
 def write_matvec_cpu(body: Body, kernel: Kernel) -> None:
     """Write a `matvec` kernel for a CPU."""
@@ -160,10 +150,8 @@ class _Share:
         number = variable(step, self.depth * self.bits // 8 // PIECE_BYTES)
         address, zero, scale = matrix.piece(body, column, number, self.bits)
         fields = body.declare("int16", f"CONVERT(int16, vload16(0, {address}))")
-        if self.bits == 8:
-            return [f"((CONVERT(float16, {fields}) - {zero}) * {scale})"]
-        body.operations.helpers[_EXPAND] = None
-        return [f"expand_4_bits({x}, {zero}, {scale})" for x in (fields, f"{fields} >> 4")]
+        halves = [fields.text] if self.bits == 8 else [f"{fields} & 15", f"{fields} >> 4"]
+        return [f"((CONVERT(float16, {x}) - {zero}) * {scale})" for x in halves]
 
     def _prefetch(self, weights: Array, position: Index) -> None:
         """Ask for weights that lie in a buffer as they are. Others are left to the processor."""
