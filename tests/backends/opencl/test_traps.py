@@ -212,3 +212,13 @@ def test_our_functions_over_the_range_of_float32(pocl, name):
     exact[exact > limits.max] = np.inf
     np.testing.assert_allclose(got, exact, 2 * limits.eps, limits.smallest_subnormal)
     assert np.nanmax(abs(got)) == (np.inf if name == "exp" else 1)
+
+
+def test_padding_of_one_channel_with_sizes_that_vary(on_opencl):
+    """The compiler of the `pocl` extra gets the first row of later images wrong, if it may."""
+    x = ts.placeholder(ts.float32, [None, None, None, 1])
+    margins = [(0, 0), (2, 2), (2, 2), (0, 0)]
+    padded = ts.pad(x, margins)
+    for shape in (1, 17, 23, 1), (2, 9, 12, 1), (3, 11, 13, 1):
+        images = np.random.default_rng(0).standard_normal(shape, np.float32)
+        np.testing.assert_array_equal(on_opencl.run(padded, {x: images}), np.pad(images, margins))

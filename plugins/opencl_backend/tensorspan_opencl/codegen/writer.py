@@ -26,6 +26,7 @@ ARGUMENT = re.compile(r"@(\w+)@")
 CONSTANT = re.compile(r"\$(\w+):([^$]+)\$")
 ATOM = re.compile(r"`([^`]+)`")
 
+_BRANCH = re.compile(r"\bif \((?!1\)|0 == 0\))")
 _keys = itertools.count()
 
 
@@ -90,10 +91,14 @@ class Writer:
     def block(self, opening: str = "", unroll: bool = False) -> Iterator[None]:
         """Put the lines written inside `with` in braces, after `opening`, such as "if (x)"."""
         self.line(*["#pragma unroll"] * unroll, f"{opening} {{".lstrip())
-        self.known = self.known.new_child()
+        self.known, start = self.known.new_child(), len(self.lines)
         yield
         self.known = self.known.parents
         self.line("}")
+        is_cpu_loop = opening.startswith("for") and not self.target.gpu
+        if is_cpu_loop and any(map(_BRANCH.search, self.lines[start:])):
+            # LLVM 14 may turn a load in a branch into a vector load from the wrong address.
+            self.lines.insert(start - 1, "#pragma clang loop vectorize(disable)")
 
     @contextmanager
     def loop(
