@@ -27,6 +27,8 @@ from tensorspan.errors import (
     UnimplementedError,
 )
 
+_SEQUENCES = (list, tuple)
+
 
 class Values(dict[int, Resident]):
     """The values of a stage in one run, by their ids."""
@@ -70,7 +72,7 @@ class Launcher:
         self.report.stages[compiled] = values.sizes
         self.busy |= compiled.devices
         if not (compiled.partitioning.overlaps and self._launch_side_by_side(compiled, values)):
-            readers = dict(compiled.readers)
+            readers = dict(compiled.readers) if compiled.readers else None
             for part in compiled.each_run:
                 self.launch_or_fail(part, compiled.programs[part], values)
                 if readers:
@@ -96,8 +98,8 @@ class Launcher:
         inputs = []
         for key, name in part.inputs.items():
             inputs.append(transfers.buffer(values[key], device, name, report))
-        sizes = values.sizes if part.program.sizes else ()
-        inputs += sizes
+        if sizes := part.program.sizes and values.sizes:
+            inputs += sizes
         with program.lock:
             while program.is_running:
                 program = self.state.programs.spare(program, part.program, device, report)
@@ -117,11 +119,11 @@ class Launcher:
         if not program.has_run:
             program.has_run, self.state.policy.failed_builds[device] = True, 0
         report.launches += program.launches
-        shapes, operations = part.measure(*sizes)
+        shapes, operations = part.measure(*sizes) if sizes else part.fixed_measures
         report.operations += operations
 
         declared = part.program.outputs
-        if not isinstance(outputs, (list, tuple)) or len(outputs) != len(declared):
+        if not isinstance(outputs, _SEQUENCES) or len(outputs) != len(declared):
             raise InternalError(
                 f"the backend '{device.backend}' gave {outputs!r:.60} for a program whose result "
                 f"must be a list of {len(declared)} buffers"

@@ -21,11 +21,14 @@ class LruCache(Generic[_Item]):
     def get(self, key: Hashable) -> _Item | None:
         """The item with this key, or None."""
         # Each of these calls is atomic, and a lock would take a tenth of a small run's time.
-        try:
-            self._items.move_to_end(key)
-        except KeyError:
-            return None
-        return self._items.get(key)
+        items = self._items
+        item = items.get(key)
+        if item is not None and len(items) > 1:
+            try:
+                items.move_to_end(key)
+            except KeyError:  # Another thread has just dropped it.
+                return None
+        return item
 
     def put(self, key: Hashable, item: _Item) -> _Item:
         """Add an item, and return it."""

@@ -188,6 +188,8 @@ class Session:
         finally:
             self.last_run = report  # Set only now, so that no thread reads half of a report.
         values.append(None)  # An operation has the position -1.
+        if type(fetches) is Tensor:
+            return values[asked.positions[0]]
         return rebuilt(fetches, map(values.__getitem__, asked.positions))
 
     def _settle(self, value: Resident, name: str, report: RunReport) -> None:
@@ -201,7 +203,8 @@ class Session:
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
     ) -> tuple[ResolvedFetches, Plan, list[Resident]]:
         """Find or make the plan for a run, and convert its feeds."""
-        wanted, feeds = leaves(fetches, []), {} if feed_dict is None else feed_dict
+        wanted = [fetches] if type(fetches) is Tensor else leaves(fetches, [])
+        feeds = {} if feed_dict is None else feed_dict
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InvalidTypeError(f"feed_dict must map tensors to values, but is {feeds!r:.60}")
         graph = self.graph

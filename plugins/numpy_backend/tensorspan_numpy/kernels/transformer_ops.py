@@ -104,12 +104,15 @@ def _attention(
 
 def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) -> Any:
     """Return softmax(scores) @ values. This overwrites `scores`."""
-    # For short rows, a maximum with a start and a product with ones are the quickest reductions.
+    # For many short rows, a maximum with a start and a product with ones are the quickest.
     start = np.finfo(scores.dtype).min if zero_masked_rows else -np.inf
     scores -= np.maximum.reduce(scores, -1, keepdims=True, initial=start)
     powers, (keys, width) = np.exp(scores, out=scores), values.shape[-2:]
-    ones = np.ones((keys, 1), scores.dtype)
-    totals = product(powers.reshape(-1, keys), ones).reshape(*powers.shape[:-1], 1)
+    if powers.size < _FEWEST_ROWS * keys:
+        totals = np.add.reduce(powers, -1, keepdims=True)
+    else:
+        ones = np.ones((keys, 1), scores.dtype)
+        totals = product(powers.reshape(-1, keys), ones).reshape(*powers.shape[:-1], 1)
     if zero_masked_rows:
         np.maximum(totals, 1, out=totals)
     if keys > 2 * width:  # Dividing last is less work, but the sums may overflow.

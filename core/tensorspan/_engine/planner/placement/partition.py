@@ -92,6 +92,11 @@ class Partition:
         operations = self.operations if self.program.sizes else current(self.operations)
         return self.program.size_function(([x.shape for x in self.program.outputs], operations))
 
+    @functools.cached_property
+    def fixed_measures(self) -> tuple[list[tuple[int, ...]], int]:
+        """What `measure` gives for a program without symbolic sizes."""
+        return self.measure()
+
 
 @dataclass(frozen=True)
 class Partitioning:
