@@ -31,6 +31,7 @@ RENAMED = {
 } | {f"bit_{name}": f"bitwise_{name}" for name in ("not", "and", "or", "xor")}
 BINARY = """add sub mul div rem pow atan2 maximum minimum bit_and bit_or bit_xor shift_left
 shift_right equal not_equal less less_equal floor_div floor_mod""".split()
+ALONG_AN_AXIS = "reduce_sum reduce_prod reduce_max reduce_min argmax argmin cumsum cumprod".split()
 
 
 class Case(NamedTuple):
@@ -55,7 +56,8 @@ def integers(*shape, limit):
 
 
 def _functions(op):
-    ours = getattr(p, op, None) or getattr(composites, op)
+    name = {"abs": "absolute", "pow": "power"}.get(op, op)
+    ours = getattr(p, name, None) or getattr(composites, name)
     return ours, getattr(torch, RENAMED.get(op, op))
 
 
@@ -78,9 +80,7 @@ def _elementwise(shapes):
 def _along_axes(name, shape):
     x, near_one = floats(*shape), floats(*shape, low=1 - 2**-20, high=1 + 2**-20)
     for axis in (axis for axis in (0, 1) if shape[axis] > 1):
-        for (
-            op
-        ) in "reduce_sum reduce_prod reduce_max reduce_min argmax argmin cumsum cumprod".split():
+        for op in ALONG_AN_AXIS:
             ours, theirs = _functions(op)
             along = {"axes": [axis]} if op.startswith("reduce") else {"axis": axis}
             functions = functools.partial(ours, **along), functools.partial(theirs, dim=axis)
