@@ -2,16 +2,7 @@
 
 import numpy as np
 
-# Each stage's width, number of blocks, first stride and expansion.
-_STAGES = (
-    (16, 1, 1, 1),
-    (24, 2, 2, 6),
-    (32, 3, 2, 6),
-    (64, 4, 2, 6),
-    (96, 3, 1, 6),
-    (160, 3, 2, 6),
-    (320, 1, 1, 6),
-)
+from tensorspan.tools.workloads.models import MOBILENET_STAGES
 
 
 def mobilenet_v2():
@@ -38,7 +29,7 @@ def mobilenet_v2():
 
     channels, same = 32, [1, 1, 1, 1]
     x = relu6(layer("Conv", "image", (channels, 3, 3, 3), strides=[2, 2], pads=same))
-    for width, blocks, first_stride, expansion in _STAGES:
+    for width, blocks, first_stride, expansion in MOBILENET_STAGES:
         for i in range(blocks):
             wide, strides = channels * expansion, [1 if i else first_stride] * 2
             y = relu6(layer("Conv", x, (wide, channels, 1, 1))) if expansion > 1 else x

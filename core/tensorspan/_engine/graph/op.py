@@ -138,9 +138,9 @@ class Op:
 
     def output_dtypes(self, inputs: Sequence[DType]) -> list[DType]:
         """Return the dtype of each output, given those of the inputs, by applying `signature`."""
-        signature = self._parsed_signature
         if not self._attribute_types:
             return [*_plain_output_dtypes(self.signature, *inputs)]
+        signature = self._parsed_signature
         return [dtype for _, dtype in signature.results(signature.bind(self.attrs, inputs))]
 
     def infer(self, *operands: Any, **_: Any) -> Shape | list[Shape]:

@@ -83,7 +83,7 @@ class Run(Launcher):
         transfers = self.state.transfers
         # Mark new variable values first. Otherwise a fetch could return a view of the buffer, and
         # the caller could change the variable by writing to that array.
-        for key in stage.written.values() if stage.written else ():
+        for key in stage.written.values():
             if key in values:
                 values[key] = transfers.keep(values[key])
 
@@ -144,13 +144,10 @@ class Run(Launcher):
             for i, key in enumerate(stage.inputs):
                 values[key] = inputs[i]
             try:
-                if stage.trial is not None:
-                    if not launch_on_trial(self, stage, compiled, values):
-                        continue
-                elif compiled.prepares or compiled.partitioning.placement.memory:
+                if stage.trial is None:
                     start_stage(self, compiled, values)
-                else:
-                    self.launch_stage(compiled, values)
+                elif not launch_on_trial(self, stage, compiled, values):
+                    continue
             except FailedSizedCheck:
                 exactly = True
                 continue

@@ -11,7 +11,7 @@ from tensorspan.tools.workloads.workload import Input, Weights, Workload
 
 # Each stage's width, number of blocks and first stride; for MobileNetV2 also its expansion.
 _RESNET_STAGES = ((64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2))
-_MOBILENET_STAGES = (
+MOBILENET_STAGES = (
     (16, 1, 1, 1),
     (24, 2, 2, 6),
     (32, 3, 2, 6),
@@ -76,7 +76,7 @@ def mobilenet_v2(batch: int) -> Workload:
     def compute(lib: Library, weights: Weights, image: Any) -> Any:
         layers, channels = _Layers(lib, weights), 32
         x = lib.relu6(layers.conv("stem", image, (3, 3, channels), 2))
-        for width, blocks, first_stride, expansion in _MOBILENET_STAGES:
+        for width, blocks, first_stride, expansion in MOBILENET_STAGES:
             for i in range(blocks):
                 block, wide, y = f"block{width}_{i}", channels * expansion, x
                 if expansion > 1:

@@ -13,7 +13,6 @@ import math
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, vector
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
-from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.extents import ceil_div, floor_power_of_two
 from tensorspan_opencl.schedules.attention import Place
 from tensorspan_opencl.schedules.kernel import Kernel
@@ -37,7 +36,6 @@ class _Teams:
         self.members = min(floor_power_of_two(2 * self.vectors - 1), self.tile.items)
         self.teams, self.own = self.tile.items // self.members, ceil_div(self.vectors, self.members)
         self.rows = [place.row(str(r)) for r in range(self.tile.rows)]
-        self.barrier = [BARRIER] * (self.tile.items > 1)
 
     def _shared(self, kind: str, name: str, count: int) -> str:
         """Declare an array that the group's items share, and return its name."""
@@ -61,7 +59,7 @@ class _Teams:
                 text = place.read_query(row, self._depths(i))
                 body.line(f"{queries}[{r * steps} + {i}] = {text};")
         visible = [place.visible(str(r)) for r in range(tile.rows)]
-        body.line(*self.barrier)
+        body.barrier()
         with body.loop(place.start, place.stop, tile.keys) as first:
             count = body.integer(f"min({place.stop} - {first}, ({INDEX}){tile.keys})")
             with body.loop("item", count, tile.items) as j:
@@ -71,10 +69,10 @@ class _Teams:
                     place.apply_mask(score, self.rows[r], key)
                     place.hide(score, f"{first} + {j}", visible[r])
                     body.line(f"{scores}[{r * tile.keys} + {j}] = {score};")
-            body.line(*self.barrier)
+            body.barrier()
             with body.loop(0, tile.rows, unroll=body.target.gpu) as n:
                 self._weigh(n, scores, weights, count)
-            body.line(*self.barrier)
+            body.barrier()
             self._add_values(weights, first, count)
         self._store()
 
@@ -150,11 +148,11 @@ class _Teams:
             body.loop(0, self.own, unroll=body.target.gpu) as c,
         ):
             body.line(f"{sums}[item] = sums[{r}][{c}];", f"{totals}[item] = totals[{r}];")
-            body.line(*self.barrier)
+            body.barrier()
             exists = f"item + {c} * {self.members} < {self.vectors} && {r} < {place.height}"
             with body.block(f"if (item < {self.members} && {exists})"):
                 whole, total = body.declare(self.wide, 0).text, body.declare("float", 0).text
                 with body.loop("item", items, self.members) as i:
                     body.line(f"{whole} += {sums}[{i}];", f"{total} += {totals}[{i}];")
                 place.store(place.row(r), self._columns(c), whole, f"largest[{r}]", total)
-            body.line(*self.barrier)
+            body.barrier()

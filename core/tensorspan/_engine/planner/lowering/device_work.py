@@ -113,8 +113,9 @@ def device_work(
             values[array.id] = _value(array, is_constant=array.is_known or is_steady)
             continue
         operands = tuple([values[x.id] for x in array.operands])
-        may_be = array.id not in outcomes and all(x.is_constant for x in operands)
-        is_constant = may_be and gives_constant(operands, array.as_value(), array.attrs)
+        is_constant = array.id not in outcomes and gives_constant(
+            operands, array.as_value(), array.attrs
+        )
         values[array.id] = _value(array, is_constant=is_constant)
         node = Node(array.op, operands, values[array.id], array.attrs)
         if is_literal(node):
