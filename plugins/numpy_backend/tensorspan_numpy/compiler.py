@@ -6,6 +6,7 @@ symbols of a sized program, `s0` and so on, are parameters, and its sizes are wr
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import time
 from collections.abc import Callable, Sequence
@@ -36,24 +37,27 @@ _SCALAR_OPERATORS: dict[object, str] = {
     np.bitwise_or: "{} | {}",
 }
 _WORTH_FREEING = 4096  # bytes
+# In this context numpy warns of no overflow or NaN. Entering a copy is quicker than `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
 
 
 class CompiledProgram(Executable):
     def __init__(self, program: Program) -> None:
         self._given, self._program = program, strips.with_strips(program)
-        self._run = _quietly(_Writer(self._program).function())
+        self._run = _Writer(self._program).function()
         self.launches = sum(BUILDERS[node.op].result == "new" for node in self._program.nodes)
 
     def __call__(self, *inputs: NDArray) -> Sequence[NDArray]:
-        return self._run(*inputs)
+        return _QUIET.copy().run(self._run, *inputs)
 
     @functools.cached_property
     def _run_timed(self) -> Callable[..., Sequence[NDArray]]:
-        return _quietly(_Writer(self._program, timed=True).function())
+        return _Writer(self._program, timed=True).function()
 
     def profile(self, *inputs: NDArray) -> tuple[Sequence[NDArray], Sequence[KernelTime]]:
         run, marks = self._run_timed, [time.perf_counter()]
-        outputs = run(*inputs, lambda: marks.append(time.perf_counter()))
+        outputs = _QUIET.copy().run(run, *inputs, lambda: marks.append(time.perf_counter()))
         positions = {node.output: i for i, node in enumerate(self._given.nodes)}
 
         def computed(node: Node) -> tuple[int, ...]:
@@ -70,10 +74,6 @@ class CompiledProgram(Executable):
 @builds(strips.STRIPS, overwrites=2)
 def _strips(node: Node) -> Kernel:
     return strips.build(node, _Writer(node.attrs["program"]).function())
-
-
-def _quietly(run: Callable[..., Sequence[NDArray]]) -> Callable[..., Sequence[NDArray]]:
-    return np.errstate(all="ignore")(run)
 
 
 def _rows_at(table: NDArray, indices: NDArray) -> tuple[NDArray, NDArray, NDArray]:

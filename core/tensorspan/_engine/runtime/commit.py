@@ -86,11 +86,12 @@ def _prepare(
     launcher: Launcher, compiled: CompiledStage, values: Values, in_place: Mapping[Partition, bool]
 ) -> list[Partition]:
     """Run the updates that need a copy, and bring the operands of the others to their devices."""
+    report = launcher.report
     for part, overwrites in in_place.items():
         if overwrites:
             for key, name in part.inputs.items():
                 if part.device not in values[key].copies:
-                    launcher.state.transfers.buffer(values[key], part.device, name, launcher.report)
+                    launcher.state.transfers.copy_to(values[key], part.device, name, report)
         else:
             launcher.launch_copying(part, compiled, values)
             part.device.wait()

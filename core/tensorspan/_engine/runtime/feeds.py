@@ -13,7 +13,7 @@ from tensorspan._engine.graph.tensor import IndexedSlices, Tensor, TensorLike
 from tensorspan._engine.ops.sources import as_array, with_exact_integers
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan.backend import shapes
-from tensorspan.dtypes import NDArray, is_float, is_numeric
+from tensorspan.dtypes import NDArray, is_numeric
 from tensorspan.errors import InvalidTypeError, InvalidValueError
 
 
@@ -45,7 +45,7 @@ def fed_value(tensor: Tensor, value: Any) -> Resident:
     dtype = spec.dtype
     if type(value) is np.ndarray and value.dtype is dtype and dtype.kind not in "bO":
         value = Resident(dtype, value.shape, value, {})
-    elif type(value) is float and is_float(dtype):
+    elif type(value) is float and dtype.char in "efd":
         value = Resident(dtype, (), np.array(value, dtype), {})
     elif not isinstance(value, Resident):
         value = Resident.on_host(_converted(tensor, value))

@@ -95,9 +95,7 @@ class Launcher:
     def launch(self, part: Partition, program: CompiledProgram, values: Values) -> None:
         """Bring the partition's inputs to its device, call it, and add its outputs to `values`."""
         device, transfers, report = part.device, self.state.transfers, self.report
-        inputs = []
-        for key, name in part.inputs.items():
-            inputs.append(transfers.buffer(values[key], device, name, report))
+        inputs = transfers.buffers(values, part.inputs, device, report)
         if sizes := part.program.sizes and values.sizes:
             inputs += sizes
         with program.lock:

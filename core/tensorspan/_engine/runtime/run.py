@@ -49,7 +49,8 @@ class Run(Launcher):
         try:
             _in_progress[self] = threading.get_ident()
             if not plan.routine.reads:
-                return self._fetch(*self._stages(plan, feeds), download)
+                stage, _, values = self._stages(plan, feeds)
+                return self._fetch(stage, values, download)
             while (results := self._with_variables(plan, feeds, download)) is None:
                 pass
             return results
@@ -72,14 +73,14 @@ class Run(Launcher):
             try:
                 inputs = feeds + variables.begin(snapshot, routine)
                 stage, compiled, values = self._stages(plan, inputs)
-                results = self._fetch(stage, compiled, values, download)
+                results = self._fetch(stage, values, download)
                 if stage.written and not commit(self, snapshot, compiled, values, stage.written):
                     return None
                 return results
             finally:
                 variables.snapshots.discard(snapshot)
 
-    def _fetch(self, stage: Stage, _: CompiledStage, values: Values, download: bool) -> list[Any]:
+    def _fetch(self, stage: Stage, values: Values, download: bool) -> list[Any]:
         transfers = self.state.transfers
         # Mark new variable values first. Otherwise a fetch could return a view of the buffer, and
         # the caller could change the variable by writing to that array.

@@ -197,7 +197,7 @@ class Session:
         if not value.copies and value.dtype != object:
             device, *_ = self._state.policy.listed or queries.find_devices("cpu")
             if not missing_dtype(device, [value.dtype]):
-                self._state.transfers.buffer(value, device, name, report)
+                self._state.transfers.copy_to(value, device, name, report)
 
     def _prepare(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool

@@ -7,7 +7,7 @@ import itertools
 import threading
 import time
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeVar
 
 from tensorspan._engine.planner.blame import backend_fault
@@ -61,15 +61,29 @@ class TransferCache:
         value.may_overwrite = False
         return value
 
-    def buffer(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
-        """The value's copy on `device`, which is made if there is none."""
-        buffer = value.copies.get(device)
-        if buffer is not None:
-            if value.outlives_run:
+    def buffers(
+        self,
+        values: Mapping[int, Resident],
+        names: Mapping[int, str],
+        device: Device,
+        report: RunReport,
+    ) -> list[Buffer]:
+        """For each id in `names`, that value's copy on `device`, which is made if there is none."""
+        buffers = []
+        for key in names:
+            value = values[key]
+            buffer = value.copies.get(device)
+            if buffer is None:
+                buffer = self.copy_to(value, device, names[key], report)
+            elif value.outlives_run:
                 report.cache_hits += 1
                 if self._limit is not None:
                     self._note_use(value, device)
-            return buffer
+            buffers.append(buffer)
+        return buffers
+
+    def copy_to(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
+        """Give the value a copy on `device`, and return that."""
         start = time.perf_counter() if report.profiling else 0.0
         try:
             buffer = _copy(value, device)

@@ -15,6 +15,7 @@ _SCORES = 1 << 18
 _WEIGHTS = 1 << 18
 # With fewer rows than this, BLAS spends its time on reading the other matrix.
 _FEWEST_ROWS = 64
+_FEW_SCORES = 1 << 13
 
 
 def _wide(x: NDArray) -> NDArray:
@@ -40,6 +41,34 @@ def _attention(
     value: NDArray,
     offsets: NDArray,
     mask: NDArray | None = None,
+    **attrs: Any,
+) -> NDArray:
+    (batch, heads, length, _), (_, key_heads, keys, width) = query.shape, value.shape
+    if batch * heads * length * keys <= _SCORES:
+        return _attend(query, key, value, offsets, mask, **attrs)
+    group, key, value = heads // key_heads, _wide(key), _wide(value)
+    result = np.empty((batch, heads, length, width), query.dtype)
+    # A piece takes several heads only if it has all the queries, and likewise for the batch.
+    fitting = _SCORES // (group * keys)
+    for items, shared, rows in itertools.product(
+        _spans(batch, fitting // (length * key_heads)),
+        _spans(key_heads, fitting // length),
+        _spans(length, max(fitting, _FEWEST_ROWS // group)),
+    ):
+        piece = items, slice(shared.start * group, shared.stop * group), rows
+        own = _part(offsets, items).astype(np.int64) + rows.start
+        hidden = None if mask is None else _part(mask, *piece)
+        operands = query[piece], key[items, shared], value[items, shared], own, hidden
+        result[piece] = _attend(*operands, **attrs)
+    return result
+
+
+def _attend(
+    query: NDArray,
+    key: NDArray,
+    value: NDArray,
+    offsets: NDArray,
+    mask: NDArray | None,
     *,
     scale: float,
     softcap: float,
@@ -48,58 +77,44 @@ def _attention(
     zero_masked_rows: bool,
     round_scores: bool,
 ) -> NDArray:
-    def rounded(scores: NDArray) -> NDArray:
-        return _wide(scores.astype(query.dtype, copy=False)) if round_scores else scores
+    """Compute attention with all its scores in memory."""
+    (batch, heads, length, depth), (_, key_heads, keys, _) = query.shape, key.shape
+    dtype, first, stop = query.dtype, 0, keys
+    if causal or window:
+        positions = offsets[:, None, None, None] + np.arange(length)[:, None]
+        earliest, latest = int(positions.min()), int(positions.max())
+        # Keys that no query sees are skipped, but one always stays.
+        stop = min(max(latest + 1, 1), keys) if causal else keys
+        first = min(max(earliest - window + 1, 0), stop - 1) if window else 0
+        key, value = key[:, :, first:stop], value[:, :, first:stop]
+        mask = mask[..., first:stop] if mask is not None and mask.shape[3] > 1 else mask
+    if is_narrow := query.itemsize < 4:
+        query, key, value = map(_wide, (query, key, value))
 
-    (batch, heads, length, depth), (_, key_heads, keys, width) = query.shape, value.shape
-    group, key, value = heads // key_heads, _wide(key), _wide(value)
-    result = np.empty((batch, heads, length, width), query.dtype)
-    # A piece takes several heads only if it has all the queries, and likewise for the batch.
-    fitting = _SCORES // (group * keys)
-    pieces = itertools.product(
-        _spans(batch, fitting // (length * key_heads)),
-        _spans(key_heads, fitting // length),
-        _spans(length, max(fitting, _FEWEST_ROWS // group)),
-    )
-    for items, shared, rows in pieces:
-        piece = items, slice(shared.start * group, shared.stop * group), rows
-        queries, first, stop = _wide(query[piece]), 0, keys
-        if causal or window:
-            own = np.arange(rows.start, rows.stop)[:, None]
-            positions = _part(offsets, items)[:, None, None, None] + own
-            earliest, latest = int(positions.min()), int(positions.max())
-            # Keys that no query of the piece sees are skipped, but one always stays.
-            stop = min(max(latest + 1, 1), keys) if causal else keys
-            first = min(max(earliest - window + 1, 0), stop - 1) if window else 0
-        seen = items, shared, slice(first, stop)
-        grouped = (len(queries), shared.stop - shared.start, -1)
-        scores = product(queries.reshape(*grouped, depth), key[seen].swapaxes(2, 3))
-        scores = rounded(scores.reshape(*queries.shape[:3], -1))
-        if scale != 1:
-            scores *= scale
-            scores = rounded(scores)
-        if softcap:
-            scores = np.tanh(scores / softcap) * softcap
-        if mask is not None and mask.dtype == bool:
-            np.copyto(scores, -np.inf, where=~_part(mask, *piece, seen[2]))
-        elif mask is not None:
-            scores += _wide(_part(mask, *piece, seen[2]))
-            scores = rounded(scores)
-        if causal:
-            start = max(earliest + 1, first)  # No earlier key is in the future of any query.
-            is_future = np.arange(start, stop) > positions
-            np.copyto(scores[..., start - first :], -np.inf, where=is_future)
-        if window:
-            np.copyto(scores, -np.inf, where=np.arange(first, stop) <= positions - window)
+    def round_in_place() -> None:
+        if round_scores and is_narrow:
+            scores[...] = scores.astype(dtype)
 
-        means: NDArray = _weighted_means(
-            scores.reshape(*grouped, stop - first), value[seen], zero_masked_rows
-        )
-        means = means.reshape(*queries.shape[:3], width)
-        if means.shape == result.shape:
-            return means.astype(query.dtype, copy=False)
-        result[piece] = means
-    return result
+    grouped = product(query.reshape(batch, key_heads, -1, depth), key.swapaxes(2, 3))
+    scores = grouped.reshape(batch, heads, length, -1)
+    round_in_place()
+    if scale != 1:
+        scores *= scale
+        round_in_place()
+    if softcap:
+        scores = np.tanh(scores / softcap) * softcap
+    if mask is not None and mask.dtype == bool:
+        np.copyto(scores, -np.inf, where=~mask)
+    elif mask is not None:
+        scores += _wide(mask)
+        round_in_place()
+    if causal:
+        start = max(earliest + 1, first)  # No earlier key is in the future of any query.
+        np.copyto(scores[..., start - first :], -np.inf, where=np.arange(start, stop) > positions)
+    if window:
+        np.copyto(scores, -np.inf, where=np.arange(first, stop) <= positions - window)
+    means: NDArray = _weighted_means(scores.reshape(grouped.shape), value, zero_masked_rows)
+    return means.reshape(batch, heads, length, -1).astype(dtype, copy=False)
 
 
 def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) -> Any:
@@ -115,7 +130,8 @@ def _weighted_means(scores: NDArray, values: NDArray, zero_masked_rows: bool) ->
         totals = product(powers.reshape(-1, keys), ones).reshape(*powers.shape[:-1], 1)
     if zero_masked_rows:
         np.maximum(totals, 1, out=totals)
-    if keys > 2 * width:  # Dividing last is less work, but the sums may overflow.
+    # Dividing last is less work, but it needs a check, since the sums may overflow.
+    if keys > 2 * width and powers.size > _FEW_SCORES:
         means = product(powers, values)
         if np.isfinite(means).all():
             return np.divide(means, totals, out=means)

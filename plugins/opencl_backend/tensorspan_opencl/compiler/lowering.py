@@ -29,6 +29,7 @@ from tensorspan.backend.sizes import Size, identical
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.compiler import attention, products, reductions, sorting
 from tensorspan_opencl.compiler.appends import Append, find_appends
+from tensorspan_opencl.compiler.inlining import POINTWISE
 from tensorspan_opencl.compiler.matvecs import Matvecs
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.packing import constant_input
@@ -44,13 +45,15 @@ REWRITTEN = frozenset(
 """The primitives that are not pointwise. Each has a rule here."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class KernelGraph:
     """A lowered program. Its nodes are the arrays that `outputs` are computed from."""
 
     inputs: list[Array]
     """The program's inputs, and then any packed copies of them. See `packing`."""
     outputs: list[Array]
+    shapes: list[tuple[int, ...]]
+    """The shape that each output's buffer gets. A last reshape needs no kernel."""
     overwritten: frozenset[int]
     """The positions of the donated inputs that a scatter writes into."""
     id_limits: list[int]
@@ -81,14 +84,29 @@ def lower(program: Program, target: Target) -> KernelGraph:
     overwritten = frozenset(i for i in program.donated if program.inputs[i] in unshared)
     spare = {inputs[i] for i in overwritten}
     id_limits: list[int] = []
-    outputs: dict[Array, None] = {}
+    outputs: dict[Array, tuple[int, ...]] = {}
     for result in _Lowering(target, spare).replay(program, inputs, id_limits, appends):
-        outputs[p.copy(result) if result.op is None or result in outputs else result] = None
+        node = _unshaped(result)
+        outputs[p.copy(result) if node.op is None or node in outputs else node] = result.shape
     if program.constant and not target.gpu:
         inputs += (x for x in ancestors(outputs) if "packing" in x.attrs)
     return KernelGraph(
-        inputs, list(outputs), overwritten, id_limits, program.sizes, [*appends.values()]
+        inputs=inputs,
+        outputs=[*outputs],
+        shapes=[*outputs.values()],
+        overwritten=overwritten,
+        id_limits=id_limits,
+        sizes=program.sizes,
+        appends=[*appends.values()],
     )
+
+
+def _unshaped(result: Array) -> Array:
+    """Return the node that `result` only reshapes, if that has a kernel of its own anyway."""
+    source = result
+    while source.op == "reshape":
+        source = source.operands[0]
+    return result if source.op in POINTWISE else source
 
 
 class _Lowering:

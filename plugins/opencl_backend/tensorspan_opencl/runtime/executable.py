@@ -226,12 +226,13 @@ class KernelSequence(Executable):
                 kernels[i].set_arg(j, scratch[place])
             self._bound_scratch = serial
         for place, buffer in enumerate(buffers):
-            borrows |= buffer.is_borrowed
             if bound[place] != buffer.serial:
                 bound[place] = -1
                 for i, j in self._users[place]:
                     kernels[i].set_arg(j, buffer.memory)
                 bound[place] = buffer.serial
+            if buffer.is_borrowed:
+                borrows = True
         return borrows
 
     def _finish_later(

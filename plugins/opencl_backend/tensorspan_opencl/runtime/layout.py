@@ -28,7 +28,9 @@ class Layout:
     ) -> None:
         self.is_sized = bool(graph.sizes)
         items, self._item_places = _distinct((x.groups * x.group_size,) for x in launches)
-        outputs, self._output_places = _distinct((x.shape, nbytes(x)) for x in graph.outputs)
+        outputs, self._output_places = _distinct(
+            zip(graph.shapes, map(nbytes, graph.outputs), strict=True)
+        )
         lengths = [*(size for _, size in outputs), *scratch_sizes]
         self._varies = [is_symbolic(length) for length in lengths]
         formulas = [scalars, items, [shape for shape, _ in outputs], lengths]

@@ -26,6 +26,8 @@ class _Version:
     Calling it gives the buffer memory of its own, which any use other than an append needs.
     """
 
+    __slots__ = ("_buffer", "_opened", "axis", "may_append", "store")
+
     def __init__(self, opened: OpenedDevice, buffer: Buffer, store: Buffer, axis: int) -> None:
         self._opened, self._buffer = opened, weakref.ref(buffer)
         self.store, self.axis = store, axis
@@ -84,11 +86,12 @@ class WithStores(Executable):
         changed = list(arguments)
         for append in self._appends:
             cache = arguments[append.input]
-            version, shape = cache.finish_writing, append.store_shape(cache.shape)
-            is_stored = isinstance(version, _Version) and version.axis == append.axis
+            version, axis = cache.finish_writing, append.axis
+            is_stored = isinstance(version, _Version) and version.axis == axis
             store = version.store if is_stored else cache
-            if not (is_stored and store.shape == shape and version.may_append.pop("once", False)):
-                store = _copy(self._opened, store, shape, append.axis)
+            has_room = is_stored and store.shape[axis] >= cache.shape[axis] + append.count
+            if not (has_room and version.may_append.pop("once", False)):
+                store = _copy(self._opened, store, append.store_shape(cache.shape), axis)
             changed[append.input] = store
         return changed
 
