@@ -4,6 +4,7 @@ import functools
 import itertools
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -16,8 +17,8 @@ from tensorspan.backend import trace
 from tensorspan.backend.discovery import devices_of
 from tensorspan.testing.programs import expanded
 from tensorspan_opencl.codegen import ptx
-from tensorspan_opencl.compiler import launches
-from tensorspan_opencl.schedules import maps, tiles
+from tensorspan_opencl.compiler import launches, sorting
+from tensorspan_opencl.schedules import maps, tiles, windows
 
 SAME = {"strides": (1, 1), "dilations": (1, 1), "padding": ((1, 1), (1, 1)), "groups": 1}
 
@@ -75,7 +76,8 @@ def test_tensor_cores(gpu, monkeypatch, name, parts):
         gpu.target = replace(gpu.target, warp_groups=warp_groups)
         for columns in (64, 128, 256):
             problem = tiles.Problem(1, 1, columns, 1, np.dtype(np.float16))
-            for tile in tiles._tensor_tiles(problem, gpu.target):
+            others = tiles._OTHER_WIDTHS if warp_groups and columns == 256 else ()
+            for tile in (*tiles._tensor_tiles(problem, gpu.target), *others):
                 monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, parts))
                 check(gpu, *PRODUCTS[name], "float16")
 
@@ -159,3 +161,52 @@ def test_more_elements_than_an_int_counts(opencl):
     answers = [rows[-1] + columns, rows + 22, columns, total]
     for buffer, expected in zip(found, answers, strict=True):
         np.testing.assert_array_equal(opencl.download(buffer), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(1, 4096), (2, 4500), (3, 70)])
+def test_the_radix_sort_keeps_ties_in_order(gpu, monkeypatch, shape):
+    monkeypatch.setattr(sorting, "_LONGEST_MERGED", 0)
+    monkeypatch.setattr(sorting, "_MANY_KEYS", 0)
+    random = np.random.default_rng(0)
+    x = random.choice(random.integers(-(2**31), 2**31, 900, np.int32), shape)
+    x[:, ::7], x[:, 3::11] = 2**31 - 1, -(2**31)
+    (found,) = gpu.compile(trace(p.argsort, x))(gpu.upload(x))
+    np.testing.assert_array_equal(gpu.download(found), x.argsort(kind="stable"))
+
+
+POOL = {"window": (3, 3), "strides": (2, 2), "padding": ((0, 1), (1, 1))}
+DEPTHWISE = SAME | {"groups": 20}
+WINDOWS = {
+    "depthwise": (
+        lambda x, w, bias: p.maximum(c.conv2d(x, w, **DEPTHWISE) + bias, 0),
+        [(2, 3, 14, 20), (3, 3, 1, 20), (20,)],
+    ),
+    "pool": (functools.partial(c.max_pool, **POOL), [(1, 5, 12, 3)]),
+    "gradient": (
+        functools.partial(c.conv2d_input_grad, size=(4, 6), **DEPTHWISE | {"strides": (2, 2)}),
+        [(1, 2, 3, 20), (3, 3, 1, 20)],
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("schedule", ["cpu", "gpu"])
+@pytest.mark.parametrize("name", WINDOWS)
+def test_neighbouring_windows_together(reopen, monkeypatch, name, schedule):
+    device = reopen(schedule)
+    monkeypatch.setattr(windows, "_ITEMS_PER_UNIT", 1)
+    device.target = replace(device.target, units=1)
+    with mock.patch.object(windows, "write_windows", wraps=windows.write_windows) as write:
+        check(device, *WINDOWS[name])
+    write.assert_called()
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@pytest.mark.parametrize("parts", [1, 2])
+def test_float64_on_tensor_cores(gpu, monkeypatch, name, parts):
+    if not gpu.target.warp_groups:
+        pytest.skip("the device has no such tensor cores")
+    for tile in tiles._double_tiles():
+        monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, parts))
+        check(gpu, *PRODUCTS[name], "float64")

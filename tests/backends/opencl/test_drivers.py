@@ -182,6 +182,6 @@ def test_a_matmul_whose_ptx_cannot_be_built_uses_the_portable_kernel(pocl, reope
     a = np.random.default_rng(0).integers(-2, 3, (64, 64)).astype(np.float16)
     program = trace(lambda x: [p.matmul(x, x)], a)
     assert "__asm__" in str(plan_launches(lower(program, target), target)[0].template.helpers)
-    with pytest.warns(UserWarning, match="slower kernels for 16-bit floats"):
+    with pytest.warns(UserWarning, match="slower kernels"):
         product = device.download(*device.compile(program)(device.upload(a)))
     np.testing.assert_array_equal(product, a.astype(np.float32) @ a.astype(np.float32))

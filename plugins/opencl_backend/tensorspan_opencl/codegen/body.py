@@ -102,9 +102,9 @@ class Body(Writer):
             address = f"{self.buffer(array)} + ({first})"
             aligned = self._is_aligned(position)
             if aligned and array.dtype == np.float16:
-                bits = self.declare(
-                    f"ushort{width}", f"*(__global const ushort{width} *)({address})"
-                )
+                # A driver may split a read of many small elements, but not one of a few words.
+                words = c_types.vector("uint", width // 2)
+                bits = self.declare(words, f"*(__global const {words} *)({address})")
                 address = f"(half *)&{bits}"
             return c_types.load(array.dtype, address, width, aligned)
 

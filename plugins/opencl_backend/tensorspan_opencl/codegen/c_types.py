@@ -131,6 +131,8 @@ def load(dtype: DType, address: str, width: int, aligned: bool) -> str:
         return f"{vector('vload_half', width)}(0, {address})"
     if width == 1:
         text = f"*({address})"
+    elif aligned and dtype.itemsize == 2 and width == 8:
+        text = f"as_{stored(dtype, width)}(*(__global const uint4 *)({address}))"
     elif aligned:
         text = f"*(__global const {stored(dtype, width)} *)({address})"
     elif dtype.itemsize < 4 and width == 3:

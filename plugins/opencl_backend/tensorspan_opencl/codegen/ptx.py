@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tensorspan.backend import is_bfloat16
 from tensorspan_opencl.codegen.c_types import DType
+from tensorspan_opencl.codegen.writer import LocalArray, Writer
 
 _HIDDEN = "//sm_90a "
 _TYPES = 'f32." type "." type "'
@@ -19,6 +20,11 @@ _TYPES = 'f32." type "." type "'
 def needs_second_build(source: str) -> bool:
     """Whether `source` has instructions that work only after `uncommented` has run."""
     return _HIDDEN in source
+
+
+def is_assembly(helper: str) -> bool:
+    """Whether one of a kernel's helpers is a macro of this module."""
+    return "__asm__" in helper
 
 
 def uncommented(binary: bytes) -> bytes:
@@ -75,6 +81,14 @@ WARP_PRODUCTS = (
 )
 """Macros with which a warp of 32 work items multiplies matrices that it holds in registers."""
 
+DOUBLE_PRODUCT = _macro(
+    "MULTIPLY_DOUBLES(sums, a, b)",
+    "mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+    f"{_registers(0, 4)}, {_registers(4, 2)}, {_registers(6, 1)}, {_registers(0, 4)};",
+    _each("+d", "sums", 4),
+    ['"d"(a.x)', '"d"(a.y)', '"d"(b)'],
+)
+"""The same for float64, from compute capability 9.0 on."""
 
 SOFTMAX = (
     _macro("POWER_OF_TWO(x)", "ex2.approx.ftz.f32 %0, %0;", ['"+f"(x)']),
@@ -107,7 +121,7 @@ def warp_group_products(columns: int) -> tuple[str, ...]:
     matrix from local memory.
     """
     count = columns // 2
-    sums = _each("+f", "sums", count)
+    sums = _each("+f", "(sums)", count)
     product = f"{_HIDDEN}wgmma.mma_async.sync.aligned.m64n{columns}k16.{_TYPES} "
     product += _registers(0, count)
     return (
@@ -132,6 +146,15 @@ def warp_group_products(columns: int) -> tuple[str, ...]:
             sums,
         ),
     )
+
+
+def reserve_local(writer: Writer, size: int) -> str:
+    """Return the C for a pointer to `size` bytes of local memory, which may exceed the driver's
+    stated limit. Kernels that are merged into one launch share them.
+    """
+    declaration = f"uint reserved; RESERVE_LOCAL(reserved, {size});"
+    writer.local_arrays["reserved"] = LocalArray(size, declaration)
+    return "(__local uint4 *)(size_t)reserved"
 
 
 def descriptor(address: str, panel_chunks: int) -> str:

@@ -122,6 +122,13 @@ class Writer:
         """Make the items of a group wait for each other, if there are several."""
         self.line(*[BARRIER] * (self.group_size > 1))
 
+    def finish_reads(self) -> None:
+        """Keep the reads so far ahead of the code that follows, so that they overlap.
+
+        To save registers, a GPU's compiler would start each just before its use, and wait for it.
+        """
+        self.line(*["mem_fence(CLK_LOCAL_MEM_FENCE);"] * self.target.gpu)
+
     def fresh(self, prefix: str) -> str:
         """Return a name that the kernel does not use yet."""
         return f"{prefix}{next(self._names)}"

@@ -29,6 +29,10 @@ IN_PLACE = frozenset({"append", "scatter", "scatter_sorted"})
 """The ops that write their result into the buffer of their first operand."""
 POINTWISE = OPS | VIEWS | {*CHOICES, "full", "iota"}
 """The ops for which any one element of the result can be computed on its own."""
+# These ops are not pointwise, but they read each element of their operands only once.
+_READ_ONCE = frozenset(
+    {"append", "count_digits", "first_extreme", "place_digits", "reduce", "scan", "sort_runs"}
+)
 
 # These limits keep a kernel quick to build. They bound the nodes of an expression, the movement ops
 # between its root and a node, and the places into which one node is inlined.
@@ -176,7 +180,7 @@ def _is_free(node: Array) -> bool:
 def _use_of(node: Array, number: int, use: _Use) -> _Use:
     """Return the use that `node`, which is itself read by `use`, makes of its operand `number`."""
     (expression, path, repeats, is_chosen, is_prepared), operand = use, node.operands[number]
-    if node.op in ("append", "first_extreme", "reduce", "scan", "sort_runs"):
+    if node.op in _READ_ONCE:
         return _Use(expression, (node.id,) * is_prepared, is_prepared=is_prepared)
     if node.op == "attention" and node.attrs["tile"].schedule == "thin":
         return _Use(expression, (number,), _Repeats.BROADCAST)

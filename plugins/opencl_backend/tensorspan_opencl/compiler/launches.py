@@ -20,7 +20,7 @@ from tensorspan_opencl.compiler.lowering import KernelGraph
 from tensorspan_opencl.compiler.nodes import outline
 from tensorspan_opencl.compiler.templates import Source, Template
 from tensorspan_opencl.extents import stays_within
-from tensorspan_opencl.schedules import scan, scatter, sort
+from tensorspan_opencl.schedules import radix, scan, scatter, sort, windows
 from tensorspan_opencl.schedules.append import write_append
 from tensorspan_opencl.schedules.attention_cpu import write_attention_cpu
 from tensorspan_opencl.schedules.attention_gpu import write_attention_gpu
@@ -31,6 +31,7 @@ from tensorspan_opencl.schedules.extremes_cpu import write_first_extreme
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.maps import write_map
 from tensorspan_opencl.schedules.matmul_cpu import write_matmul_cpu
+from tensorspan_opencl.schedules.matmul_double import write_matmul_double
 from tensorspan_opencl.schedules.matmul_gpu import write_matmul_gpu
 from tensorspan_opencl.schedules.matmul_tensor import write_matmul_tensor
 from tensorspan_opencl.schedules.matvec_cpu import write_matvec_cpu
@@ -74,8 +75,17 @@ def _write_matmul(body: Body, kernel: Kernel) -> None:
         write_matmul_cpu(body, kernel)
     elif tile.uses_tensor_cores:
         write_matmul_tensor(body, kernel, tile)
+    elif tile.uses_double_cores:
+        write_matmul_double(body, kernel, tile)
     else:
         write_matmul_gpu(body, kernel, tile)
+
+
+def _write_reduction(body: Body, kernel: Kernel) -> None:
+    if (pixels := windows.pixels_together(kernel, body.target)) > 1:
+        windows.write_windows(body, kernel, pixels)
+    else:
+        write_reduction(body, kernel)
 
 
 def _write_matvec(body: Body, kernel: Kernel) -> None:
@@ -95,7 +105,7 @@ def _write_attention(body: Body, kernel: Kernel) -> None:
 
 _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "map": write_map,
-    "reduce": write_reduction,
+    "reduce": _write_reduction,
     "matmul": _write_matmul,
     "matvec": _write_matvec,
     "append": write_append,
@@ -106,6 +116,8 @@ _SCHEDULES: dict[str, Callable[[Body, Kernel], None]] = {
     "scan": scan.write_scan,
     "sort_runs": sort.write_sort_runs,
     "merge_runs": sort.write_merge_runs,
+    "count_digits": radix.write_count_digits,
+    "place_digits": radix.write_place_digits,
     "scatter": scatter.write_scatter,
     "scatter_sorted": scatter.write_scatter_sorted,
 }

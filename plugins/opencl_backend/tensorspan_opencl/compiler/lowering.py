@@ -9,7 +9,7 @@ exist only inside this compiler:
 - `attention` has a `tile`, and `parts` along a new first axis. The module `attention` has more.
 - `matvec` multiplies one row by several matrices. See `matvecs`.
 - `first_extreme`, `scan` and `spread` are described in `reductions`.
-- `sort_runs`, `merge_runs` and `scatter_sorted` are described in `sorting`.
+- `sorting` makes `sort_runs`, `merge_runs`, `count_digits`, `place_digits` and `scatter_sorted`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
 - `append` writes rows into a store. See `appends`.
 - `cube` is x * x * x, and `bits` is the signed integer that has the bits of a float.

@@ -12,13 +12,12 @@ from tensorspan.backend import Array, Node, Program, Value, composites, is_half
 from tensorspan_opencl.compiler.nodes import new_node
 from tensorspan_opencl.extents import is_single, is_symbolic
 from tensorspan_opencl.schedules.matvec import LONGEST_VECTOR, PIECE_BYTES, Layout
+from tensorspan_opencl.schedules.matvec_gpu import can_prepare
 from tensorspan_opencl.target import Target
 
 _LEAST_SIZE, _MOST_JOINED = 32, 4
 # A matrix that is more than this many times as deep as it is wide is better cut along its depth.
 _STEEPEST = 16
-# On a GPU, so many weights take long enough that a launch of its own for the vector costs little.
-_MANY_WEIGHTS = 2**23
 
 
 class Matvecs:
@@ -91,7 +90,7 @@ class Matvecs:
             layout=layout,
             widths=widths,
             bits=products[0].attrs.get("bits", 0),
-            prepares=not self._target.gpu or row.size * sum(widths) < _MANY_WEIGHTS,
+            prepares=not self._target.gpu or can_prepare(row.size, self._target),
         ).astype(row.dtype)
         return {
             node.output.id: whole[sum(widths[:i]) : sum(widths[: i + 1])].reshape(node.output.shape)

@@ -2,25 +2,27 @@
 
 Kernels that use no local memory can always be merged. A small matmul leaves most of a GPU idle, so
 other small kernels join it even if they do use local memory. The three gradients of a dense layer
-run together in this way.
+run together in this way. So do matmuls that have the same tile and too few groups to fill the GPU.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX
 from tensorspan_opencl.codegen.writer import ATOM, CONSTANT, LocalArray, Writer, constant
-from tensorspan_opencl.extents import is_symbolic
+from tensorspan_opencl.extents import is_symbolic, typical
 from tensorspan_opencl.schedules.kernel import Kernel
+from tensorspan_opencl.schedules.tiles import Tile
 from tensorspan_opencl.target import Target
 
 Piece = tuple[Kernel, Body]
 """A kernel, and the body that holds its code."""
 
-_MAX_LINES = 600
+_MAX_LINES = 1000
 _LIGHT_GROUP, _LIGHT_SIZE = 128, 2**18
 
 
@@ -43,15 +45,18 @@ def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:
 def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
     """Sort the pieces of one level into batches, each of which becomes one launch."""
     alone, light, plain = [], [], []
+    by_tile: defaultdict[Tile, list[Piece]] = defaultdict(list)
     for piece in pieces:
         kernel, body = piece
         if body.target != target:
             light.append(piece)
+        elif kernel.kind == "matmul" and target.gpu and 2 * typical(body.groups) <= target.units:
+            by_tile[kernel.first.attrs["tile"]].append(piece)
         elif body.local_arrays or kernel.is_product or kernel.kind == "bilinear":
             alone.append([piece])
         else:
             plain.append(piece)
-    return alone + _packed(light, target) + _packed(plain, target)
+    return alone + [x for each in (*by_tile.values(), light, plain) for x in _packed(each, target)]
 
 
 def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
@@ -64,9 +69,9 @@ def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
         text = "".join([*body.lines, constant(body.groups) * is_symbolic(body.groups)])
         own = len(body.arguments) + 1 + len({*CONSTANT.findall(text), *ATOM.findall(text)})
         arguments, lines = arguments + own, lines + len(body.lines)
-        arrays = _local_arrays([body, *(other for pack in packs[-1:] for _, other in pack)])
         is_full = arguments > target.max_arguments or lines > _MAX_LINES
-        if not packs or is_full or sum(x.size for x in arrays.values()) >= target.local_bytes:
+        room = max(target.local_bytes - 1, _local_bytes([body]))
+        if not packs or is_full or _local_bytes([body, *(x for _, x in packs[-1])]) > room:
             packs.append([])
             arguments, lines = own, len(body.lines)
         packs[-1].append((kernel, body))
@@ -79,6 +84,10 @@ def _local_arrays(bodies: Iterable[Body]) -> dict[str, LocalArray]:
     The bodies can share it, since each work group runs only one of them.
     """
     return dict(sorted(pair for body in bodies for pair in body.local_arrays.items()))
+
+
+def _local_bytes(bodies: Iterable[Body]) -> int:
+    return sum(x.size for x in _local_arrays(bodies).values())
 
 
 def side_by_side(bodies: Sequence[Body]) -> Writer:

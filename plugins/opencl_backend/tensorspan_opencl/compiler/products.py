@@ -109,7 +109,7 @@ def in_chunks(
     # Make private copies of the views. A view that has other readers might be stored, and not
     # inlined.
     for view in reversed(views):
-        source = Array(view.dtype, view.shape, view.op, [source], view.attrs)
+        source = Array(view.dtype, view.shape, view.op, [source, *view.operands[1:]], view.attrs)
     return source
 
 

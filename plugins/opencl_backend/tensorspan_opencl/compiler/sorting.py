@@ -9,8 +9,15 @@ from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.compiler.nodes import new_node, widened
 from tensorspan_opencl.compiler.ranks import ranks, with_positions
-from tensorspan_opencl.compiler.reductions import COMBINERS, reduce
-from tensorspan_opencl.extents import coarse_bound, floor_power_of_two, stays_within
+from tensorspan_opencl.compiler.reductions import COMBINERS, reduce, scan
+from tensorspan_opencl.extents import (
+    ceil_div,
+    coarse_bound,
+    floor_power_of_two,
+    stays_within,
+    typical,
+)
+from tensorspan_opencl.schedules import radix
 from tensorspan_opencl.schedules.scatter import RUN
 from tensorspan_opencl.schedules.sort import largest_block
 from tensorspan_opencl.schedules.sums import LONGEST_SUM
@@ -18,6 +25,8 @@ from tensorspan_opencl.target import Target
 
 # A scatter that adds more rows than this compensates its sums, however large its table is.
 _ALWAYS_COMPENSATED = 2**20
+# On a GPU, a radix sort is quicker than merging for many keys in long rows.
+_LONGEST_MERGED, _MANY_KEYS = 2**14, 2**20
 
 
 def argsort(target: Target, x: Array, descending: bool) -> Array:
@@ -39,12 +48,29 @@ def _order(target: Target, rows: Array) -> Array:
     """
     # A merge of runs that are longer than the row changes nothing. The positions are int32.
     longest = min(coarse_bound(rows.shape[1], 256, 16), 2**31)
+    if longest > _LONGEST_MERGED and typical(rows.size) >= _MANY_KEYS and radix.suits(target):
+        return _order_by_digits(target, rows)
     block = run = min(floor_power_of_two(2 * longest - 1), largest_block(target))
     keys, op, attrs = with_positions(rows, 1), "sort_runs", {"run": run}
     while run < longest:
         keys = new_node(op, np.int64, rows.shape, keys, **attrs)
         op, attrs, run = "merge_runs", {"run": run, "block": block}, 2 * run
     return new_node(op, np.int32, rows.shape, keys, **attrs)
+
+
+def _order_by_digits(target: Target, rows: Array) -> Array:
+    """Return the same as `_order`, by the radix sort that `schedules.radix` describes."""
+    keys, (count, length) = with_positions(rows, 1), rows.shape
+    counted = (count, radix.DIGITS * ceil_div(length, radix.BLOCK))
+    for shift in range(0, 32, 8):
+        ends = scan(
+            target, "add", new_node("count_digits", np.int32, counted, keys, shift=shift), 1
+        )
+        dtype = np.int64 if shift < 24 else np.int32
+        # With a node of its own for each reader, the first keys are never stored.
+        keys = keys if shift else with_positions(rows, 1)
+        keys = new_node("place_digits", dtype, rows.shape, keys, ends, shift=shift)
+    return keys
 
 
 def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: str) -> Array:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -173,7 +173,7 @@ class OpenCLDevice(Device):
             except UnavailableError as error:
                 if not (target.tensor_cores and _has_assembly(launches)):
                     raise
-                warnings.warn(f"using slower kernels for 16-bit floats, as {error}", stacklevel=2)
+                warnings.warn(f"using slower kernels for matrices, as {error}", stacklevel=2)
                 target = _more_portable(target)
 
     def _adapted(self, kernels: Executable, graph: KernelGraph, input_count: int) -> Executable:
@@ -188,16 +188,15 @@ class OpenCLDevice(Device):
 
     def upload(self, array: NDArray[Any]) -> Buffer:
         """Copy an array to the device."""
-        opened, size = self.opened, array.nbytes
-        size = opened.memory.with_room(size) if size <= _ROUNDED_UP_TO else size
+        return self._lock.call(self._filled, array, self.opened.transfers.write)
 
-        def write() -> Buffer:
-            buffer = Buffer(opened.memory.allocate(size), array.dtype, array.shape)
-            if array.size:
-                opened.transfers.write(buffer.memory, np.ascontiguousarray(array))
-            return buffer
-
-        return self._lock.call(write)
+    def _filled(self, array: NDArray[Any], write: Callable[[Any, NDArray[Any]], None]) -> Buffer:
+        memory, size = self.opened.memory, array.nbytes
+        size = memory.with_room(size) if size <= _ROUNDED_UP_TO else size
+        buffer = Buffer(memory.allocate(size), array.dtype, array.shape)
+        if array.size:
+            write(buffer.memory, np.ascontiguousarray(array))
+        return buffer
 
     def download(self, buffer: Buffer) -> NDArray[Any]:
         """Copy a buffer to a new array."""
@@ -210,7 +209,7 @@ class OpenCLDevice(Device):
         """Share a large array's memory if the device is a CPU, and otherwise copy the array."""
         fits = _SHARED_FROM <= array.nbytes <= self._largest
         if not (self._shares_memory and fits and array.flags.c_contiguous and array.flags.aligned):
-            return self.upload(array)
+            return self._lock.call(self._filled, array, self.opened.transfers.write_later)
         context, flags = self.opened.context, cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         memory = self._lock.call(lambda: cl.Buffer(context, flags, hostbuf=array))
         return Buffer(memory, array.dtype, array.shape, is_borrowed=True)
@@ -245,7 +244,7 @@ class OpenCLDevice(Device):
     def wait(self) -> None:
         """Block until the device's queue is empty."""
         if self._opened is not None:
-            self._lock.call(self._opened.queue.finish)
+            self._lock.call(self._opened.finish)
 
     def release_memory(self) -> None:
         """Free the scratch buffers, the pool's idle buffers and the pinned memory."""
@@ -274,7 +273,7 @@ def _flattened(item: Any) -> list[Any]:
 
 
 def _has_assembly(launches: Sequence[Launch]) -> bool:
-    return any(ptx.COPIES[0] in launch.template.helpers for launch in launches)
+    return any(ptx.is_assembly(x) for launch in launches for x in launch.template.helpers)
 
 
 def _more_portable(target: Target) -> Target:

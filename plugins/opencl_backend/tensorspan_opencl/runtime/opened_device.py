@@ -44,6 +44,11 @@ class OpenedDevice:
         self.is_launching = False
         """Whether a program is in the middle of a call, and so is using the scratch buffers."""
 
+    def finish(self) -> None:
+        """Wait until the queue is empty."""
+        self.queue.finish()
+        self.transfers.writes.clear()
+
     @functools.cached_property
     def timed_queue(self) -> cl.CommandQueue:
         """A second queue, for profiling. Taking times on the first would slow every launch."""

@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, cast
@@ -19,6 +20,7 @@ _CHUNK = 4 * 2**20
 # A smaller copy has no chunks to overlap, and the driver's own way is faster for it.
 _PINNED_FROM = 2 * _CHUNK
 _MAX_LANES = 8
+_SMALL, _MOST_PENDING = 2**15, 64
 _Bytes = NDArray[np.uint8]
 _Task = Callable[[], None]
 
@@ -75,6 +77,9 @@ class Transfers:
     def __init__(self, queue: cl.CommandQueue, pins: bool) -> None:
         self._queue, self._pins = queue, pins
         self._pinned: list[_Bytes] = []
+        self._for_small_reads: list[_Bytes] = []
+        self.writes: deque[cl.Event] = deque(maxlen=_MOST_PENDING)
+        """The events of `write_later`, each of which keeps its array until the copy is done."""
 
     def write(self, memory: Any, array: NDArray[Any]) -> None:
         """Copy a contiguous array to the device. The array may be changed once this returns."""
@@ -83,10 +88,24 @@ class Transfers:
         else:
             cl.enqueue_copy(self._queue, memory, array)
 
+    def write_later(self, memory: Any, array: NDArray[Any]) -> None:
+        """Like `write`, but a small array is only put in the queue, which saves one wait."""
+        if array.nbytes <= _SMALL:
+            self.writes.append(
+                cl.enqueue_copy(self._queue, memory, array.copy(), is_blocking=False)
+            )
+        else:
+            self.write(memory, array)
+
     def read(self, memory: Any, array: NDArray[Any]) -> None:
         """Fill a contiguous array from the device."""
         if self._is_worth_pinning(array):
             self._in_chunks(self._read_chunk, memory, _as_bytes(array))
+        elif self._pins and array.nbytes <= _SMALL:
+            # The driver's own way takes 5 µs longer. As in `_in_chunks`, the memory is taken out.
+            pinned = self._for_small_reads.pop() if self._for_small_reads else self._pin(_SMALL)
+            self._read_chunk(memory, 0, _as_bytes(array), pinned[: array.nbytes])
+            self._for_small_reads.append(pinned)
         else:
             cl.enqueue_copy(self._queue, array, memory)
 
@@ -114,7 +133,7 @@ class Transfers:
         offsets = range(0, data.size, _CHUNK)
         lanes = min(len(offsets), _MAX_LANES)
         while len(pinned) < lanes:
-            pinned.append(self._pin())
+            pinned.append(self._pin(_CHUNK))
 
         def copy_lane(lane: int) -> None:
             for offset in offsets[lane::lanes]:
@@ -124,10 +143,10 @@ class Transfers:
         _helpers().run([functools.partial(copy_lane, lane) for lane in range(lanes)])
         self._pinned = pinned
 
-    def _pin(self) -> _Bytes:
+    def _pin(self, size: int) -> _Bytes:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        memory = cl.Buffer(self._queue.context, flags, _CHUNK)
+        memory = cl.Buffer(self._queue.context, flags, size)
         access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
-        shape, dtype = (_CHUNK,), np.dtype(np.uint8)
+        shape, dtype = (size,), np.dtype(np.uint8)
         mapped: _Bytes = cl.enqueue_map_buffer(self._queue, memory, access, 0, shape, dtype)[0]
         return mapped

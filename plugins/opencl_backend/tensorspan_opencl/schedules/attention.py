@@ -19,10 +19,12 @@ from tensorspan.backend import Array, is_bool
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, literal, vector, widen
 from tensorspan_opencl.codegen.indexing import Index, ravel
-from tensorspan_opencl.extents import ceil_div, is_single
+from tensorspan_opencl.extents import ceil_div, is_single, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 
 FLOAT = np.dtype(np.float32)
+# The keys and values of a band of matrices should stay in a GPU's cache.
+_BAND_BYTES = 2**26
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,24 @@ class Place:
 
         tiles, matrices = ceil_div(self._rows, self.tile.rows), batch * key_heads
         body.groups, body.group_size = parts * matrices * tiles, self.tile.items
-        # Later rows of a causal attention have more keys. A GPU starts with those. A CPU's threads
-        # take long runs of groups, so there the long and the short tiles alternate.
+        # Later rows of a causal attention have more keys. A GPU starts with those of a whole band
+        # of matrices, so that it ends with short ones. A CPU's threads take long runs of groups,
+        # so there the long and the short tiles alternate.
         down = body.argument(tiles)
-        n = body.integer(f"group % {down}")
-        turn = f"{down} - 1 - {n}"
-        if not body.target.gpu:
-            turn = f"{n} % 2 ? {n} / 2 : {down} - 1 - {n} / 2"
+        if body.target.gpu:
+            nbytes = typical(self.keys) * (self.depth + self.width) * self.key.dtype.itemsize
+            most = body.argument(max(_BAND_BYTES // nbytes, 1))
+            first = body.integer(f"group / {down} / {most} * {most}")
+            band = body.integer(f"min({body.argument(parts * matrices)} - {first}, {most})")
+            own = body.integer(f"group - {first} * {down}")
+            turn, task = f"{down} - 1 - {own} / {band}", f"{first} + {own} % {band}"
+        else:
+            n = body.integer(f"group % {down}")
+            turn, task = f"{n} % 2 ? {n} / 2 : {down} - 1 - {n} / 2", f"group / {down}"
         self._top = body.integer(f"({turn}) * {self.tile.rows}")
         rest = f"{body.argument(self._rows)} - {self._top}"
         self.height = body.integer(f"min({rest}, ({INDEX}){self.tile.rows})")
-        self._part, matrix = divmod(body.variable(f"group / {down}", parts * matrices), matrices)
+        self._part, matrix = divmod(body.variable(task, parts * matrices), matrices)
         self._batch, self._key_head = divmod(matrix, key_heads)
 
         if self.attrs["causal"] or self.attrs["window"]:

@@ -5,14 +5,15 @@ each 16 by 8 numbers, an item has two neighbours in row `item % 32 / 4`, and two
 8 further down. The scores come out in the layout in which the second product takes its weights.
 Sixteen bits are too few for a weight, so each is the sum of two such numbers.
 
-A block's values are copied to local memory during the first product, and the next block's keys
-during the second. Both lie there as the slices of `matmul_tensor` do.
+Keys and values are copied to local memory in the background, and lie there as the slices of
+`matmul_tensor` do.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,11 +21,11 @@ from tensorspan.backend import Array
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term
-from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, variable
+from tensorspan_opencl.codegen.indexing import LANE, ravel, variable
 from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.extents import ceil_div
 from tensorspan_opencl.schedules.attention import Place
-from tensorspan_opencl.schedules.chunks import CHUNK, position_in_source, source_of
+from tensorspan_opencl.schedules.chunks import CHUNK, address
 from tensorspan_opencl.schedules.kernel import Kernel
 
 _LOG2_E = f"{math.log2(math.e)}f"
@@ -47,9 +48,13 @@ class _Warps:
         self.unit = "0x1p14f" if self.place.query.dtype == np.float16 else self.place.shrink.text
         """The largest weight. Sums of float16 cannot overflow, so its whole range is used."""
         self.rows = [body.integer(f"item / 32 * 16 + item % 32 / 4 + {n}") for n in (0, 8)]
+        self.visible = [self.place.visible(row) for row in self.rows]
+        first, last = (self.place.visible(str(row)) for row in (0, self.tile.rows - 1))
+        self.seen_by_all = last[0], first[1]
+        """All the tile's rows see the keys between these two."""
 
     def write(self) -> None:
-        """Write the loop over blocks."""
+        """Write the kernel."""
         body, place, tile = self.body, self.place, self.tile
         body.operations.helpers.update(dict.fromkeys(ptx.COPIES + ptx.SOFTMAX))
         self._declare_blocks()
@@ -61,28 +66,66 @@ class _Warps:
             f"uint weights[{tile.keys // 2}];",
         )
         self._clear("sums", place.width // 2)
-        visible = [place.visible(row) for row in self.rows]
-        # All the tile's rows see the keys between these two.
-        low, high = place.visible(str(tile.rows - 1))[0], place.visible("0")[1]
-        arrive = ["AWAIT_COPIES(0);", *["PUBLISH_COPIES();"] * self.in_groups, BARRIER]
-        with body.loop(place.start, place.stop, tile.keys) as first:
-            body.line(*arrive)
-            self._copy("values", place.value, first)
-            self._clear("scores", tile.keys // 2)
-            self._multiply("scores", "queries", "keys", tile.keys, place.depth)
-            body.line(*arrive)
-            self._copy("keys", place.key, f"{first} + {tile.keys}")
-            self._mask(first)
-            with body.block(f"if ({first} < {low} || {first} + {tile.keys} > {high})"):
-                for half in (0, 1):
-                    with body.loop(0, tile.keys // 4, unroll=True) as n:
-                        place.hide(_own("scores", half, n), _key(first, n), visible[half])
-            for half in (0, 1):
-                self._weigh(half)
-            self._multiply("sums", "weights", "values", place.width, tile.keys)
+        if self.in_groups:
+            with body.block(f"if ({place.start} < {place.stop})"):
+                self._write_overlapped()
+        else:
+            self._write_in_turn()
         body.line("AWAIT_COPIES(0);")
         for half in (0, 1):
             self._store(half)
+
+    def _write_in_turn(self) -> None:
+        """Write the loop over blocks for `mma`.
+
+        The values are copied during the first product, and the next keys during the second.
+        """
+        body, place, tile = self.body, self.place, self.tile
+        with body.loop(place.start, place.stop, tile.keys) as first:
+            body.line("AWAIT_COPIES(0);", BARRIER)
+            self._copy("values", place.value, first)
+            self._clear("scores", tile.keys // 2)
+            self._multiply_in_warps("scores", "queries", "keys", tile.keys, place.depth)
+            body.line("AWAIT_COPIES(0);", BARRIER)
+            self._copy("keys", place.key, f"{first} + {tile.keys}")
+            self._weigh(self._exponentiate(first))
+            self._multiply_in_warps("sums", "weights", "values", place.width, tile.keys)
+
+    def _write_overlapped(self) -> None:
+        """Write the loop over blocks for `wgmma`, which multiplies in the background.
+
+        A block's exponentials are computed while the block before is added to the sums. There are
+        two places for keys and two for values, and the spare ones are filled meanwhile.
+        """
+        body, place, keys = self.body, self.place, self.tile.keys
+
+        def begin() -> None:
+            body.line("AWAIT_COPIES(0);", "PUBLISH_COPIES();", BARRIER)
+            self._clear("scores", keys // 2)
+            self._start_scores()
+
+        def copy_ahead(first: str) -> None:
+            for name in "keys", "values":
+                held = body.declare("__local uint4 *", name)
+                body.line(f"{name} = spare_{name};", f"spare_{name} = {held};")
+            self._copy("keys", place.key, f"{first} + {keys}")
+            self._copy("values", place.value, first)
+
+        begin()
+        copy_ahead(place.start)
+        body.line(f"AWAIT_PRODUCTS_{keys}(scores, 0);")
+        self._weigh(self._exponentiate(place.start))
+        with body.loop(f"{place.start} + {keys}", place.stop, keys) as first:
+            begin()
+            self._start_sums()
+            copy_ahead(first)
+            body.line(f"AWAIT_PRODUCTS_{keys}(scores, 1);")
+            factors = self._exponentiate(first)
+            body.line(f"AWAIT_PRODUCTS_{place.width}(sums, 0);")
+            self._weigh(factors)
+        body.line("AWAIT_COPIES(0);", "PUBLISH_COPIES();", BARRIER)
+        self._start_sums()
+        body.line(f"AWAIT_PRODUCTS_{place.width}(sums, 0);")
 
     def _declare_blocks(self) -> None:
         """Declare the arrays in local memory, each in whole panels."""
@@ -90,9 +133,11 @@ class _Warps:
         deep, wide = (_PANEL * ceil_div(n, _PANEL * CHUNK) for n in (place.depth, place.width))
         keys, both = tile.keys * deep, tile.keys * (deep + wide)
         if self.in_groups:
-            body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS))
-            body.line("uint start;", f"RESERVE_LOCAL(start, {16 * (both + tile.rows * deep)});")
-            start = f"(__local uint4 *)(size_t)start, *queries = keys + {both}"
+            products = ptx.warp_group_products(tile.keys) + ptx.warp_group_products(place.width)
+            body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS + products))
+            start = ptx.reserve_local(body, 16 * (2 * both + tile.rows * deep))
+            start += f", *spare_keys = keys + {both}, *spare_values = spare_keys + {keys}"
+            start += f", *queries = keys + {2 * both}"
         else:
             body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
             start = body.local_array("uint4", "blocks", both, " __attribute__((aligned(128)))")
@@ -101,11 +146,6 @@ class _Warps:
     def _clear(self, array: str, count: int) -> None:
         with self.body.loop(0, count, unroll=True) as i:
             self.body.line(f"{array}[{i}] = 0;")
-
-    def _source(self, operand: Array, position: Index) -> str:
-        """Return the C address of an element of `operand`, in the buffer that it is a view of."""
-        at = self.body.text(position_in_source(operand, position))
-        return f"{self.body.buffer(source_of(operand))} + ({at})"
 
     def _copy(self, to: str, operand: Array, first: str = "") -> None:
         """Start copying the tile's queries, or else the block from key `first`.
@@ -122,8 +162,9 @@ class _Warps:
             with body.block(f"if ({j} < {count})"), body.loop(0, chunks // across, 1, True) as n:
                 chunk = body.integer(f"item % {across} + {n} * {across}")
                 position = ravel([*row, variable(chunk, chunks) * CHUNK], operand.shape)
-                source = self._source(operand, position)
-                body.line(f"COPY_CHUNK({_address(to, count, j, chunk)}, {source}, {exists});")
+                source, is_inside = address(body, operand, position)
+                target = _address(to, count, j, chunk)
+                body.line(f"COPY_CHUNK({target}, {source}, {exists} && {is_inside});")
         body.line("END_COPIES();")
 
     def _read_queries(self) -> None:
@@ -140,10 +181,36 @@ class _Warps:
             row = place.row(self.rows[half])
             with body.loop(0, place.depth // 8, unroll=True) as n:
                 pair = body.variable(f"{n} * 4 + item % 4", place.depth // 2)
-                source = self._source(place.query, ravel([*row, pair * 2], place.query.shape))
-                body.line(f"queries[{n} * 2 + {half}] = *(__global const uint *)({source});")
+                position = ravel([*row, pair * 2], place.query.shape)
+                source, is_inside = address(body, place.query, position)
+                word = f"{is_inside} ? *(__global const uint *)({source}) : 0"
+                body.line(f"queries[{n} * 2 + {half}] = {word};")
 
-    def _multiply(self, sums: str, left: str, block: str, columns: int, depth: int) -> None:
+    def _start_scores(self) -> None:
+        """Start adding the products of the queries and the keys to `scores`."""
+        body, tile = self.body, self.tile
+        queries = body.declare("ulong", ptx.descriptor("queries", 0))
+        keys = body.declare("ulong", ptx.descriptor("keys", tile.keys * _PANEL))
+        body.line(f"SETTLE_{tile.keys}(scores);", "BEGIN_PRODUCTS();")
+        for i in range(self.place.depth // 16):
+            a, b = (i // 4 * rows * _PANEL + i % 4 * 2 for rows in (tile.rows, tile.keys))
+            operands = f"{queries} + {a}, {keys} + {b}, 0, 0, {self.type}"
+            body.line(f"MULTIPLY_{tile.keys}(scores, {operands});")
+        body.line("END_PRODUCTS();")
+
+    def _start_sums(self) -> None:
+        """Start adding the products of both parts of the weights and the values to `sums`."""
+        body, keys, width = self.body, self.tile.keys, self.place.width
+        values = body.declare("ulong", ptx.descriptor("values", keys * _PANEL))
+        body.line(f"SETTLE_{width}(sums);", "BEGIN_PRODUCTS();")
+        for i in range(2 * keys // 16):
+            operands = f"weights + {4 * i}, {values} + {i * 16 % keys * _PANEL}, 1, {self.type}"
+            body.line(f"MULTIPLY_REGISTERS_{width}(sums, {operands});")
+        body.line("END_PRODUCTS();")
+
+    def _multiply_in_warps(
+        self, sums: str, left: str, block: str, columns: int, depth: int
+    ) -> None:
         """Add to `sums` the product of `left` and `block`, which is `depth` deep.
 
         The keys lie along the depth of their product. The values lie across it, and are multiplied
@@ -151,28 +218,13 @@ class _Warps:
         """
         body, is_turned = self.body, block == "values"
         parts = [f"{left} + {i * depth // 4}" for i in range(1 + is_turned)]
-        if self.in_groups:
-            body.operations.helpers.update(dict.fromkeys(ptx.warp_group_products(columns)))
-            panel = self.tile.keys * _PANEL
-            start = body.declare("ulong", ptx.descriptor(block, panel))
-            body.line(f"SETTLE_{columns}({sums});", "BEGIN_PRODUCTS();")
-            for part, i in itertools.product(parts, range(depth // 16)):
-                if is_turned:
-                    operands = f"{part} + {4 * i}, {start} + {i * 16 * _PANEL}, 1, {self.type}"
-                    body.line(f"MULTIPLY_REGISTERS_{columns}({sums}, {operands});")
-                    continue
-                a = f"({ptx.descriptor(left, 0)}) + {i // 4 * self.tile.rows * _PANEL + i % 4 * 2}"
-                b = f"{start} + {i // 4 * panel + i % 4 * 2}"
-                body.line(f"MULTIPLY_{columns}({sums}, {a}, {b}, 0, 0, {self.type});")
-            body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{columns}({sums}, 0);")
-            return
         low, high = "item / 8 % 2", "item / 16 % 2"
         with body.loop(0, depth // 16, unroll=True) as k, body.loop(0, columns // 16, 1, True) as n:
             key, chunk = f"{n} * 16 + {high} * 8", f"{k} * 2 + {low}"
             if is_turned:
                 key, chunk = f"{k} * 16 + {low} * 8", f"{n} * 2 + {high}"
-            address = _address(block, self.tile.keys, f"{key} + item % 8", chunk)
-            body.line("uint b[4];", f'LOAD_BLOCK(b, {address}, "{".trans" * is_turned}");')
+            row = _address(block, self.tile.keys, f"{key} + item % 8", chunk)
+            body.line("uint b[4];", f'LOAD_BLOCK(b, {row}, "{".trans" * is_turned}");')
             for part, j in itertools.product(parts, (0, 1)):
                 operands = f"{part} + {k} * 4, b + {2 * j}, {self.type}"
                 body.line(f"MULTIPLY({sums} + {n} * 8 + {4 * j}, {operands});")
@@ -186,6 +238,11 @@ class _Warps:
                 score = _own("scores", half, n)
                 body.line(f"{score} = {place.scaled(score)};")
                 place.apply_mask(score, row, place.key_number(_key(first, n)))
+        low, high = self.seen_by_all
+        with body.block(f"if ({first} < {low} || {first} + {self.tile.keys} > {high})"):
+            for half in (0, 1):
+                with body.loop(0, self.tile.keys // 4, unroll=True) as n:
+                    place.hide(_own("scores", half, n), _key(first, n), self.visible[half])
 
     def _across_row(self, number: object, combine: str) -> None:
         """Combine the variable `number` of the four items of a row. `combine` has two holes."""
@@ -194,29 +251,36 @@ class _Warps:
             self.body.line(f"SWAP_WITH_ITEM({other}, {distance});")
             self.body.line(f"{number} = {combine.format(number, other)};")
 
-    def _weigh(self, half: int) -> None:
-        """Fill `weights` for one of the item's rows, and scale its earlier sums to match."""
-        body, place, count = self.body, self.place, self.tile.keys // 4
-        found = body.declare("float", "-INFINITY")
-        with body.loop(0, count, unroll=True) as n:
-            body.line(f"{found} = fmax({found}, {_own('scores', half, n)});")
-        self._across_row(found, "fmax({}, {})")
-        base, factor = place.raise_largest(f"largest[{half}]", found)
-        body.line(f"totals[{half}] *= {factor};")
-        with body.loop(0, place.width // 4, unroll=True) as n:
-            body.line(f"{_own('sums', half, n)} *= {factor};")
-        with body.loop(0, count // 2, unroll=True) as n:
-            pair = [
-                body.declare("float", f"(scores[{n} * 4 + {2 * half + j}] - {base}) * {_LOG2_E}")
-                for j in (0, 1)
-            ]
-            body.line(*(f"POWER_OF_TWO({x});" for x in pair))
-            body.line(f"totals[{half}] += {pair[0]} + {pair[1]};")
-            for i, part in enumerate(zip(*map(self._in_two_parts, pair), strict=True)):
-                weights = f"weights[{i * count} + {n} * 2 + {half}]"
-                body.line(f"ROUND_PAIR({weights}, {part[0]}, {part[1]}, {self.type});")
+    def _exponentiate(self, first: str) -> list[Term]:
+        """Turn the dot products into weights, in `scores`. Return both rows' factors."""
+        body, place, count, factors = self.body, self.place, self.tile.keys // 4, []
+        self._mask(first)
+        for half in (0, 1):
+            found = body.declare("float", "-INFINITY")
+            with body.loop(0, count, unroll=True) as n:
+                body.line(f"{found} = fmax({found}, {_own('scores', half, n)});")
+            self._across_row(found, "fmax({}, {})")
+            base, factor = place.raise_largest(f"largest[{half}]", found)
+            body.line(f"totals[{half}] *= {factor};")
+            with body.loop(0, count, unroll=True) as n:
+                score = _own("scores", half, n)
+                body.line(f"{score} = ({score} - {base}) * {_LOG2_E};", f"POWER_OF_TWO({score});")
+                body.line(f"totals[{half}] += {score};")
+            factors.append(factor)
+        return factors
 
-    def _in_two_parts(self, weight: Term) -> tuple[Term, Term]:
+    def _weigh(self, factors: Sequence[Term]) -> None:
+        """Fill `weights` from `scores`, and scale the earlier sums to match."""
+        body, count = self.body, self.tile.keys // 4
+        for half, factor in enumerate(factors):
+            with body.loop(0, self.place.width // 4, unroll=True) as n:
+                body.line(f"{_own('sums', half, n)} *= {factor};")
+        with body.loop(0, count, unroll=True) as n:
+            pair = (self._in_two_parts(f"scores[{n} * 2 + {j}]") for j in (0, 1))
+            for i, (low, high) in enumerate(zip(*pair, strict=True)):
+                body.line(f"ROUND_PAIR(weights[{i * count} + {n}], {low}, {high}, {self.type});")
+
+    def _in_two_parts(self, weight: str) -> tuple[Term, Term]:
         """Return the leading digits of `weight` times `unit`, which fit 16 bits, and the rest.
 
         The rest is never 0 unless the weight is, or an infinite value would give NaN.

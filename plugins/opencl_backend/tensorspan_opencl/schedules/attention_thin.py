@@ -8,6 +8,7 @@ is the only team.
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from tensorspan_opencl.codegen.body import Body
@@ -17,6 +18,9 @@ from tensorspan_opencl.extents import ceil_div, floor_power_of_two
 from tensorspan_opencl.schedules.attention import Place
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import sum_of_lanes
+from tensorspan_opencl.schedules.matvec import add_products
+
+_READS = 16
 
 
 def write_attention_thin(body: Body, kernel: Kernel) -> None:
@@ -35,6 +39,8 @@ class _Teams:
         self.wide, self.vectors = vector("float", self.lanes), place.width // self.lanes
         self.members = min(floor_power_of_two(2 * self.vectors - 1), self.tile.items)
         self.teams, self.own = self.tile.items // self.members, ceil_div(self.vectors, self.members)
+        self.reads = _READS if body.target.gpu else 1
+        """How many vectors an item reads before it uses any."""
         self.rows = [place.row(str(r)) for r in range(self.tile.rows)]
 
     def _shared(self, kind: str, name: str, count: int) -> str:
@@ -62,8 +68,9 @@ class _Teams:
         body.barrier()
         with body.loop(place.start, place.stop, tile.keys) as first:
             count = body.integer(f"min({place.stop} - {first}, ({INDEX}){tile.keys})")
-            with body.loop("item", count, tile.items) as j:
-                key = body.variable(f"{first} + {j}", place.keys)
+            # On a GPU a block is always whole. The keys past its end are hidden.
+            with body.loop("item", tile.keys if body.target.gpu else count, tile.items) as j:
+                key = place.key_number(f"{first} + {j}")
                 for r, product in enumerate(self._products(queries, key)):
                     score = body.declare("float", place.scaled(product)).text
                     place.apply_mask(score, self.rows[r], key)
@@ -92,19 +99,22 @@ class _Teams:
         body, place, lanes = self.body, self.place, self.key_lanes
         steps = place.depth // lanes
         sums = [body.declare(vector("float", lanes), 0, lanes) for _ in self.rows]
-        with body.loop(0, steps, unroll=steps <= 32) as i:
-            part = place.read(place.key, key, self._depths(i))
-            with body.block():
-                body.line("#pragma OPENCL FP_CONTRACT ON")
-                for r, total in enumerate(sums):
-                    body.line(f"{total} += {queries}[{r * steps} + {i}] * {part};")
+        together = math.gcd(steps, self.reads)
+        with body.loop(0, steps, together, unroll=steps <= 32) as first:
+            numbers = [body.integer(f"{first} + {i}") for i in range(together)]
+            parts = [place.read(place.key, key, self._depths(i)) for i in numbers]
+            body.finish_reads()
+            for i, part in zip(numbers, parts, strict=True):
+                factors = (f"{queries}[{r * steps} + {i}]" for r in range(len(sums)))
+                add_products(body, *((x, y, part) for x, y in zip(sums, factors, strict=True)))
         return [sum_of_lanes(body, total) for total in sums]
 
     def _weigh(self, r: str, scores: str, weights: str, count: str) -> None:
         """Turn the scores of row `r` into weights, and scale the row's earlier sums to match."""
         body, place, start = self.body, self.place, f"{r} * {self.tile.keys}"
         found = body.declare("float", "-INFINITY")
-        with body.loop(0, count) as j:
+        is_gpu = body.target.gpu
+        with body.loop(0, self.tile.keys if is_gpu else count, unroll=is_gpu) as j:
             score = body.declare("float", f"{scores}[{start} + {j}]")
             body.line(f"{found} = {score} > {found} ? {score} : {found};")
         base, factor = place.raise_largest(f"largest[{r}]", found)
@@ -123,21 +133,26 @@ class _Teams:
         """Add the team's share of the block's weighted values to `sums`."""
         body, place, tile = self.body, self.place, self.tile
         # With a fixed count and no branch, a GPU has many of these reads under way at once.
-        is_fixed = tile.items > 1
-        with body.loop(0, tile.keys // self.teams if is_fixed else count, unroll=is_fixed) as n:
-            j = body.integer(f"{n} * {self.teams} + item / {self.members}")
-            key, exists = place.key_number(f"{first} + {j}"), f"{j} < {count}"
-            factors = [
-                body.declare("float", f"{exists} ? {weights}[{r * tile.keys} + {j}] : 0")
-                for r in range(tile.rows)
+        is_fixed, turns = tile.items > 1, tile.keys // self.teams
+        together = math.gcd(turns, floor_power_of_two(self.reads // self.own))
+        with body.loop(0, turns if is_fixed else count, together) as n:
+            numbers = [
+                body.integer(f"({n} + {i}) * {self.teams} + item / {self.members}")
+                for i in range(together)
             ]
-            body.line(*(f"totals[{r}] += {x};" for r, x in enumerate(factors)))
-            with body.loop(0, self.own, unroll=self.own <= 16) as c:
-                given = place.read(place.value, key, self._columns(c))
-                part = body.declare(self.wide, f"{exists} ? {given} : ({self.wide})(0)")
-                with body.block():
-                    body.line("#pragma OPENCL FP_CONTRACT ON")
-                    body.line(*(f"sums[{r}][{c}] += {x} * {part};" for r, x in enumerate(factors)))
+            keys = [place.key_number(f"{first} + {j}") for j in numbers]
+            columns = [self._columns(str(c)) for c in range(self.own)]
+            values = [[place.read(place.value, key, x) for x in columns] for key in keys]
+            body.finish_reads()
+            for (j, parts), r in itertools.product(
+                zip(numbers, values, strict=True), range(tile.rows)
+            ):
+                with body.block(f"if ({j} < {count})" if is_fixed else ""):
+                    weight = body.declare("float", f"{weights}[{r * tile.keys} + {j}]")
+                    body.line(f"totals[{r}] += {weight};")
+                    add_products(
+                        body, *((f"sums[{r}][{c}]", weight, x) for c, x in enumerate(parts))
+                    )
 
     def _store(self) -> None:
         """Add up the sums and the totals of all teams, and store the results."""

@@ -19,24 +19,27 @@ from tensorspan_opencl.schedules.matmul_tiled import SliceReader, TilePlace, wri
 from tensorspan_opencl.schedules.tiles import Tile
 
 
-class _Slices:
-    """Moves one operand's slices from global memory, through local memory, into registers.
+class Slices:
+    """Moves one operand's slices from global memory into local memory.
 
     In local memory a slice is [depth, outer]. The C variable `side` says which of two copies is in
     use.
     """
 
-    def __init__(self, body: Body, reader: SliceReader, name: str, first: str, quads: int) -> None:
-        """Declare the arrays. An item reads `quads` evenly spread quads, from quad `first`."""
-        self._body, self._reader, self._name = body, reader, name
-        self._first, self._quads = first, quads
+    def __init__(self, body: Body, reader: SliceReader, name: str, is_padded: bool) -> None:
+        """Declare the array. If it `is_padded`, neighbouring rows begin in different banks."""
+        self._body, self._reader = body, reader
         self._kind = kind = accumulator(reader.operand.node.dtype)
-        self._pitch = reader.extent + 4 * reader.along_depth
+        self._pitch = reader.extent + 4 * is_padded
         self._size = reader.depth * self._pitch
         self._slices = body.local_array(f"{kind}4", name, 2 * self._size // 4)
-        body.line(f"{kind}4 {name}[2][{quads}];")
         spots = itertools.product(reader.outers, reader.deeps)
         self._registers = {spot: body.declare(vector(kind, reader.width), 0).text for spot in spots}
+
+    def address(self, deep: str, outer: str) -> str:
+        """Return the C address of an element of the current slice."""
+        start = f"(__local {self._kind} *){self._slices} + side * {self._size}"
+        return f"({start} + ({deep}) * {self._pitch} + {outer})"
 
     def read_global(self, number: str) -> None:
         """Read this item's share of slice `number` into registers, with zeros past the end."""
@@ -52,13 +55,21 @@ class _Slices:
     def write_local(self) -> None:
         """Copy the registers that `read_global` filled into local memory."""
         body, width = self._body, self._reader.width
-        start = f"(__local {self._kind} *){self._slices} + side * {self._size}"
         for (outer, deep), name in self._registers.items():
-            at = f"({start} + {body.text(deep * self._pitch + outer)})"
+            at = self.address(body.text(deep), body.text(outer))
             if width > 1 and self._reader.along_depth:
                 body.line(*(f"{at}[{i * self._pitch}] = {name}.s{i};" for i in range(width)))
             else:
                 body.line(f"*(__local {vector(self._kind, width)} *){at} = {name};")
+
+
+class _Factors(Slices):
+    """Slices from which an item reads `quads` evenly spread quads, from quad `first` on."""
+
+    def __init__(self, body: Body, reader: SliceReader, name: str, first: str, quads: int) -> None:
+        super().__init__(body, reader, name, is_padded=reader.along_depth)
+        self._name, self._first, self._quads = name, first, quads
+        body.line(f"{self._kind}4 {name}[2][{quads}];")
 
     def read_local(self, k: str) -> None:
         """Read the factors that this item needs at depth `k` of the current slice."""
@@ -79,8 +90,8 @@ def write_matmul_gpu(body: Body, kernel: Kernel, tile: Tile) -> None:
     x = body.integer(f"item / 32 % {across // 8} * 8 + item / 2 % 8")
     readers = [SliceReader(body, kernel, place, tile, side) for side in (0, 1)]
     operands = (
-        _Slices(body, readers[0], "a", y, tile.item_rows // 4),
-        _Slices(body, readers[1], "b", x, quads),
+        _Factors(body, readers[0], "a", y, tile.item_rows // 4),
+        _Factors(body, readers[1], "b", x, quads),
     )
     body.line(f"{kind}4 sums[{tile.item_rows * quads}];", "int side = 0;")
     with body.loop(0, tile.item_rows * quads, unroll=True) as i:

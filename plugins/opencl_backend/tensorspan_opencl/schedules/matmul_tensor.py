@@ -13,7 +13,8 @@ from __future__ import annotations
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.writer import BARRIER
-from tensorspan_opencl.schedules.chunks import CHUNK, position_in_source, source_of
+from tensorspan_opencl.schedules import chunks
+from tensorspan_opencl.schedules.chunks import CHUNK
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.matmul_tiled import SliceReader, TilePlace, write_quads
 from tensorspan_opencl.schedules.tiles import Tile
@@ -45,11 +46,10 @@ class _Slices:
         body, reader, node = self._body, self._reader, self._reader.operand.node
         for deep in reader.deeps:
             for outer, position in reader.positions(deep, number).items():
-                first = position_in_source(node, position).first_lane()
-                assert first is not None
                 to = self.address(head, body.text(outer), body.text(deep))
-                chunk = f"{body.buffer(source_of(node))} + ({body.text(first)})"
-                body.line(f"COPY_CHUNK({to}, {chunk}, {reader.exists(deep, number)});")
+                chunk, is_inside = chunks.address(body, node, position)
+                exists = f"{reader.exists(deep, number)} && {is_inside}"
+                body.line(f"COPY_CHUNK({to}, {chunk}, {exists});")
 
 
 def write_matmul_tensor(body: Body, kernel: Kernel, tile: Tile) -> None:
@@ -72,8 +72,11 @@ class _Product:
         self.slices = [_Slices(body, *pair) for pair in zip(self.readers, "ab", strict=True)]
         self.blocks = down, across = tile.item_rows // 2, tile.item_columns // 4
         warps = tile.columns // (16 * across)
+        self.in_groups = body.target.warp_groups and tile.rows >= _WARP_GROUP_ROWS
+        self.apart = tile.rows // down if self.in_groups else 16
+        """How many rows lie between the starts of a warp's blocks."""
         self.corner = (
-            body.integer(f"item / 32 / {warps} * {16 * down}"),
+            body.integer(f"item / 32 / {warps} * {16 if self.in_groups else 16 * down}"),
             body.integer(f"item / 32 % {warps} * {16 * across}"),
         )
 
@@ -84,7 +87,7 @@ class _Product:
         body.line(f"float sums[{8 * down * across}];", "int head = 0;")
         with body.loop(0, 8 * down * across, unroll=True) as i:
             body.line(f"sums[{i}] = 0;")
-        if body.target.warp_groups and self.tile.rows >= _WARP_GROUP_ROWS:
+        if self.in_groups:
             self._multiply_in_warp_groups()
         else:
             self._multiply_in_warps()
@@ -166,14 +169,17 @@ class _Product:
             dict.fromkeys(ptx.WARP_GROUPS + ptx.warp_group_products(columns))
         )
         a, b = self.slices
-        body.line(
-            "uint start;",
-            f"RESERVE_LOCAL(start, {16 * ring * (a.chunks + b.chunks)});",
-            f"__local uint4 *a = (__local uint4 *)(size_t)start, *b = a + {ring * a.chunks};",
-        )
-        # Two places of the ring are in use: one slice is being multiplied, and the products of the
-        # slice before may not be done yet.
-        ahead = ring - 2
+        start = ptx.reserve_local(body, 16 * ring * (a.chunks + b.chunks))
+        body.line(f"__local uint4 *a = {start}, *b = a + {ring * a.chunks};")
+        sums = [f"sums + {i * columns // 2}" for i in range(self.blocks[0])]
+
+        def await_products(pending: int) -> None:
+            body.line(*(f"AWAIT_PRODUCTS_{columns}({x}, {pending});" for x in sums))
+
+        # One place of the ring is being multiplied. If the ring is long enough, the products of the
+        # slice before may still be under way in another.
+        pending = int(ring > 3)
+        ahead = ring - 1 - pending
         self._copy_first(ahead)
         with body.loop(self.place.start, self.place.stop) as number:
             body.line(f"AWAIT_COPIES({ahead - 1});", "PUBLISH_COPIES();", BARRIER)
@@ -185,13 +191,15 @@ class _Product:
                     f"{first} + {k} * {2 if slices.along_depth else 128}"
                     for first, slices in zip(matrices, self.slices, strict=True)
                 )
-                body.line(f"MULTIPLY_{columns}(sums, {left}, {right}, {turns}, {self.type});")
+                for i, block in enumerate(sums):
+                    operands = f"{left} + {i * self.apart * CHUNK}, {right}, {turns}, {self.type}"
+                    body.line(f"MULTIPLY_{columns}({block}, {operands});")
             body.line("END_PRODUCTS();")
             free = f"head + {ahead} - (head + {ahead} < {ring} ? 0 : {ring})"
             self._copy(f"({number} + {ahead})", body.declare("int", free))
             self._advance()
-            body.line(f"AWAIT_PRODUCTS_{columns}(sums, 1);")
-        body.line(f"AWAIT_PRODUCTS_{columns}(sums, 0);")
+            await_products(pending)
+        await_products(0)
 
     def _described(self, slices: _Slices, block: str) -> str:
         """Return the descriptor of the current slice, from row or column 64 * `block` on."""
@@ -215,7 +223,7 @@ class _Product:
         pairs = zip(kept + traded, traded + kept, strict=True)
         four = ", ".join(f"item % 2 ? {odd} : {even}" for even, odd in pairs)
         return (
-            f"{self.corner[0]} + {i} / {2 * across} * 16 + {i} % 2 * 8 + item % 32 / 4",
+            f"{self.corner[0]} + {i} / {2 * across} * {self.apart} + {i} % 2 * 8 + item % 32 / 4",
             f"{self.corner[1]} + {i} / 2 % {across} * 16 + item % 4 * 2 + item % 2 * 6",
             body.declare("float4", f"(float4)({four})").text,
         )

@@ -7,6 +7,7 @@ more than once, and in return no load or store needs a branch for the edge.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from tensorspan.backend.sizes import identical
@@ -18,6 +19,9 @@ from tensorspan_opencl.schedules.chunks import CHUNK, lies_in_chunks
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.matmul import Operand, Problem, write_tail
 from tensorspan_opencl.schedules.tiles import Tile
+
+# Tensor cores keep a slice in panels of this many rows or columns.
+_PANEL = 64
 
 
 class TilePlace:
@@ -62,7 +66,10 @@ class SliceReader:
 
     def __init__(self, body: Body, kernel: Kernel, place: TilePlace, tile: Tile, side: int) -> None:
         self.operand = operand = Operand(kernel, side, body.target)
-        self.extent, self.depth = extent, depth = (tile.rows, tile.columns)[side], tile.depth
+        extent, depth = (tile.rows, tile.columns)[side], tile.depth
+        if tile.uses_tensor_cores and extent > _PANEL:
+            extent += -extent % _PANEL
+        self.extent, self.depth = extent, depth
         self._body, self._place, self._corner = body, place, place.corner[side]
         if tile.uses_tensor_cores:
             along_depth, width = lies_in_chunks(operand.node, -1 - side), CHUNK
@@ -78,7 +85,7 @@ class SliceReader:
         self._last = body.argument(operand.size // self.unit - 1)
 
         fast, slow = (depth, extent) if along_depth else (extent, depth)
-        abreast = min(fast // self.width, tile.items)
+        abreast = math.gcd(fast // self.width, tile.items)
         if along_depth and not tile.uses_tensor_cores:
             # With few items to a row, they use different banks of local memory, and each still has
             # few rows.

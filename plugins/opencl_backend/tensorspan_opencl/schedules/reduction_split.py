@@ -66,7 +66,9 @@ def _gpu_parts(rows: Rows, target: Target) -> int:
 
 def team_size(rows: Rows, target: Target) -> int:
     """Return how many work items share one row. They are called a team, and each is a member."""
-    if not target.gpu or surely_at_most(rows.length, 16 if rows.is_contiguous else 64):
+    is_busy = typical(rows.count) >= target.units * target.group_size
+    longest_alone = 16 if rows.is_contiguous else 64 if is_busy else 9
+    if not target.gpu or surely_at_most(rows.length, longest_alone):
         return 1
     if not rows.is_contiguous:
         vectors = ceil_div(typical(rows.sizes[-1]), target.width)

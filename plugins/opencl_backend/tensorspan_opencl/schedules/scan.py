@@ -121,7 +121,9 @@ def _write_in_teams(body: Body, node: Array) -> None:
 
     def task_of(place: str) -> tuple[Index, Index]:
         # Every item must reach the barriers, so those past the end repeat the last task.
-        return divmod(body.variable(f"min(group * {abreast} + {place}, {last})", tasks), parts)
+        # The tasks go backwards, since the pass for the totals has left the last in the cache.
+        task = f"{last} - min(group * {abreast} + {place}, {last})"
+        return divmod(body.variable(task, tasks), parts)
 
     @contextmanager
     def if_in_part(number: str, done: str) -> Iterator[Index]:

@@ -99,7 +99,7 @@ class _Block:
         for i in (i for i in range(_HELD) if not i & distance):
             a, b = held[i], held[i + distance]
             least = self.body.declare(self.kind, f"min({a}, {b})")
-            self.body.line(f"{b} = max({a}, {b});", f"{a} = {least};")
+            self.body.line(f"{b} ^= {a} ^ {least};", f"{a} = {least};")
 
     def _compare_lanes(self, held: list[str], phase: str) -> None:
         lanes = range(self.width)
@@ -121,11 +121,11 @@ class _Block:
                 at = f"(({lanes} + (long)(({number}) * {self.width})) & {self.run - 1}L)"
                 self.body.line(f"{x} ^= -(({at} ^ ({at} >> 1)) & (long){phase}) >> 63;")
 
-    def store(self, node: Array, position: Index, number: str) -> None:
-        """Store key `number` as the element of `node` at `position`."""
-        key = self.key(number)
-        text = f"(int)({key} & INT_MAX)" if node.dtype == np.int32 else key
-        self.body.store(node, position, Term(f"({text})"))
+
+def store_key(body: Body, node: Array, position: Index, key: str) -> None:
+    """Store `key`, or only the position that it ends in, as an element of `node`."""
+    text = f"(int)({key} & INT_MAX)" if node.dtype == np.int32 else key
+    body.store(node, position, Term(f"({text})"))
 
 
 def write_sort_runs(body: Body, kernel: Kernel) -> None:
@@ -155,7 +155,7 @@ def write_sort_runs(body: Body, kernel: Kernel) -> None:
     with body.block(f"for (int phase = 2; phase <= {run} && phase / 2 < {end}; phase *= 2)"):
         block.merge("phase")
     with block.each(size) as number, if_in_row(number) as position:
-        block.store(node, position, number)
+        store_key(body, node, position, block.key(number))
 
 
 def write_merge_runs(body: Body, kernel: Kernel) -> None:
@@ -219,4 +219,5 @@ def write_merge_runs(body: Body, kernel: Kernel) -> None:
         body.line(f"{block.key(number)} = {key};")
     block.merge(str(size))
     with block.each(size) as number, body.block(f"if ({number} < {count})"):
-        block.store(node, row * length + body.variable(f"{here} + {number}", length), number)
+        position = row * length + body.variable(f"{here} + {number}", length)
+        store_key(body, node, position, block.key(number))

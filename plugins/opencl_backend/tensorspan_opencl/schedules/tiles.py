@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tensorspan.backend import is_half
 from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.extents import ceil_div, is_symbolic, stays_within
@@ -27,6 +29,8 @@ class Tile:
     """For tensor cores, the number of slices that local memory has room for. It is 0 for any other
     tile.
     """
+    uses_double_cores: bool = False
+    """Whether the tile is for the schedule in `matmul_double`."""
 
     @property
     def uses_tensor_cores(self) -> bool:
@@ -64,6 +68,12 @@ _MIDDLING = Tile(64, 64, 16, 8, 4)
 _SQUARE = Tile(64, 64, 16, 4, 4)
 _SMALL = Tile(32, 64, 32, 4, 4)
 _SMALLEST = Tile(32, 32, 32, 4, 4)
+# For some sizes, one of these tiles for `wgmma` shares out the work most evenly.
+_OTHER_WIDTHS = (
+    Tile(128, 128, 64, 2, 32, 3),
+    Tile(256, 176, 64, 4, 44, 4),
+    Tile(256, 192, 64, 4, 48, 4),
+)
 
 # From this depth on, a second kernel that adds up parts can pay for itself.
 _DEEP, _DEEP_FOR_ONE_GROUP = 512, 4096
@@ -121,24 +131,37 @@ def _quickest(problem: Problem, target: Target, rows: int) -> _Plan:
             return replace(small, ring=8), 1
         plans = [(large, 1), (small, 1), *((small, parts) for parts in splits)]
         if large.columns == 256:
-            # Tiles of half the width can share out the work more evenly.
-            plans.append((replace(large, columns=128, item_columns=32, ring=5), 1))
+            plans += ((tile, 1) for tile in _OTHER_WIDTHS)
+    elif target.warp_groups and problem.dtype == np.float64 and target.group_size >= 256:
+        small, large = _double_tiles()
+        plans = [(large, 1), *((small, parts) for parts in {1, *splits})]
     else:
         small, medium, large = (_fitted(x, problem, target) for x in _plain_tiles(problem))
         plans = [(large, 1), *((tile, parts) for tile in (small, medium) for parts in splits)]
         if problem.depth >= _DEEP and (problem.depth % 4 or problem.columns % 4):
             # Operands that are read element by element do better in deeper slices.
             plans.append((_fitted(_MIDDLING, problem, target), 1))
-    return min(plans, key=lambda plan: _cycles(problem, target, *plan))
+    tile, parts = min(plans, key=lambda plan: _cycles(problem, target, *plan))
+    if target.warp_groups and tile.rows == 128 and tile.columns <= 128 and tile.uses_tensor_cores:
+        # With a short ring, two groups fit a compute unit, and each works while the other waits.
+        tile = replace(tile, ring=3 if tile.count(problem) > target.units else 6)
+    return tile, parts
 
 
 def _tensor_tiles(problem: Problem, target: Target) -> tuple[Tile, Tile]:
     """Return a small and a large tile for tensor cores."""
     columns = 64 if problem.columns <= 64 else 128 if problem.columns <= 128 else 256
     if target.warp_groups:
-        return Tile(64, 64, 64, 2, 16, 4), Tile(128, columns, 64, 2, columns // 4, 4)
+        item_rows = 4 if columns == 64 else 2
+        return Tile(64, 64, 64, 2, 16, 4), Tile(128, columns, 64, item_rows, columns // 4, 4)
     columns = min(columns, 128)
     return Tile(64, 64, 32, 4, 8, 4), Tile(128, columns, 32, 8, columns // 8, 3)
+
+
+def _double_tiles() -> tuple[Tile, Tile]:
+    """Return a small and a large tile for float64 on tensor cores."""
+    small = Tile(64, 64, 16, 4, 8, uses_double_cores=True)
+    return small, replace(small, rows=128, depth=8, item_rows=8)
 
 
 def _plain_tiles(problem: Problem) -> tuple[Tile, Tile, Tile]:
@@ -168,7 +191,8 @@ def _cycles(problem: Problem, target: Target, tile: Tile, parts: int) -> float:
     turns = ceil_div(groups * tile.items, 128) + 0.6
     steps = ceil_div(problem.depth, parts * tile.depth) * tile.depth + 32
     arithmetic = 1 / 16 if tile.uses_tensor_cores else 1
-    step = tile.item_rows * tile.item_columns * (arithmetic + 16 / tile.rows + 16 / tile.columns)
+    each = max(arithmetic + 16 / tile.rows + 16 / tile.columns, 1 / 4)
+    step = tile.item_rows * tile.item_columns * each
     results = problem.batch * problem.rows * problem.columns / target.units
     adding_up = _LAUNCH_CYCLES + parts * (0.3 * results + 40) if parts > 1 else 0
     return turns * steps * step * (0.4 if tile.uses_tensor_cores else 1) + adding_up
