@@ -4,6 +4,7 @@ Ours is timed with NVIDIA's own instructions, and again with only the kernels th
 PyTorch is timed eagerly, as a replayed CUDA graph, and compiled.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -99,7 +100,12 @@ class Contest:
         inputs, weights = self.arrays[: len(self.row.inputs)], self.arrays[len(self.row.inputs) :]
         feed = {ts.placeholder(x.dtype, x.shape): session.put(x, self.gpu) for x in inputs}
         result = self.row.ours(*feed, *map(ts.constant, weights))
-        return lambda: session.run(result, feed, download=False)
+        call = functools.partial(session.run, result, feed, download=False)
+        for _ in range(2):
+            call()
+        while not session.last_run.settled:
+            call()
+        return call
 
     def _theirs(self, contender):
         function = self.row.theirs

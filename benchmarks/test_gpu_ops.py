@@ -1,4 +1,4 @@
-"""Single ops on a GPU, against PyTorch at its best: sampling, indexing and convolutions."""
+"""Single ops on a GPU, against PyTorch at its best: sampling, indexing, layers."""
 
 import functools
 
@@ -37,6 +37,36 @@ def convolution(title, dtype, shape, depthwise=False):
     )
 
 
+def lstm(batch, steps, depth, units):
+    """The peer is cuDNN. TensorFlow orders the gates i, j, f, o, and PyTorch i, f, j, o."""
+
+    def ours(x, kernel, bias):
+        def given(name, **_):
+            return kernel if name.endswith("kernel") else bias
+
+        with ts.variable_scope("given", custom_getter=given):
+            cell = ts.nn.rnn_cell.BasicLSTMCell(units, forget_bias=0)
+            return ts.nn.dynamic_rnn(cell, x, dtype=x.dtype)[0]
+
+    @functools.cache
+    def layer(kernel, bias):
+        made = torch.nn.LSTM(depth, units, batch_first=True).to(kernel).requires_grad_(False)
+        both = torch.cat([kernel, bias[None]]).unflatten(1, (4, units))[:, [0, 2, 1, 3]].flatten(1)
+        parts = both[:depth].T, both[depth:-1].T, both[-1], both[-1] * 0
+        for parameter, part in zip(made.parameters(), parts, strict=True):
+            parameter.copy_(part)
+        return made
+
+    return Row(
+        f"dynamic_rnn with an LSTM, {batch}×{steps}×{depth} to {units}",
+        "float32",
+        ours,
+        lambda x, *weights: layer(*weights)(x)[0],
+        [(batch, steps, depth)],
+        ((depth + units, 4 * units), (4 * units,)),
+    )
+
+
 ROWS = [
     plain(
         "top_k, 50 of 64×50,257",
@@ -67,6 +97,7 @@ ROWS = [
     convolution("float16 conv", "float16", (32, 56, 56, 64)),
     convolution("float16 conv", "float16", (32, 14, 14, 256)),
     Row("float64 matmul 2048³", "float64", ts.matmul, torch.matmul, [(2048, 2048)] * 2),
+    lstm(64, 100, 256, 512),
 ]
 
 

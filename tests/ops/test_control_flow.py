@@ -308,8 +308,8 @@ def test_each_stage_of_a_long_chain_of_conds_looks_at_only_a_few_steps(monkeypat
     early = x * 3
     for i in range(200):
         y = ts.cond(y > i, lambda y=y: y - 1, lambda y=y: y + 2)
-    add, seen = specialise._StageBuilder.add, []
-    monkeypatch.setattr(specialise._StageBuilder, "add", lambda *call: seen.append(add(*call)))
+    add, seen = specialise.StageBuilder.add, []
+    monkeypatch.setattr(specialise.StageBuilder, "add", lambda *call: seen.append(add(*call)))
     expected = functools.reduce(lambda y, i: y - 1 if y > i else y + 2, range(200), 5)
     assert ts.Session(devices=["numpy"]).run(y + early, {x: 5}) == expected + 15
     assert len(seen) < 200 * 120

@@ -273,3 +273,10 @@ class HostOp(Op):
         if isinstance(results, np.ndarray | np.generic):
             results = [results]
         return [host.hold(np.asarray(result)) for result in results]
+
+
+class PureHostOp(HostOp):
+    """A host op that only steers work or passes values on, and has no effect outside its run.
+
+    The planner may drive it once for many runs. See `planner.lowering.unrolling`.
+    """

@@ -18,7 +18,13 @@ from tensorspan._engine.planner.lowering.device_work import device_work
 from tensorspan._engine.planner.lowering.in_place import in_place_updates
 from tensorspan._engine.planner.lowering.recognition import with_composites
 from tensorspan._engine.planner.lowering.simplify import simplify
-from tensorspan._engine.planner.lowering.specialise import NeedsValues, RemainingSteps, specialise
+from tensorspan._engine.planner.lowering.specialise import (
+    NeedsValues,
+    RemainingSteps,
+    StageBuilder,
+    specialise,
+)
+from tensorspan._engine.planner.lowering.unrolling import Unroller, has_loops
 from tensorspan._engine.planner.placement.narrowing import narrowed
 from tensorspan._engine.planner.placement.placer import Placer
 from tensorspan._engine.planner.placement.policy import Policy
@@ -135,6 +141,7 @@ class Plan:
         shapes: Signature | Pattern,
         homes: Mapping[int, Device | None],
         in_place_of: Stage | None = None,
+        unrolls: bool = False,
     ) -> Stage:
         """Lower the stage at `entry` for one signature, or for all that match a pattern.
 
@@ -144,14 +151,15 @@ class Plan:
         routine, count = self.routine, len(entry.remaining.slots)
         pattern = shapes if isinstance(shapes, Pattern) else None
         signature = shapes.signature if isinstance(shapes, Pattern) else shapes
+        builder = (Unroller if unrolls else StageBuilder)(routine, self._policy.is_strict)
         try:
             values = keyed_values(signature, count)
-            lowered = specialise(
-                routine, entry.remaining, signature[:count], values, self._policy.is_strict
-            )
+            lowered = specialise(builder, entry.remaining, signature[:count], values)
         except NeedsValues as needs:
             entry.keyed_inputs += tuple(sorted(needs.positions.difference(entry.keyed_inputs)))
             raise
+        if isinstance(builder, Unroller):
+            builder.check(lowered)
         following = in_place_of.next if in_place_of else None
         rest = lowered.rest and (lowered.rest.waiting, lowered.rest.unseen)
         if following and rest == (following.remaining.waiting, following.remaining.unseen):
@@ -171,7 +179,9 @@ class Plan:
         downloads = [lowered.arrays[slot].as_value() for slot in fetched if slot in lowered.arrays]
         in_place = in_place_updates(routine, lowered, needed) if self._commits else set()
         placer = Placer(needed, self._policy, origins, downloads, symbols)
-        return Stage(routine, lowered, placer, in_place, following, pattern)
+        stage = Stage(routine, lowered, placer, in_place, following, pattern)
+        stage.may_unroll = not (unrolls or pattern or entry.depth) and has_loops(routine)
+        return stage
 
     def single_op(self, step: Step, op: Op, operands: Sequence[Resident]) -> Plan:
         """The plan for one op that the host step `step` runs on the devices."""

@@ -79,7 +79,7 @@ class RunReport:
     """An estimate of the arithmetic that was done."""
     stages_planned = 0
     settled = True
-    """False while the session may still move the work to another device, if it is repeated."""
+    """False while the session may still move the work or unroll its loops, if it is repeated."""
     intermediates: Sequence[Intermediate] = ()
 
     def __init__(self, profiling: bool = False) -> None:

@@ -15,6 +15,7 @@ from tensorspan._engine.runtime.constants import NotConstant, start_stage
 from tensorspan._engine.runtime.host_steps import run_host_step
 from tensorspan._engine.runtime.launch import FailedSizedCheck, Launcher, PartitionFailed, Values
 from tensorspan._engine.runtime.plan import Plan
+from tensorspan._engine.runtime.promotion import count_run
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
 from tensorspan._engine.runtime.stage import CompiledStage, Stage, StageEntry
@@ -137,6 +138,8 @@ class Run(Launcher):
             stage = plan.exact_stages[entry.depth].get((entry, signature))
             if stage and (compiled := stage.compiled):
                 values = Values(compiled.constants)
+                if stage.may_unroll:
+                    count_run(self, plan, entry, stage, (), signature, inputs)
             else:
                 exactly = exactly or stage is not None
                 stage, compiled, values = choose_stage(
@@ -162,6 +165,8 @@ class Run(Launcher):
                 if stage.pattern:
                     plan.forget(entry, stage)
                     entry.failures, exactly = entry.failures + 1, True
+                elif stage.with_loops:
+                    plan.keep_exact(entry, signature, stage.with_loops)
                 else:
                     move_stage(self, stage, compiled, failure)
                 continue

@@ -174,6 +174,10 @@ class Stage:
         self.pattern = pattern
         self.streaks = LruCache[Streak](_STREAKS_KEPT)
         self.seconds_to_compile = 0.0
+        self.may_unroll = False
+        """Whether a stage with the routine's loops unrolled may yet take this one's place."""
+        self.with_loops: Stage | None = None
+        """For such a stage, the one that it replaced. That takes over again if a device fails."""
 
         from_host = {slot: next_id() for step in lowered.host_steps for slot in step.outputs}
 

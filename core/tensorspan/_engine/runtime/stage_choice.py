@@ -50,7 +50,7 @@ def choose_stage(
     while not exactly:
         if found := matching_stage(entry, signature):
             stage, _, values = found
-            count_run(run.state, plan, entry, stage, values.sizes, signature, inputs)
+            count_run(run, plan, entry, stage, values.sizes, signature, inputs)
             return found
         try:
             with plan.lock:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from tensorspan import dtypes
 from tensorspan._engine.graph.function import Function
-from tensorspan._engine.graph.op import Gradient, Held, Host, HostOp
+from tensorspan._engine.graph.op import Gradient, Held, Host, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
@@ -19,7 +19,7 @@ from tensorspan.dtypes import DType, NDArray
 from tensorspan.errors import InvalidTypeError, require
 
 
-class RunsOnce(HostOp):
+class RunsOnce(PureHostOp):
     """An op that runs one of its bodies, once, and gives that body's results."""
 
     takes_raw_gradients = True
@@ -141,7 +141,7 @@ class PartitionedCall(StatefulPartitionedCall):
 
 
 @register
-class While(HostOp):
+class While(PureHostOp):
     """Runs its body on its own results, for as long as `cond` gives true."""
 
     inert_attributes = frozenset({"parallel_iterations"})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorspan._engine.graph.op import Gradient, Held, Host, HostOp
+from tensorspan._engine.graph.op import Gradient, Held, Host, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
@@ -20,7 +20,7 @@ from tensorspan.dtypes import DType, as_dtype
 from tensorspan.errors import require
 
 
-class GivesScalar(HostOp):
+class GivesScalar(PureHostOp):
     """Whatever it holds, a list is a scalar."""
 
     def infer(self, *operands: Spec) -> Shape | list[Shape]:
@@ -68,7 +68,7 @@ class TensorListLength(GivesScalar):
 
 
 @register
-class TensorListElementShape(HostOp):
+class TensorListElementShape(PureHostOp):
     signature = "input_handle: variant -> element_shape: shape_type=index"
     differentiable = False
     shape_type: DType
@@ -91,7 +91,7 @@ class TensorListResize(GivesScalar):
 
 
 @register
-class TensorListGetItem(HostOp):
+class TensorListGetItem(PureHostOp):
     inert_attributes = frozenset({"Tshape"})
     # Newer TensorFlows also take an int64 shape, by an attribute that older ones would refuse.
     signature = "input_handle: variant, index: int32, element_shape: int32 -> item: element_dtype"
@@ -145,7 +145,7 @@ class TensorListPushBack(GivesScalar):
 
 
 @register
-class TensorListPopBack(HostOp):
+class TensorListPopBack(PureHostOp):
     signature = (
         "input_handle: variant, element_shape: int32 "
         "-> output_handle: variant, tensor: element_dtype"

@@ -47,7 +47,8 @@ class _Take(Op):
         return index.dims + source.dims[1:]
 
     def lower(self, source: Array, index: Array) -> Array:
-        return p.gather(source, index)
+        is_planned = index.is_known and not index.shape
+        return source[index.item()] if is_planned else p.gather(source, index)
 
 
 class _Join(Op):

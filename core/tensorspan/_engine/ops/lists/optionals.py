@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorspan import dtypes
-from tensorspan._engine.graph.op import Held, Host, HostOp
+from tensorspan._engine.graph.op import Held, Host, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
@@ -55,7 +55,7 @@ class OptionalHasValue(GivesScalar):
 
 
 @register
-class OptionalGetValue(HostOp):
+class OptionalGetValue(PureHostOp):
     signature = "optional: variant -> components: *output_types"
     output_types: tuple[DType, ...]
     output_shapes: tuple[Shape, ...]

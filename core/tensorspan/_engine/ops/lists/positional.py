@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tensorspan._engine.graph.op import Held, Host, HostOp, Op
+from tensorspan._engine.graph.op import Held, Host, Op, PureHostOp
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.ops.array.operands import along
 from tensorspan._engine.ops.lists import element_shapes
@@ -38,7 +38,7 @@ def _position(host: Host, operand: Held, length: int, may_be_end: bool = False) 
 
 
 @register
-class ListAt(HostOp):
+class ListAt(PureHostOp):
     """The element at a position."""
 
     signature = "list: variant, position: Tidx=index -> element_dtype"
@@ -77,7 +77,7 @@ class ListErase(GivesScalar):
 
 
 @register
-class ListJoin(HostOp):
+class ListJoin(PureHostOp):
     """The elements joined along `axis`, which is a new axis if `stacks`."""
 
     signature = "list: variant -> element_dtype"

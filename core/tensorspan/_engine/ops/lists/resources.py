@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensorspan._engine.graph.op import Held, Host, HostOp
+from tensorspan._engine.graph.op import Held, Host, HostOp, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
@@ -48,7 +48,7 @@ class StackV2(GivesScalar):
 
 
 @register
-class StackPushV2(HostOp):
+class StackPushV2(PureHostOp):
     inert_attributes = frozenset({"swap_memory"})
     signature = "handle: resource, elem: T -> T"
 
@@ -61,7 +61,7 @@ class StackPushV2(HostOp):
 
 
 @register
-class StackPopV2(HostOp):
+class StackPopV2(PureHostOp):
     signature = "handle: resource -> elem: elem_type"
     elem_type: DType
 
@@ -73,7 +73,7 @@ class StackPopV2(HostOp):
 
 
 @register
-class StackCloseV2(HostOp):
+class StackCloseV2(PureHostOp):
     signature = "handle: resource ->"
 
     def drive(self, host: Host, handle: Held) -> Sequence[Held]:
@@ -117,7 +117,7 @@ class _Array:
 
 
 @register
-class TensorArrayV3(HostOp):
+class TensorArrayV3(PureHostOp):
     inert_attributes = frozenset({"tensor_array_name"})
     signature = "size: int32 -> handle: resource, flow: float32"
     differentiable = False
@@ -137,7 +137,7 @@ class TensorArrayV3(HostOp):
 
 
 @register
-class TensorArrayGradV3(HostOp):
+class TensorArrayGradV3(PureHostOp):
     signature = "handle: resource, flow_in: float32 -> grad_handle: resource, flow_out: float32"
     source: str
 
@@ -207,7 +207,7 @@ class TensorArraySplitV3(GivesScalar):
 
 
 @register
-class TensorArrayReadV3(HostOp):
+class TensorArrayReadV3(PureHostOp):
     signature = "handle: resource, index: int32, flow_in: float32 -> value: dtype"
     dtype: DType
 
@@ -220,7 +220,7 @@ class TensorArrayReadV3(HostOp):
 
 
 @register
-class TensorArrayGatherV3(HostOp):
+class TensorArrayGatherV3(PureHostOp):
     signature = "handle: resource, indices: int32, flow_in: float32 -> value: dtype"
     dtype: DType
     element_shape: Shape = None
@@ -239,7 +239,7 @@ class TensorArrayGatherV3(HostOp):
 
 
 @register
-class TensorArrayConcatV3(HostOp):
+class TensorArrayConcatV3(PureHostOp):
     signature = "handle: resource, flow_in: float32 -> value: dtype, lengths: int64"
     dtype: DType
     element_shape_except0: Shape = None

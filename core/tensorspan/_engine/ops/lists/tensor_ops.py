@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorspan._engine.graph.op import Gradient, Held, Host, HostOp
+from tensorspan._engine.graph.op import Gradient, Held, Host, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.graph.registry import register
 from tensorspan._engine.graph.tensor import Tensor
@@ -59,7 +59,7 @@ class TensorListFromTensor(GivesScalar):
 
 
 @register
-class TensorListStack(HostOp):
+class TensorListStack(PureHostOp):
     signature = "input_handle: variant, element_shape: int32 -> tensor: element_dtype"
     element_dtype: DType
     num_elements: int = -1
@@ -80,7 +80,7 @@ class TensorListStack(HostOp):
 
 
 @register
-class TensorListGather(HostOp):
+class TensorListGather(PureHostOp):
     signature = (
         "input_handle: variant, indices: int32, element_shape: int32 -> values: element_dtype"
     )
@@ -164,7 +164,7 @@ class TensorListSplit(GivesScalar):
 
 
 @register
-class TensorListConcatV2(HostOp):
+class TensorListConcatV2(PureHostOp):
     signature = (
         "input_handle: variant, element_shape: shape_type=index, leading_dims: int64 "
         "-> tensor: element_dtype, lengths: int64"

@@ -55,6 +55,7 @@ _OPS: dict[str | None, Callable[..., Any]] = {
     "select": np.where,
     "cast": _cast,
     "full": lambda shape, value, dtype: np.full(shape, value, dtype),
+    "iota": lambda size, dtype: np.arange(size, dtype=dtype),
     "reshape": lambda x, shape: x.reshape(shape),
     "broadcast": np.broadcast_to,
     "slice": _slice,
@@ -65,8 +66,8 @@ _OPS: dict[str | None, Callable[..., Any]] = {
 }
 
 
-def work_out(result: Array) -> bool:
-    """Make the value of `result` known, if short arithmetic on known values gives it.
+def work_out(result: Array, longest: int = SHORT) -> bool:
+    """Make the value of `result` known, if arithmetic on short known values gives it.
 
     Return whether that taught anything. Arithmetic on a symbolic size is left to the devices.
     """
@@ -77,7 +78,7 @@ def work_out(result: Array) -> bool:
         if array.is_known or array.id in needed:
             continue
         is_sized = holds_size([array.shape, *array.attrs.values()])
-        if array.op not in _OPS or is_sized or array.size > SHORT:
+        if array.op not in _OPS or is_sized or array.size > longest:
             return False
         needed[array.id] = array
         pending += array.operands

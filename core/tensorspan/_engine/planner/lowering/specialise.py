@@ -118,25 +118,24 @@ class _MovesHostValues(Exception):
 
 
 def specialise(
-    routine: Routine,
+    stage: StageBuilder,
     remaining: RemainingSteps,
     types: Sequence[tuple[NumpyDType, tuple[int, ...]]],
     values: Mapping[int, NDArray],
-    is_strict: Callable[[Step], bool],
 ) -> Lowered:
     """Lower the stage that starts at `remaining`, or raise `NeedsValues`.
 
     `types` has the dtype and shape of each input, and `values` has the values of some inputs, by
-    position. `is_strict` says whether
-    a step also gets the checks that only strict devices ask for.
+    position.
     """
+    routine, arrays = stage.routine, stage.arrays
     inputs = [Array(dtype, shape) for dtype, shape in types]
-    arrays = {slot: p.constant(value) for slot, value in remaining.constants.items()}
+    arrays |= {slot: p.constant(value) for slot, value in remaining.constants.items()}
     for i, (slot, array) in enumerate(zip(remaining.slots, inputs, strict=True)):
         array.known = values.get(i, remaining.partly_known.get(slot))
         arrays[slot] = p.constant(array.value()) if array.is_known else array
 
-    stage = _StageBuilder(arrays, {array.id: i for i, array in enumerate(inputs)}, is_strict)
+    stage.positions = {array.id: i for i, array in enumerate(inputs)}
     token = hashing_pins.set(True)
     try:
         for step in remaining.waiting:
@@ -150,25 +149,24 @@ def specialise(
     if stage.wanted_inputs:
         raise NeedsValues(stage.wanted_inputs)
 
-    rest = stage.remaining_steps(routine, unseen) if stage.waiting else None
+    rest = stage.remaining_steps(unseen) if stage.waiting else None
     exits = rest.slots if rest else (*routine.outputs, *routine.writes.values())
     return Lowered(
         inputs, arrays, stage.steps, stage.first_ids, stage.checks, stage.host_steps, exits, rest
     )
 
 
-class _StageBuilder:
-    """Sorts steps into those lowered now, host steps, and those left for a later stage."""
+class StageBuilder:
+    """Sorts steps into those lowered now, host steps, and those left for a later stage.
 
-    def __init__(
-        self,
-        arrays: dict[Slot, Array],
-        positions: dict[int, int],
-        is_strict: Callable[[Step], bool],
-    ) -> None:
-        self.arrays = arrays
+    `is_strict` says whether a step also gets the checks that only strict devices ask for.
+    """
+
+    def __init__(self, routine: Routine, is_strict: Callable[[Step], bool]) -> None:
+        self.routine = routine
+        self.arrays: dict[Slot, Array] = {}
         # The position of each of the stage's inputs, by the id of its array.
-        self.positions = positions
+        self.positions: dict[int, int] = {}
         self.is_strict = is_strict
         self.steps: list[Step] = []
         self.first_ids: list[int] = []
@@ -202,6 +200,15 @@ class _StageBuilder:
             self.waiting.append(step)
             self.from_later.update((*step.outputs, step.done))
 
+    def try_to_lower(self, step: Step) -> bool:
+        """Lower `step`, whose operands are all here, and return whether that was possible."""
+        try:
+            return (not isinstance(step.op, HostOp) or _has_value_rule(step.op)) and self._lower(
+                step
+            )
+        except _MovesHostValues:
+            return False
+
     def _lower(self, step: Step) -> bool:
         """Lower `step` and record its checks. Return False if it needs an unknown value."""
         operands, first_id = [self.arrays[slot] for slot in step.inputs], next_id()
@@ -219,7 +226,7 @@ class _StageBuilder:
                 return False
             if any(map(work_out, operands)):
                 return self._lower(step)
-            self._request_values(step, unknown.operand)
+            self.request_values(step, unknown.operand)
             return False
         except Error as error:
             raise blamed(error, step, operands) from None
@@ -241,7 +248,7 @@ class _StageBuilder:
         self.first_ids.append(first_id)
         return True
 
-    def _request_values(self, step: Step, operand: Spec | None) -> None:
+    def request_values(self, step: Step, operand: Spec | None) -> None:
         """Add to `wanted_inputs` the stage's inputs from which the value of `operand` would follow.
 
         The search goes back through shape arithmetic only. If it meets anything else, a device must
@@ -273,11 +280,11 @@ class _StageBuilder:
                 return
         self.wanted_inputs |= wanted
 
-    def remaining_steps(self, routine: Routine, unseen: int) -> RemainingSteps:
+    def remaining_steps(self, unseen: int) -> RemainingSteps:
         """Return the start of the next stage, which also has the steps from `unseen` on."""
         used = dict.fromkeys(slot for step in self.waiting for slot in step.inputs)
         available = [*self.arrays, *(slot for step in self.host_steps for slot in step.outputs)]
-        used |= dict.fromkeys(x for x in available if routine.last_use.get(x, -1) >= unseen)
+        used |= dict.fromkeys(x for x in available if self.routine.last_use.get(x, -1) >= unseen)
         slots, constants, in_part = [], {}, {}
         for slot in used:
             array = self.arrays.get(slot)

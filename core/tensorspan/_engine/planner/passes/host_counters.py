@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorspan._engine.graph.op import Held, Host, HostOp, Op
+from tensorspan._engine.graph.op import Held, Host, HostOp, Op, PureHostOp
 from tensorspan._engine.ops.control.functional import While
 from tensorspan._engine.ops.identity import Identity
 from tensorspan._engine.ops.sources import Const
@@ -25,7 +25,7 @@ from tensorspan._engine.planner.passes.structure.loops import Repeat
 from tensorspan.dtypes import NumpyDType
 
 
-class _OnHost(HostOp):
+class _OnHost(PureHostOp):
     """The host op that computes the scalar `op` in numpy, with that op's value rule, `fold`.
 
     The op runs on a device after all if an operand turns out not to be a scalar, or if the rule

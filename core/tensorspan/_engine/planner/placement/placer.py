@@ -119,6 +119,12 @@ class Placer:
             options = self.options()
         return min(options, key=lambda option: option.seconds + option.build_seconds)
 
+    def quickest(self) -> Placement:
+        """Return the placement for a stage that will run often, however long it takes to build."""
+        if not self.has_a_choice:
+            return self.place()
+        return min(self.options(), key=lambda option: option.seconds)
+
     def options(self) -> list[Placement]:
         """Return a placement that prefers each device that a session may choose by itself."""
         return self._options(queries.automatic_devices(self.policy.gpus)) or [self.preferring(())]

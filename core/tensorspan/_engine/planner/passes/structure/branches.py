@@ -27,7 +27,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorspan import dtypes
-from tensorspan._engine.graph.op import Held, Host, HostOp
+from tensorspan._engine.graph.op import Held, Host, PureHostOp
 from tensorspan._engine.graph.operation import Operation
 from tensorspan._engine.ops.control.dataflow import ControlTrigger, Merge, Switching
 from tensorspan._engine.ops.identity import Identity, NoOp
@@ -41,7 +41,7 @@ _ALWAYS: Condition = frozenset()
 _NO_VALUE = np.zeros((), "V2")
 
 
-class Choose(HostOp):
+class Choose(PureHostOp):
     """The host op that turns a Switch's predicate or index into a way, from 0 to `ways` - 1.
 
     An index out of range means the last way.
@@ -57,7 +57,7 @@ class Choose(HostOp):
         return [host.hold(np.array(way if 0 <= way < self.ways else self.ways - 1, np.int32))]
 
 
-class Region(HostOp):
+class Region(PureHostOp):
     """The host op that runs its body only if some choices went the given `ways`.
 
     The first operands are those choices, and the rest are the body's inputs. `results` is the
@@ -75,7 +75,7 @@ class Region(HostOp):
         return [host.hold(_NO_VALUE)] * self.results
 
 
-class Pick(HostOp):
+class Pick(PureHostOp):
     """The host op that replaces a Merge: it gives the first candidate that has a value.
 
     For each candidate i, the operands hold the choices that must go `ways[i]`, and then the

@@ -23,7 +23,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from tensorspan._engine.graph.op import Held, Host, HostOp
+from tensorspan._engine.graph.op import Held, Host, PureHostOp
 from tensorspan._engine.ops.control.dataflow import Enter, Exit, LoopCond, Merge, NextIteration
 from tensorspan._engine.ops.identity import NoOp
 from tensorspan._engine.planner.ir import Block, Step
@@ -32,7 +32,7 @@ from tensorspan._engine.planner.toposort import stable_order
 from tensorspan.errors import InvalidArgumentError
 
 
-class Repeat(HostOp):
+class Repeat(PureHostOp):
     """The host op that runs its body until the loop's condition is false.
 
     The first `carried` operands are the loop variables, and the rest stay the same in every
