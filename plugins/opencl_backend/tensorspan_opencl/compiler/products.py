@@ -47,6 +47,21 @@ def _taps(x: Array, window: Pair, strides: Pair, dilations: Pair, padding: Paddi
     return p.unfold(p.pad(x, [(0, 0), *padding, (0, 0)]), window, strides, dilations)[..., None]
 
 
+def _windows_as_rows(
+    target: Target, x: Array, window: Pair, strides: Pair, dilations: Pair, padding: Padding
+) -> Array:
+    """Return a matrix with a row for each window of the padded image `x`.
+
+    A CPU stores the padded image first. A matmul can then read each window where it lies, with
+    no test for the border, and that saves far more than the one pass over the image costs.
+    """
+    image = p.pad(x, [(0, 0), *padding, (0, 0)])
+    if not target.gpu and image.op in ("pad", "transpose") and not is_half(x.dtype):
+        image = in_memory(image)
+    windows = p.unfold(image, window, strides, dilations)
+    return windows.reshape([math.prod(windows.shape[:3]), math.prod(windows.shape[3:])])
+
+
 def _dot(target: Target, a: Array, b: Array, axes: Sequence[int]) -> Array:
     """Return the sum of `a * b` over `axes`. float16 is multiplied and added in float32."""
     return reduce(target, "add", widened(a) * widened(b), axes).astype(a.dtype)
@@ -60,7 +75,7 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
     batch = [m if is_single(n) else n for m, n in zip(a.shape[:-2], b.shape[:-2], strict=True)]
     shape = (*batch, a.shape[-2], b.shape[-1])
     problem = Problem(math.prod(shape[:-2]), shape[-2], shape[-1], a.shape[-1], a.dtype)
-    if problem.is_thin:
+    if problem.is_thin(target):
         if b.op == "transpose":
             return _dot(target, a[..., None, :], composites.swapped(b)[..., None, :, :], [a.rank])
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
@@ -143,27 +158,22 @@ def conv2d(target: Target, x: Array, filters: Array, groups: int, **geometry: An
     return _dot(target, _taps(x, (height, width), **geometry), weights, [3, 4])
 
 
-def _plain_convolution(
-    target: Target, x: Array, filters: Array, strides: Pair, dilations: Pair, padding: Padding
-) -> Array:
-    """Multiply the windows of `x` by `filters`.
-
-    A CPU stores the padded image first. The matmul can then read each window where it lies, with
-    no test for the border, and that saves far more than the one pass over the image costs.
-    """
+def _plain_convolution(target: Target, x: Array, filters: Array, **geometry: Any) -> Array:
+    """Multiply the windows of `x` by `filters`."""
     height, width, _, outputs = filters.shape
-    image, inner = p.pad(x, [(0, 0), *padding, (0, 0)]), filters.size // outputs
-    if not target.gpu and image.op in ("pad", "transpose") and not is_half(x.dtype):
-        image = in_memory(image)
-    windows = p.unfold(image, (height, width), strides, dilations)
-    rows = windows.reshape([math.prod(windows.shape[:3]), inner])
-    return matmul(target, rows, filters.reshape([inner, outputs]))
+    rows = _windows_as_rows(target, x, (height, width), **geometry)
+    return matmul(target, rows, filters.reshape([rows.shape[1], outputs]))
 
 
 def conv2d_filter_grad(
     target: Target, x: Array, grad: Array, groups: int, **geometry: Any
 ) -> Array | None:
-    """Lower the filters' gradient of a depthwise convolution, and decline any other."""
+    """Lower the filters' gradient of a depthwise convolution, or of a CPU's plain one."""
+    if groups == 1 and not target.gpu:
+        rows = _windows_as_rows(target, x, **geometry)
+        return matmul(
+            target, composites.swapped(rows), grad.reshape([rows.shape[0], grad.shape[3]])
+        )
     if groups == 1 or x.shape[-1] > groups:
         return None
     per_channel = grad.reshape([*grad.shape[:3], 1, 1, groups, grad.shape[3] // groups])
@@ -200,4 +210,6 @@ def conv2d_input_grad(
     if groups > 1 or strides != (1, 1) or min(rows + columns) < 0:
         return None
     turned = filters[::-1, ::-1].transpose([0, 1, 3, 2])
-    return _plain_convolution(target, grad, turned, strides, dilations, (rows, columns))
+    return _plain_convolution(
+        target, grad, turned, strides=strides, dilations=dilations, padding=(rows, columns)
+    )

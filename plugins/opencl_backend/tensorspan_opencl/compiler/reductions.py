@@ -118,6 +118,11 @@ def fold(target: Target, windows: Array, size: Pair, strides: Pair, dilations: P
 
     A `spread` node has those terms, as [N, H, W, *window, C].
     """
-    shape = (windows.shape[0], *size, *windows.shape[3:])
+    batch, rows, columns, *window, channels = windows.shape
+    covered = (rows * window[0], columns * window[1])
+    if identical((*window, *dilations), (*strides, 1, 1)):  # The windows lie side by side.
+        image = windows.transpose([0, 1, 3, 2, 4, 5]).reshape([batch, *covered, channels])
+        return p.pad(image, [(0, 0), (0, size[0] - covered[0]), (0, size[1] - covered[1]), (0, 0)])
+    shape = (batch, *size, *window, channels)
     taps = new_node("spread", windows.dtype, shape, windows, strides=strides, dilations=dilations)
     return reduce(target, "add", widened(taps), [3, 4]).astype(windows.dtype)

@@ -20,7 +20,7 @@ SCHEDULE_VARIABLE = "TENSORSPAN_OPENCL_SCHEDULE"
 PORTABLE_VARIABLE = "TENSORSPAN_OPENCL_PORTABLE"
 
 # Raise this whenever the same kernel comes to be built or saved differently.
-_CACHE_FORMAT = 8
+_CACHE_FORMAT = 9
 # numpy asks the processor itself, so these are right under a virtual machine or an emulator too.
 _CPU_FEATURES = frozenset(name for name, is_present in __cpu_features__.items() if is_present)
 _EXHAUSTED = (

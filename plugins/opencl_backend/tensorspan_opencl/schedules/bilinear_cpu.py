@@ -1,7 +1,7 @@
-"""The CPU's schedule for bilinear sampling of images that have too few channels to fill a vector.
+"""The CPU's schedule for bilinear sampling of images.
 
-The op's definition would convert each pixel four times, in vectors that are mostly empty. Here a
-work item makes each row of the result in three passes through private arrays:
+The op's definition would find and convert each pixel four times, often in vectors that are mostly
+empty. Here a work item makes each row of the result in three passes through private arrays:
 
 1. It blends two rows of the image, in full vectors.
 2. It blends the columns of that row, one pixel at a time.
@@ -10,6 +10,7 @@ work item makes each row of the result in three passes through private arrays:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,7 +41,7 @@ def _room(count: int) -> int:
 def suits(image: Array, columns: Array, target: Target) -> bool:
     """Whether this schedule can sample `image` at `columns` on `target`."""
     (*_, width, channels), count = image.shape, columns.shape[1]
-    if target.gpu or image.dtype != np.float32 or is_symbolic(channels) or channels > _PIXEL_LANES:
+    if target.gpu or image.dtype != np.float32 or is_symbolic(channels):
         return False
     return _room(width * channels) + _room(count * channels) + 3 * _room(count) <= _STACK_FLOATS
 
@@ -96,11 +97,11 @@ def _blend_columns(body: Body, across: int, channels: int) -> None:
     """Write the second pass, which fills the array `sampled` from the array `blended`."""
     # A pixel may not fill its vector. The spare lanes spill into the next pixel, which overwrites
     # them.
-    lanes = 1 if channels == 1 else _PIXEL_LANES
-    with body.loop(0, body.argument(across)) as x:
-        left, right = (_get(body, "blended", f"{t}[{x}]", lanes) for t in ("lefts", "rights"))
+    lanes = 1 if channels == 1 else max(math.gcd(channels, body.target.width), _PIXEL_LANES)
+    with body.loop(0, body.argument(across)) as x, body.loop(0, channels, lanes) as c:
+        left, right = (_get(body, "blended", f"{t}[{x}] + {c}", lanes) for t in ("lefts", "rights"))
         blend = f"{left} + ({right} - {left}) * shares[{x}]"
-        body.line(_put(blend, "sampled", f"{x} * {channels}", lanes))
+        body.line(_put(blend, "sampled", f"{x} * {channels} + {c}", lanes))
 
 
 def _vectors(body: Body, size: int) -> Iterator[tuple[Index, str]]:

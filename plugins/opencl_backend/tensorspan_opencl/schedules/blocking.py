@@ -115,8 +115,12 @@ class Blocking:
 
 
 def _run(left: Operand) -> int:
-    """Return the length of the left operand's runs of neighbours, such as a pixel's channels."""
-    run = fixed_factor(common_factor(left.depth_run, left.depth)) if left.along_depth else 1
+    """Return the length of the left operand's runs of even steps, such as a pixel's channels."""
+    run = (
+        fixed_factor(common_factor(left.depth_run, left.depth))
+        if left.along_depth or left.is_plain
+        else 1
+    )
     divisors = (n for n in range(min(run, _LONGEST_RUN), 1, -1) if run % n == 0)
     return next(filter(left.is_even_within, divisors), 1)
 

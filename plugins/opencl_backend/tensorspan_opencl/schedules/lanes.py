@@ -109,6 +109,17 @@ class Lanes:
         """The number of vectors."""
         return self.size // self.run * ceil_div(self.run, self.width)
 
+    @property
+    def steps_in_a_row(self) -> int:
+        """How many steps a CPU should take in an inner loop, in which no read jumps.
+
+        Its compiler then finds the positions once for all those steps.
+        """
+        if is_symbolic(self.run) or identical(self.run, self.size):
+            return 1
+        steps = ceil_div(self.run, self.width)
+        return steps if self.run <= _CPU_ELEMENTS else math.gcd(steps, 256)
+
     def at(self, body: Body, step: Index) -> tuple[Index, str | None]:
         """Return the elements of vector `step`, and the C for how many lanes are repeats.
 

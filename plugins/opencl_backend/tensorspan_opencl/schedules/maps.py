@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import replace
 
 from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.body import Body
@@ -35,6 +36,9 @@ def write_map(body: Body, kernel: Kernel) -> None:
         if body.target.group_size >= 64 and is_large and has_patches:
             write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
             return
+    if not body.target.gpu and lanes.steps_in_a_row > 1:
+        _write_runs(body, kernel, lanes)
+        return
     rows, length = _rows_together(body, kernel, lanes)
     with each_step(body, lanes.steps // rows, lanes.width) as step:
         if lanes.may_be_short:
@@ -49,6 +53,20 @@ def write_map(body: Body, kernel: Kernel) -> None:
             body.value(root, position)
         for position in positions:
             write_roots(body, kernel, position)
+
+
+def _write_runs(body: Body, kernel: Kernel, lanes: Lanes) -> None:
+    """Write a CPU's map with an inner loop along each run."""
+    # In a short run with seams, most vectors would be put together lane by lane.
+    has_seams = any(node.op in ("pad", "concat") for node in kernel.nodes)
+    is_written_out = has_seams and lanes.may_overlap and lanes.run < 2 * body.target.width
+    lanes = replace(lanes, width=1) if is_written_out else lanes
+    count = lanes.steps_in_a_row
+    with (
+        each_step(body, lanes.steps // count, count * lanes.width) as run,
+        body.loop(0, constant(count), unroll=is_written_out) as i,
+    ):
+        write_roots(body, kernel, lanes.at(body, run * count + variable(i, count))[0])
 
 
 def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:

@@ -39,11 +39,10 @@ class Problem:
         a, (*batch, rows, columns) = node.operands[0], node.shape[1:]
         return Problem(math.prod(batch), rows, columns, a.shape[-1], a.dtype)
 
-    @property
-    def is_thin(self) -> bool:
+    def is_thin(self, target: Target) -> bool:
         """Whether most of any tile would be empty, so that a plain reduction is quicker."""
         is_small = not is_single(self.batch) and surely_at_most(self.rows * self.columns, 64)
-        is_narrow = is_single(self.rows) or surely_at_most(self.columns, 7)
+        is_narrow = is_single(self.rows) or surely_at_most(self.columns, 7 if target.gpu else 2)
         return is_small or is_narrow or is_single(self.depth)
 
     def typical(self) -> Problem:

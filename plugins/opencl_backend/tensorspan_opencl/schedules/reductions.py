@@ -17,10 +17,10 @@ from dataclasses import replace
 import numpy as np
 
 from tensorspan.backend import Array, is_bool, is_integer, primitives
-from tensorspan.backend.sizes import identical
+from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
-from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.codegen.indexing import LANE, Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
 from tensorspan_opencl.codegen.views import VIEWS
 from tensorspan_opencl.codegen.writer import BARRIER, constant
@@ -32,7 +32,7 @@ from tensorspan_opencl.schedules.rows import Rows
 
 # The width of a strip in vectors, chosen so that its totals fit in the first-level cache.
 _STRIP = 256
-_LONGEST_KEPT_ROW = 4096
+_LONGEST_KEPT_ROW, _LONG_RUN = 4096, 256
 _ELEMENTS_IN_REGISTERS, _STEPS_WRITTEN_OUT = 128, 64
 
 
@@ -100,6 +100,12 @@ class _Reduction:
                 probe.value(root, row if self._is_per_row(root) else position)
         if rows.is_contiguous:
             along = Lanes.choose(self.body, rows.length, run_length(probe, "step"))
+            if (
+                not self.body.target.gpu
+                and along.width == 8
+                and surely_at_most(_LONG_RUN, along.run)
+            ):
+                along = replace(along, width=16)  # With two registers, a total waits half as long.
             if self.team > 1 and along.may_overlap:
                 # The members read side by side, so narrow vectors without overlap fill a memory
                 # transaction too.
@@ -147,9 +153,11 @@ class _Reduction:
             names = {root: body.fresh("totals") for root in self.reductions}
 
             def columns() -> Iterator[tuple[Index, dict[Array, Term]]]:
-                with body.loop(0, count) as j:
-                    row, _ = self.across.at(body, body.variable(f"{first} + {j}", steps))
-                    yield row, {x: Term(f"{name}[{j}]", row.width) for x, name in names.items()}
+                run = math.gcd(self.across.steps_in_a_row, _STRIP)
+                with body.loop(0, count, run) as i, body.loop(0, run) as j:
+                    start = body.variable(f"(u{INDEX})({first} + {i}) / {run}", steps // run) * run
+                    row, _ = self.across.at(body, start + variable(j, run))
+                    yield row, {x: Term(f"{y}[{i} + {j}]", row.width) for x, y in names.items()}
 
             for root, name in names.items():
                 body.line(f"{self._total_type(root)} {name}[{_STRIP}];")
@@ -266,9 +274,23 @@ class _Reduction:
         if self.in_16_bits and self.rows.is_contiguous and not is_window:
             # Counting the steps would otherwise cost as much as the one addition in each.
             body.line("#pragma unroll 8")
+        if self._has_one_overlap:
+            # Only the row's last vector overlaps, so the others need no mask.
+            last = body.integer(f"min(({INDEX}){stop}, ({INDEX}){body.argument(steps - 1)})")
+            lane = variable(LANE, self.along.width)
+            with body.loop(start, last) as step:
+                yield step, variable(step, steps - 1) * lane.width + lane, None
+            start = f"max(({INDEX})({start}), {last})"
         with body.loop(start, stop, self.team, unroll=is_window) as step:
             for elements, overlap in self.along.each(body, variable(step, steps)):
                 yield step, elements, overlap
+
+    @property
+    def _has_one_overlap(self) -> bool:
+        """Whether a CPU goes along one long run, whose last vector is moved back."""
+        along = self.along
+        is_long = identical(along.run, along.size) and surely_at_most(_LONG_RUN, along.size)
+        return is_long and along.may_overlap and not self.body.target.gpu
 
     def _start(self, root: Array) -> Term:
         """Declare the running total of `root`."""

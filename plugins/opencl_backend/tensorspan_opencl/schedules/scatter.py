@@ -13,12 +13,14 @@ from tensorspan.backend.sizes import surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, register, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.extents import ceil_div, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import each_step, whole_vectors
 from tensorspan_opencl.schedules.sums import LONGEST_SUM, add_compensated
 
 RUN = 64
 """The number of sorted rows whose total is computed beforehand."""
+_STRETCH, _INDICES_AHEAD = 1024, 16
 
 
 def _in_table(body: Body, node: Array, index: Term) -> str:
@@ -36,11 +38,17 @@ def write_scatter(body: Body, kernel: Kernel) -> None:
     (_, indices, rows, *excesses), combine = node.operands, node.attrs["combine"]
     count, size = indices.size, math.prod(node.shape[1:])
     vectors, lane = whole_vectors(body, size)
-    with each_step(body, vectors, count * lane.width) as step:
-        column = step * lane.width + lane
+    # A CPU takes a stretch of each row at a time, so that it reads whole cache lines.
+    stretch = 1 if body.target.gpu else min(ceil_div(typical(vectors), body.target.units), _STRETCH)
+    with each_step(body, ceil_div(vectors, stretch), count * stretch * lane.width) as step:
+        first = body.integer(f"({body.text(step)}) * {stretch}")
+        stop = body.integer(f"min({first} + {stretch}, ({INDEX}){body.argument(vectors)})")
         with body.loop(0, body.argument(count)) as i:
+            if not body.target.gpu:
+                _prefetch_row(body, node, i, variable(first, vectors) * lane.width)
             index = body.value(indices, variable(i, count))
-            with body.block(f"if ({_in_table(body, node, index)})"):
+            with body.block(f"if ({_in_table(body, node, index)})"), body.loop(first, stop) as j:
+                column = variable(j, vectors) * lane.width + lane
                 at = body.variable(index, node.shape[0]) * size + column
                 new = body.value(rows, variable(i, count) * size + column)
                 if excesses:
@@ -52,6 +60,16 @@ def write_scatter(body: Body, kernel: Kernel) -> None:
                     text = body.combine(combine, node.dtype, body.load(node, at), new)
                     new = body.declare(register(node.dtype, lane.width), text, lane.width)
                 body.store(node, at, new)
+
+
+def _prefetch_row(body: Body, node: Array, i: str, column: Index) -> None:
+    """Ask for the row of the table that an index some way after number `i` will update."""
+    (_, indices, _, *excesses), size = node.operands, math.prod(node.shape[1:])
+    later = f"min({i} + {_INDICES_AHEAD}, ({INDEX}){body.argument(indices.size - 1)})"
+    index = body.value(indices, body.variable(later, indices.size))
+    row = body.variable(f"{_in_table(body, node, index)} ? {index} : 0", node.shape[0])
+    for table in node, *excesses:
+        body.prefetch(table, row * size + column, cache_level=1)
 
 
 def write_scatter_sorted(body: Body, kernel: Kernel) -> None:

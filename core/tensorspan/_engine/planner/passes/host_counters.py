@@ -22,6 +22,7 @@ from tensorspan._engine.ops.identity import Identity
 from tensorspan._engine.ops.sources import Const
 from tensorspan._engine.planner.ir import Block, Slot, Step
 from tensorspan._engine.planner.passes.structure.loops import Repeat
+from tensorspan.backend.spec import NotKnown
 from tensorspan.dtypes import NumpyDType
 
 
@@ -29,7 +30,7 @@ class _OnHost(PureHostOp):
     """The host op that computes the scalar `op` in numpy, with that op's value rule, `fold`.
 
     The op runs on a device after all if an operand turns out not to be a scalar, or if the rule
-    gives no answer, as for a division by zero.
+    gives no answer, as for a division by zero. So it does in an unrolled loop, if an operand is data.
     """
 
     signature = "operands: *Tin -> T"
@@ -42,7 +43,7 @@ class _OnHost(PureHostOp):
             try:
                 with np.errstate(all="raise"):
                     value = self.op.fold(*map(host.read, operands))
-            except ArithmeticError:
+            except (ArithmeticError, NotKnown):
                 value = None
             if value is not None:
                 return [host.hold(np.asarray(value).astype(self.dtype))]
