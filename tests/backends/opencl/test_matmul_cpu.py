@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import tensorspan as ts
-from tensorspan.backend import composites, trace
+from tensorspan.backend import ancestors, composites, trace
 from tensorspan.backend import primitives as p
 from tensorspan.testing.programs import run_on_reference
+from tensorspan_opencl.compiler.lowering import lower
 from tensorspan_opencl.compiler.packing import Packing
 
 
@@ -24,6 +25,7 @@ def convolution(strides, padding):
 CASES = {
     "ragged": (p.matmul, (13, 131), (131, 67), "f4"),
     "tall": (p.matmul, (259, 5), (5, 10), "f4"),
+    "narrow": (p.matmul, (21, 30), (30, 3), "f4"),
     "deep": (p.matmul, (2, 1100), (1100, 16), "f4"),
     "batches": (p.matmul, (2, 1, 7, 20), (1, 3, 20, 40), "i4"),
     "left turned": (lambda a, b: p.matmul(turned(a), b), (37, 23), (37, 33), "f4"),
@@ -66,3 +68,20 @@ def test_weights_are_held_once_under_a_memory_limit(reopen, monkeypatch, is_limi
     session = ts.Session(devices=[device], memory_limits={device: 2**20} if is_limited else None)
     assert (session.run(x @ np.ones((16, 32), np.float32), {x: np.ones((4, 16))}) == 16).all()
     assert len(packed) == (not is_limited)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_bytes_are_multiplied_in_pairs(reopen, dtype):
+    device, random = reopen("cpu"), np.random.default_rng(0)
+    if not device.target.multiplies_pairs:
+        pytest.skip("the device has no such instruction")
+    a, zeros, b = (random.integers(0, 256, x, np.uint8) for x in [(2, 19, 70), (19, 1), (70, 37)])
+    a[0, 0], zeros[0], b[:, :2], b = 0, 255, [255, 128], b.view(dtype)
+
+    def product(a, zeros, b):
+        return p.matmul(a.astype(np.float32) - zeros.astype(np.float32), b.astype(np.float32))
+
+    program = trace(product, a, zeros, b)
+    assert any(x.op == "pairs" for x in ancestors(lower(program, device.target).outputs))
+    (found,) = device.compile(program)(*map(device.upload, (a, zeros, b)))
+    np.testing.assert_array_equal(device.download(found), (a.astype(int) - zeros) @ b)

@@ -87,3 +87,10 @@ def test_an_activation_is_computed_once_and_not_by_every_group_that_reads_it(reo
     program = trace(lambda x, a, b: p.matmul(p.tanh(p.matmul(normed(x), a)), b), *arrays)
     launches = launches_of(program, reopen(schedule))
     assert [any(program.nodes[i].op == "tanh" for i in x.nodes) for x in launches] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_huge_vector_does_not_overflow_before_its_small_scales(reopen, schedule):
+    packed = np.random.default_rng(0).integers(0, 256, (32, 2, 16), np.uint8)
+    arrays = [np.full((1, 64), 3e38, "f4"), packed, np.full((32, 2), 1e-9, "f4")]
+    assert_right(reopen(schedule), lambda *xs: packed_matmul(*xs, bits=4), arrays, 1e-5)

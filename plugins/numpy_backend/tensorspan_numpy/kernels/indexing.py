@@ -54,12 +54,19 @@ def _combined(start: NDArray, slots: NDArray, rows: NDArray, ufunc: np.ufunc) ->
 
 @kernel("sort", widen=True)
 def _sort(x: NDArray, *, descending: bool) -> Any:
-    result = np.sort(x)
+    result = np.sort(x[..., ::-1] if x.strides[-1] < 0 else x)  # Copying forwards is quicker.
     in_order = result[..., ::-1] if descending else result
-    if is_float(x.dtype) and (is_zero := result == 0).any():
+    if is_float(x.dtype) and _count_zeros(result) > 1:
         # This sort is not stable, which only the signs of zeros could show.
-        in_order[is_zero[..., ::-1] if descending else is_zero] = x[x == 0]
+        in_order[in_order == 0] = x[x == 0]
     return in_order
+
+
+def _count_zeros(in_order: NDArray) -> Any:
+    if in_order.size > in_order.shape[-1]:
+        return np.count_nonzero(in_order == 0)
+    row, zero = in_order.reshape(-1), in_order.dtype.type(0)
+    return row.searchsorted(zero, "right") - row.searchsorted(zero)
 
 
 @kernel("argsort")

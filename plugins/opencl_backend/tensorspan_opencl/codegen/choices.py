@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tensorspan.backend import Array, is_float
 from tensorspan.backend.sizes import minimum
-from tensorspan_opencl.codegen.c_types import Term, literal, register, widen
+from tensorspan_opencl.codegen.c_types import Term, convert, literal, register, widen
 from tensorspan_opencl.codegen.indexing import LANE, Index, ravel, unravel, variable
 from tensorspan_opencl.codegen.writer import constant
 from tensorspan_opencl.extents import is_single
@@ -197,11 +197,31 @@ def _dequantize(body: Body, node: Array, position: Index) -> Term | None:
     return body.declare(kind, f"(({kind})({', '.join(fields)}) - {zero}) * {scale}", width)
 
 
+def _pairs(body: Body, node: Array, position: Index) -> Term | None:
+    """Read two neighbours of a stored int16 array as one int32."""
+    if body.width(position) > 1:
+        return None
+    body.reads.append((node.operands[0], position * 2))
+    words = f"((__global const int *){body.buffer(node.operands[0])})"
+    return body.declare("int", f"{words}[{body.text(position)}]")
+
+
+def _pair(body: Body, node: Array, position: Index) -> Term:
+    """Join two floats that are small whole numbers, as the halves of an int32."""
+    width = body.width(position)
+    low, high = (
+        convert(widen(body.value(x, position), x.dtype, width), "int", width) for x in node.operands
+    )
+    return body.declare(register(node.dtype, width), f"({low} & 0xffff) + {high} * 0x10000", width)
+
+
 CHOICES: dict[str, Callable[[Body, Array, Index], Term | None]] = {
     "pad": _pad,
     "spread": _spread,
     "concat": _concat,
     "dequantize": _dequantize,
     "gather": _gather,
+    "pair": _pair,
+    "pairs": _pairs,
     "random_bits": _random_bits,
 }

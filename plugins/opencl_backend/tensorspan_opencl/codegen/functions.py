@@ -24,6 +24,20 @@ INTEGER_POWER = """{T} power_{T}({T} a, {T} b) {{
   return b < ({T})(0) ? ({T})(0) : as_{T}(result);
 }}"""
 
+# In each lane, this multiplies the two 16-bit halves of `a` by those of `b`, and adds the products.
+MULTIPLY_PAIRS = """{U} multiply_pairs(uint a, {U} b) {{
+  typedef short halves __attribute__((vector_size(4 * {width})));
+  halves left = __builtin_astype(({U})(a), halves), right = __builtin_astype(b, halves);
+#if {width} == 16 && defined(__AVX512BW__)
+  return as_{U}(__builtin_ia32_pmaddwd512(left, right));
+#elif {width} == 8 && defined(__AVX2__)
+  return as_{U}(__builtin_ia32_pmaddwd256(left, right));
+#else
+  {I} low = (as_int(a << 16) >> 16) * (as_{I}(b << 16) >> 16);
+  return as_{U}(low + (as_int(a) >> 16) * (as_{I}(b) >> 16));
+#endif
+}}"""
+
 ROUND_TO_HALF = """float{lanes} half_from_{T}({T} a) {{
   ushort bits[{width}];
   vstore_half{lanes}(a, 0, (half *)bits);

@@ -58,6 +58,7 @@ _INTEGER = {
     "pow": "power_{T}({a}, {b})",
     "maximum": "{a} > {b} ? {a} : {b}",
     "minimum": "{a} < {b} ? {a} : {b}",
+    "from_bits": "as_float{lanes}({a})",
     "bit_not": "~{a}",
     "bit_and": "{a} & {b}",
     "bit_or": "{a} | {b}",
@@ -155,6 +156,11 @@ class Operations:
         if register(source) != register(dtype):
             text = convert(text, register(dtype), width)
         return text if np.can_cast(source, dtype) else self._fit(text, dtype, dtype, width)
+
+    def multiply_pairs(self, a: object, b: object, width: int) -> str:
+        """Return the C for the sums of products of the pair `a` and of each pair in `b`."""
+        self.helpers[functions.MULTIPLY_PAIRS.format_map(_names(np.dtype(np.int32), width))] = None
+        return f"multiply_pairs({a}, {b})"
 
     def _fit(self, text: str, held_as: DType, dtype: DType, width: int) -> str:
         """Round or wrap `text`, a value in the registers of `held_as`, to fit `dtype`."""

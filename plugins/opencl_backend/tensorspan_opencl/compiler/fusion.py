@@ -12,6 +12,7 @@ expression needs, or a kernel that nothing needs yet, which can then move to the
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from tensorspan.backend import Array
@@ -178,11 +179,15 @@ def _join(expressions: Sequence[Expression], target: Target) -> list[_Draft]:
     numbers, probes = itertools.count(1), _Probes(target)
     made_by: dict[Array, _Draft] = {}
     last_reader: dict[Array, _Draft] = {}
+    readers = Counter(x for expression in expressions for x in expression.reads)
     for expression in expressions:
         needs = {made_by[x] for x in expression.reads if x in made_by}
         latest = max((draft.number for draft in needs), default=0)
         streamed = [x for x in expression.reads if identical(x.size, _domain(expression))]
         candidates = sorted(needs, key=lambda draft: -draft.number)
+        if not target.gpu and any(x.op == "matmul" and readers[x] > 1 for x in streamed):
+            # Such a tail, as of Adam, has many buffers, and a CPU would cross them tile by tile.
+            candidates = [draft for draft in candidates if draft.kind != "matmul"]
         candidates += (last_reader[x] for x in streamed if x in last_reader)
         for draft in dict.fromkeys(candidates):
             if (draft.number >= latest or not draft.is_needed) and draft.accepts(expression):

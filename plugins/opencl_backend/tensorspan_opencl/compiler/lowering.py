@@ -11,8 +11,9 @@ exist only inside this compiler:
 - `first_extreme`, `scan` and `spread` are described in `reductions`.
 - `sorting` makes `sort_runs`, `merge_runs`, `count_digits`, `place_digits` and `scatter_sorted`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
+- `pairs` and `pair` are described in `byte_products`.
 - `append` writes rows into a store. See `appends`.
-- `cube` is x * x * x, and `bits` is the signed integer that has the bits of a float.
+- `cube` is x * x * x. `bits` is the signed integer with a float's bits, and `from_bits` undoes it.
 - A `copy` that `is_stored` is never computed where it is read.
 """
 
@@ -118,12 +119,12 @@ class _Lowering:
 
     def __init__(self, target: Target, spare: set[Array]) -> None:
         self._target, self._spare = target, spare
+        sorter = sorting.Sorter(target)
         self._rules: dict[str, Callable[..., Array | None]] = {
             **{f"reduce_{name}": partial(self._reduce, op) for name, op in COMBINERS.items()},
             "argmax": partial(reductions.first_extreme, target, "maximum"),
             "argmin": partial(reductions.first_extreme, target, "minimum"),
-            # A program may need both the order of an array and its sorted elements.
-            "argsort": cache(partial(sorting.argsort, target)),
+            "argsort": cache(sorter.argsort),
             "attention": partial(attention.attention, target),
             "bilinear": self._bilinear,
             "concat": self._concat,
@@ -139,6 +140,7 @@ class _Lowering:
             "random_bits": lambda x, blocks: new_node("random_bits", x.dtype, (blocks, 4), x),
             "scatter": self._scatter,
             "softmax": partial(reductions.softmax, target),
+            "sort": sorter.sort,
         }
 
     def replay(

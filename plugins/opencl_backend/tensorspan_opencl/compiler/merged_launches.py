@@ -2,7 +2,7 @@
 
 Kernels that use no local memory can always be merged. A small matmul leaves most of a GPU idle, so
 other small kernels join it even if they do use local memory. The three gradients of a dense layer
-run together in this way. So do matmuls that have the same tile and too few groups to fill the GPU.
+run together in this way. So do matmuls that have the same tile and little work.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ Piece = tuple[Kernel, Body]
 """A kernel, and the body that holds its code."""
 
 _MAX_LINES = 1000
+_BRIEF_PRODUCTS = 2**22
 _LIGHT_GROUP, _LIGHT_SIZE = 128, 2**18
 
 
@@ -45,18 +46,25 @@ def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:
 def batches(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:
     """Sort the pieces of one level into batches, each of which becomes one launch."""
     alone, light, plain = [], [], []
-    by_tile: defaultdict[Tile, list[Piece]] = defaultdict(list)
+    by_tile: defaultdict[Tile | None, list[Piece]] = defaultdict(list)
     for piece in pieces:
         kernel, body = piece
         if body.target != target:
             light.append(piece)
-        elif kernel.kind == "matmul" and target.gpu and 2 * typical(body.groups) <= target.units:
+        elif kernel.kind == "matmul" and _is_brief(kernel, body):
             by_tile[kernel.first.attrs["tile"]].append(piece)
         elif body.local_arrays or kernel.is_product or kernel.kind == "bilinear":
             alone.append([piece])
         else:
             plain.append(piece)
     return alone + [x for each in (*by_tile.values(), light, plain) for x in _packed(each, target)]
+
+
+def _is_brief(matmul: Kernel, body: Body) -> bool:
+    """Whether a matmul leaves most of a GPU idle, or takes a CPU as long as a few launches."""
+    if body.target.gpu:
+        return 2 * typical(body.groups) <= body.target.units
+    return typical(matmul.first.size * matmul.first.operands[0].shape[-1]) <= _BRIEF_PRODUCTS
 
 
 def _packed(pieces: Iterable[Piece], target: Target) -> list[list[Piece]]:

@@ -16,6 +16,7 @@ import numpy as np
 from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical, maximum, surely_at_most
+from tensorspan_opencl.compiler import byte_products
 from tensorspan_opencl.compiler.nodes import Pair, in_memory, new_node, widened
 from tensorspan_opencl.compiler.packing import packed
 from tensorspan_opencl.compiler.reductions import fold, reduce
@@ -79,6 +80,10 @@ def matmul(target: Target, a: Array, b: Array) -> Array:
         if b.op == "transpose":
             return _dot(target, a[..., None, :], composites.swapped(b)[..., None, :, :], [a.rank])
         return _dot(target, a[..., None], b[..., None, :, :], [a.rank - 1])
+    if byte_products.suits(problem, a, b, target):
+        attrs = {"parts": 1, "tile": None, "is_packed": False, "in_pairs": True}
+        whole = new_node("matmul", np.int32, (1, *shape), *byte_products.in_pairs(a, b), **attrs)
+        return whole.astype(a.dtype)
     plan = tiles.choose(problem, target)
     tile, parts = plan or (None, blocking.choose_parts(problem, target))
     if is_half(a.dtype) or a.dtype == np.float32:

@@ -20,6 +20,12 @@ def ranks(x: Array) -> Array:
     return p.select(p.is_nan(x), highest, p.select(bits < 0, -(bits & highest), bits))
 
 
+def floats_with(ranks: Array) -> Array:
+    """Return float32 numbers that have these `ranks`."""
+    bits = p.select(ranks < 0, -ranks | p.lowest(ranks.dtype), ranks)
+    return new_node("from_bits", np.float32, ranks.shape, bits)
+
+
 def with_positions(ranks: Array, axis: int) -> Array:
     """Return distinct int64 keys that order by the int32 `ranks`, and then by position on `axis`.
 

@@ -1,6 +1,8 @@
-"""The lowering rules for argsort and for scatter, which sorts its indices to run in parallel."""
+"""The lowering rules for sorts and for scatter, which sorts its indices to run in parallel."""
 
 from __future__ import annotations
+
+import functools
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from tensorspan.backend import Array, composites, is_half
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import maximum, minimum, surely_at_most
 from tensorspan_opencl.compiler.nodes import new_node, widened
-from tensorspan_opencl.compiler.ranks import ranks, with_positions
+from tensorspan_opencl.compiler.ranks import floats_with, ranks, with_positions
 from tensorspan_opencl.compiler.reductions import COMBINERS, reduce, scan
 from tensorspan_opencl.extents import (
     ceil_div,
@@ -29,47 +31,77 @@ _ALWAYS_COMPENSATED = 2**20
 _LONGEST_MERGED, _MANY_KEYS = 2**14, 2**20
 
 
-def argsort(target: Target, x: Array, descending: bool) -> Array:
-    """Lower argsort. Numbers of 64 bits are sorted by their low halves, then their high ones."""
-    length = x.shape[-1]
-    keys = ranks(x).reshape([x.size // length, length])
-    keys = ~keys if descending else keys
-    if keys.dtype == np.int32:
-        return _order(target, keys).reshape(x.shape)
-    by_low = _order(target, ranks(keys.astype(np.uint32)))
-    high = composites.taken_from_rows((keys >> 32).astype(np.int32), by_low)
-    return composites.taken_from_rows(by_low, _order(target, high)).reshape(x.shape)
+class Sorter:
+    """Lowers argsort and sort. A program that needs both for one array sorts it only once."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._keys = functools.cache(self._sorted_keys)
+
+    def _sorted_keys(self, x: Array, descending: bool) -> Array:
+        return _sorted(self._target, _ranked_rows(x, descending))
+
+    def argsort(self, x: Array, descending: bool) -> Array:
+        """Numbers of 64 bits are sorted by their low halves, and then by their high ones."""
+        if ranks(x).dtype == np.int32:
+            return self._keys(x, descending).astype(np.int32).reshape(x.shape)
+        rows = _ranked_rows(x, descending)
+        by_low = _sorted(self._target, ranks(rows.astype(np.uint32))).astype(np.int32)
+        high = composites.taken_from_rows((rows >> 32).astype(np.int32), by_low)
+        by_high = _sorted(self._target, high).astype(np.int32)
+        return composites.taken_from_rows(by_low, by_high).reshape(x.shape)
+
+    def sort(self, x: Array, descending: bool) -> Array | None:
+        """Take float32 numbers back out of their keys, which saves reading them out of order.
+
+        Only zeros and NaNs are read, since their keys do not tell them apart.
+        """
+        if x.dtype != np.float32:
+            return None
+        keys = self._keys(x, descending)
+        order = (keys >> 32).astype(np.int32)
+        numbers = floats_with(~order if descending else order)
+        is_unclear = p.equal(numbers, 0) | p.is_nan(numbers)
+        places = p.select(is_unclear, keys.astype(np.int32), 0)
+        return p.select(
+            is_unclear, composites.taken_from_rows(x.reshape(keys.shape), places), numbers
+        )
 
 
-def _order(target: Target, rows: Array) -> Array:
-    """Return the positions that sort each of the int32 `rows`.
+def _ranked_rows(x: Array, descending: bool) -> Array:
+    """Return a matrix of integers whose rows, sorted upwards, are in the order that is wanted."""
+    rows = ranks(x).reshape([x.size // x.shape[-1], x.shape[-1]])
+    return ~rows if descending else rows
+
+
+def _sorted(target: Target, rows: Array) -> Array:
+    """Return each of the int32 `rows` in order, as the keys of `with_positions`.
 
     `sort_runs` orders runs of `run` keys, and each `merge_runs` joins pairs of runs.
     """
     # A merge of runs that are longer than the row changes nothing. The positions are int32.
     longest = min(coarse_bound(rows.shape[1], 256, 16), 2**31)
     if longest > _LONGEST_MERGED and typical(rows.size) >= _MANY_KEYS and radix.suits(target):
-        return _order_by_digits(target, rows)
+        return _sorted_by_digits(target, rows)
     block = run = min(floor_power_of_two(2 * longest - 1), largest_block(target))
-    keys, op, attrs = with_positions(rows, 1), "sort_runs", {"run": run}
+    keys = new_node("sort_runs", np.int64, rows.shape, with_positions(rows, 1), run=run)
     while run < longest:
-        keys = new_node(op, np.int64, rows.shape, keys, **attrs)
-        op, attrs, run = "merge_runs", {"run": run, "block": block}, 2 * run
-    return new_node(op, np.int32, rows.shape, keys, **attrs)
+        keys = new_node("merge_runs", np.int64, rows.shape, keys, run=run, block=block)
+        run *= 2
+    return keys
 
 
-def _order_by_digits(target: Target, rows: Array) -> Array:
-    """Return the same as `_order`, by the radix sort that `schedules.radix` describes."""
+def _sorted_by_digits(target: Target, rows: Array) -> Array:
+    """Return the same as `_sorted`, by the radix sort that `schedules.radix` describes."""
     keys, (count, length) = with_positions(rows, 1), rows.shape
     counted = (count, radix.DIGITS * ceil_div(length, radix.BLOCK))
     for shift in range(0, 32, 8):
         ends = scan(
             target, "add", new_node("count_digits", np.int32, counted, keys, shift=shift), 1
         )
-        dtype = np.int64 if shift < 24 else np.int32
         # With a node of its own for each reader, the first keys are never stored.
         keys = keys if shift else with_positions(rows, 1)
-        keys = new_node("place_digits", dtype, rows.shape, keys, ends, shift=shift)
+        keys = new_node("place_digits", np.int64, rows.shape, keys, ends, shift=shift)
     return keys
 
 
@@ -96,7 +128,7 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
     # parallel.
     if indices.dtype == np.int64 and stays_within(table.shape[0], 2**31 - 1):
         indices = p.minimum(p.maximum(indices, -1), 2**31 - 1).astype(np.int32)
-    order = argsort(target, indices, descending=False)
+    order = Sorter(target).argsort(indices, descending=False)
     rows = widened(rows).reshape([indices.size, rows.size // indices.size])
     operands = [table, p.gather(indices, order), p.gather(rows, order)]
     if combine != "set" and (runs := indices.size // RUN) >= 16:

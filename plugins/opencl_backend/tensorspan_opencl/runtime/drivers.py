@@ -144,6 +144,7 @@ def target_of(device: cl.Device, schedule: str | None = None) -> Target:
         max_arguments=min(device.max_parameter_size // 8, 128),
         tensor_cores=gpu and is_nvidia and device.compute_capability_major_nv >= 8,
         warp_groups=gpu and is_nvidia and device.compute_capability_major_nv == 9,
+        multiplies_pairs=not gpu and pocl.is_pocl(device) and "AVX2" in _CPU_FEATURES,
         exact_division=_offers_exact_division(device),
     )
 

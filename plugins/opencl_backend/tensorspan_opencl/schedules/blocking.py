@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
+from tensorspan.backend import is_float
 from tensorspan.backend.sizes import identical, maximum, minimum, surely_at_most
 from tensorspan_opencl.extents import (
     ceil_div,
@@ -85,7 +86,7 @@ class Blocking:
         steps = column_vectors(problem, target).steps
         is_regular = identical(left.outer_run, 0) and not is_symbolic(problem.rows * problem.depth)
         most_rows = _MOST_ROWS if is_regular and not copies_left else _ADDRESSED_ROWS
-        rows, vectors = _tile(problem.rows, steps, most_rows, target)
+        rows, vectors = _tile(problem, steps, most_rows, target)
 
         deepest = _PANEL_VECTORS // vectors if is_packed and not copies_left else _COPIED_DEPTH
         depth, runs = max(deepest // run, 1), problem.depth // run
@@ -125,10 +126,12 @@ def _run(left: Operand) -> int:
     return next(filter(left.is_even_within, divisors), 1)
 
 
-def _tile(rows: int, steps: int, most_rows: int, target: Target) -> tuple[int, int]:
-    """Return the rows and vectors of the tile that covers `rows` by `steps` vectors soonest."""
+def _tile(problem: Problem, steps: int, most_rows: int, target: Target) -> tuple[int, int]:
+    """Return the rows and vectors of the tile that covers the rows by `steps` vectors soonest."""
     # Processors with 16 lanes have 32 registers, and most others have 16.
-    registers = 32 if target.width == 16 else 16
+    rows, registers = problem.rows, 32 if target.width == 16 else 16
+    if not is_float(problem.dtype):
+        registers -= 1  # A product of integers needs one until it is added.
 
     def cost(tile: tuple[int, int]) -> float:
         height, width = tile

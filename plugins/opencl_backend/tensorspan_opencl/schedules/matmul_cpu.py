@@ -228,6 +228,10 @@ class _Block:
             columns = vectors[j] * width + variable(LANE, width)
             return self.right.value(body, self.batch, columns, deep)
 
+        def times(a: Term, b: Term) -> str:
+            in_pairs = "in_pairs" in self.kernel.first.attrs
+            return body.operations.multiply_pairs(a, b, width) if in_pairs else f"{a} * {b}"
+
         with self._each_step() as (k, deep):
             prefetch(k)
             if self.left.is_linear and not self.left.along_depth:
@@ -237,7 +241,9 @@ class _Block:
                 factor = body.declare(self.kind, left(i, k, deep))
                 with body.block():
                     body.line("#pragma OPENCL FP_CONTRACT ON")
-                    body.line(*(f"{sums[i, j]} += {factor} * {x};" for j, x in enumerate(weights)))
+                    body.line(
+                        *(f"{sums[i, j]} += {times(factor, x)};" for j, x in enumerate(weights))
+                    )
         body.line(*(f"sums[{place} + {i}][{j}] = {x};" for (i, j), x in sums.items()))
 
     def _finish(self, row: str, top: str, tile: str) -> None:

@@ -94,12 +94,23 @@ class _Share:
         body.line(f"{vector('float', self.lanes)} x[{steps}];")
         with body.loop(0, steps) as i:
             body.assign(Term(f"x[{i}]", self.lanes), source, vector_at(i, self.depth, self.lanes))
+        if self.bits:
+            self._shrink_if_huge(steps)
         if self.bits == 4:
             # The low halves of a piece's bytes hold its even weights, and the high halves the rest.
             with body.loop(0, steps, 2) as i:
                 a, b = (body.declare("float16", f"x[{i} + {n}]") for n in (0, 1))
                 body.line(f"x[{i}] = (float16)({a}.even, {b}.even);")
                 body.line(f"x[{i} + 1] = (float16)({a}.odd, {b}.odd);")
+
+    def _shrink_if_huge(self, steps: int) -> None:
+        """Multiply `x` by `shrink`, so that no product overflows before its scale is applied."""
+        body, huge = self.body, self.body.declare("int16", 0)
+        with body.loop(0, steps) as i:
+            body.line(f"{huge} |= fabs(x[{i}]) > 0x1p100f;")
+        body.line(f"float shrink = any({huge}) ? 0x1p-24f : 1;")
+        with body.loop(0, steps) as i:
+            body.line(f"x[{i}] *= shrink;")
 
     def _add_rows(self, matrix: Matrix, first: str, rows: int, columns: Index, sums: str) -> None:
         """Add to `sums` the products for `rows` rows of weights, from the row `first`."""
@@ -122,10 +133,7 @@ class _Share:
         length = weights.size // matrix.columns
         with body.loop(0, columns.width // together) as n:
             first = left + variable(n, columns.width // together) * together
-            totals = [
-                [body.declare(vector("float", lanes), 0) for _ in range(fields)]
-                for _ in range(together)
-            ]
+            totals = [body.declare(vector("float", lanes), 0, lanes) for _ in range(together)]
             body.line("#pragma unroll 2")
             with body.loop(0, steps) as i:
                 taken, size = together * length // steps, weights.dtype.itemsize
@@ -133,25 +141,25 @@ class _Share:
                     self._prefetch(
                         weights, first * length + variable(i, steps) * taken + ahead // size
                     )
-                for j, own in enumerate(totals):
-                    for f, text in enumerate(self._weights(matrix, first + j, i)):
-                        add_products(body, (own[f], f"x[{i} * {fields} + {f}]", text))
-            for j, own in enumerate(totals):
-                whole = body.declare(vector("float", lanes), " + ".join(map(str, own)), lanes)
-                body.line(
-                    f"((float *)&{sums})[{n} * {together} + {j}] = {sum_of_lanes(body, whole)};"
-                )
+                for j, total in enumerate(totals):
+                    add_products(body, (total, *self._factors(matrix, first + j, i)))
+            for j, total in enumerate(totals):
+                whole = sum_of_lanes(body, total) + " / shrink" * bool(self.bits)
+                body.line(f"((float *)&{sums})[{n} * {together} + {j}] = {whole};")
 
-    def _weights(self, matrix: Matrix, column: Index, step: str) -> list[str]:
-        """Return the C for the vectors of weights that one step takes from `column`."""
+    def _factors(self, matrix: Matrix, column: Index, step: str) -> tuple[str, str]:
+        """Return the C for two factors, whose product one step adds to the sums of `column`."""
         body = self.body
         if not self.bits:
-            return [matrix.read(body, column, vector_at(step, self.depth, self.lanes))]
+            return f"x[{step}]", matrix.read(body, column, vector_at(step, self.depth, self.lanes))
         number = variable(step, self.depth * self.bits // 8 // PIECE_BYTES)
         address, zero, scale = matrix.piece(body, column, number, self.bits)
         fields = body.declare("int16", f"CONVERT(int16, vload16(0, {address}))")
         halves = [fields.text] if self.bits == 8 else [f"{fields} & 15", f"{fields} >> 4"]
-        return [f"((CONVERT(float16, {x}) - {zero}) * {scale})" for x in halves]
+        first, *rest = (f"(CONVERT(float16, {x}) - {zero})" for x in halves)
+        unscaled = body.declare("float16", f"x[{step} * {len(halves)}] * {first}")
+        add_products(body, *((unscaled, f"x[{step} * 2 + 1]", x) for x in rest))
+        return unscaled.text, scale
 
     def _prefetch(self, weights: Array, position: Index) -> None:
         """Ask for weights that lie in a buffer as they are. Others are left to the processor."""

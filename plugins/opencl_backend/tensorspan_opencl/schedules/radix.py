@@ -17,7 +17,6 @@ from tensorspan_opencl.codegen.indexing import Index, ravel, variable
 from tensorspan_opencl.codegen.writer import BARRIER
 from tensorspan_opencl.extents import ceil_div
 from tensorspan_opencl.schedules.kernel import Kernel
-from tensorspan_opencl.schedules.sort import store_key
 from tensorspan_opencl.target import Target
 
 DIGITS = 256
@@ -122,7 +121,7 @@ def write_place_digits(body: Body, kernel: Kernel) -> None:
     with body.shared_loop(BLOCK, unroll=True) as n, body.block(f"if ({n} < {block.count})"):
         key = body.declare("long", f"as_long((ulong){table}[{BLOCK} + {n}] << 32 | {table}[{n}])")
         column = body.variable(f"{moves}[{block.digit(key)}] + {n}", block.length)
-        store_key(body, node, block.row * block.length + column, key.text)
+        body.store(node, block.row * block.length + column, key)
 
 
 def _team_place(block: _Block, turn: str) -> str:

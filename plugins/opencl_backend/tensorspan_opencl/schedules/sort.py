@@ -4,8 +4,6 @@ A work group holds a *block* of keys in local memory, and orders it with a biton
 network has a *phase* for each power of two. A phase takes stretches of that many keys which first
 rise and then fall, and sorts them by comparing keys at ever halving distances. The stretches that
 must fall for the next phase are held with all their bits inverted, so every comparison is alike.
-
-Each key ends in its position in the row. A node of dtype int32 stores only that position.
 """
 
 from __future__ import annotations
@@ -13,9 +11,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
-from tensorspan.backend import Array
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term, vector
 from tensorspan_opencl.codegen.indexing import Index, variable
@@ -122,12 +117,6 @@ class _Block:
                 self.body.line(f"{x} ^= -(({at} ^ ({at} >> 1)) & (long){phase}) >> 63;")
 
 
-def store_key(body: Body, node: Array, position: Index, key: str) -> None:
-    """Store `key`, or only the position that it ends in, as an element of `node`."""
-    text = f"(int)({key} & INT_MAX)" if node.dtype == np.int32 else key
-    body.store(node, position, Term(f"({text})"))
-
-
 def write_sort_runs(body: Body, kernel: Kernel) -> None:
     """Write a kernel that sorts each run of keys. A group takes several runs if they are short."""
     node, target = kernel.first, body.target
@@ -155,7 +144,7 @@ def write_sort_runs(body: Body, kernel: Kernel) -> None:
     with body.block(f"for (int phase = 2; phase <= {run} && phase / 2 < {end}; phase *= 2)"):
         block.merge("phase")
     with block.each(size) as number, if_in_row(number) as position:
-        store_key(body, node, position, block.key(number))
+        body.store(node, position, Term(block.key(number)))
 
 
 def write_merge_runs(body: Body, kernel: Kernel) -> None:
@@ -220,4 +209,4 @@ def write_merge_runs(body: Body, kernel: Kernel) -> None:
     block.merge(str(size))
     with block.each(size) as number, body.block(f"if ({number} < {count})"):
         position = row * length + body.variable(f"{here} + {number}", length)
-        store_key(body, node, position, block.key(number))
+        body.store(node, position, Term(block.key(number)))

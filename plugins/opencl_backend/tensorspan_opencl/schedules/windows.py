@@ -6,17 +6,20 @@ and `Body` reads each element only once, so most reads and most tests for the bo
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Iterator
 
-from tensorspan.backend import Array
+from tensorspan.backend import is_float
 from tensorspan.backend.sizes import identical
 from tensorspan_opencl.codegen.body import Body
-from tensorspan_opencl.codegen.c_types import Term, register
+from tensorspan_opencl.codegen.c_types import Term, register, widen
 from tensorspan_opencl.codegen.indexing import Index, variable
+from tensorspan_opencl.codegen.views import operand_position
+from tensorspan_opencl.codegen.writer import constant
 from tensorspan_opencl.extents import fixed_factor, is_symbolic, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.maps import write_roots
+from tensorspan_opencl.schedules.matvec import add_products
 from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target
 
@@ -53,20 +56,32 @@ def write_windows(body: Body, kernel: Kernel, together: int) -> None:
     probe.held[root] = probe.value(root.operands[0], rows.position(row, variable("tap", taps)))
     write_roots(probe, kernel, row)
     lanes = Lanes.choose(body, channels, run_length(probe, "row"))
-    with each_step(body, pixels // together * lanes.steps, together * taps * lanes.width) as step:
-        first, vector = divmod(step, lanes.steps)
+    # A CPU takes all channels in an inner loop, for which positions and tests stay the same.
+    inner = 1 if body.target.gpu else lanes.steps
+    steps, elements = pixels // together * lanes.steps // inner, together * inner * lanes.width
+    with each_step(body, steps, elements) as step, body.loop(0, constant(inner)) as i:
+        first, vector = divmod(step * inner + variable(i, inner), lanes.steps)
         columns, _ = lanes.at(body, vector)
         places = [(first * together + i) * channels + columns for i in range(together)]
         for place in places:
             spots = (rows.position(place, Index(offset=tap)) for tap in range(taps))
-            terms = (body.value(root.operands[0], spot) for spot in spots)
-            body.assume(root, place, functools.reduce(functools.partial(_both, body, root), terms))
+            body.assume(root, place, _total(body, kernel, spots))
         for place in places:
             write_roots(body, kernel, place)
 
 
-def _both(body: Body, root: Array, total: Term, term: Term) -> Term:
-    """Return `total` combined with `term`."""
-    width = max(total.width, term.width)
-    text = body.combine(root.attrs["combine"], root.dtype, total, term)
-    return body.declare(register(root.dtype, width), text, width)
+def _total(body: Body, kernel: Kernel, spots: Iterator[Index]) -> Term:
+    """Return the reduction of the terms at `spots`."""
+    root, first = kernel.first, next(spots)
+    (terms,), combine, width = root.operands, root.attrs["combine"], first.width
+    start = widen(body.value(terms, first), root.dtype, width)
+    total = body.declare(register(root.dtype, width), start, width)
+    are_products = terms.op == "mul" and terms not in kernel.reads and is_float(root.dtype)
+    for spot in spots:
+        if are_products and combine == "add":
+            a, b = (body.value(x, operand_position(terms, x, spot)) for x in terms.operands)
+            add_products(body, (total, a, b))
+        else:
+            term = body.value(terms, spot)
+            body.line(f"{total} = {body.combine(combine, root.dtype, total, term)};")
+    return total

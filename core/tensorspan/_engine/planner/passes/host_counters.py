@@ -30,7 +30,7 @@ class _OnHost(PureHostOp):
     """The host op that computes the scalar `op` in numpy, with that op's value rule, `fold`.
 
     The op runs on a device after all if an operand turns out not to be a scalar, or if the rule
-    gives no answer, as for a division by zero. So it does in an unrolled loop, if an operand is data.
+    gives no answer, as for a division by zero. In an unrolled loop, so does an op on data.
     """
 
     signature = "operands: *Tin -> T"
