@@ -210,3 +210,22 @@ def test_float64_on_tensor_cores(gpu, monkeypatch, name, parts):
     for tile in tiles._double_tiles():
         monkeypatch.setattr(tiles, "choose", lambda *_, tile=tile: (tile, parts))
         check(gpu, *PRODUCTS[name], "float64")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("shape", "axis"), [((6, 300), 1), ((6, 16_000), 1), ((300, 6), 0)])
+def test_a_long_running_product_underflows_and_overflows_as_if_taken_in_order(gpu, shape, axis):
+    x = np.random.default_rng(0).choice(np.float32([-1, 1]), shape)
+    rows = np.moveaxis(x, axis, 1)
+    small, large = 2.0**-100, 2.0**100
+    rows[:, [3, 100, 101, 200, -2]] = [
+        [small, large, large, small, 3],
+        [small, small, large, large, large],
+        [large, large, small, small, small],
+        [small, small, 1, np.inf, 1],
+        [large, large, 1, 0, 1],
+        [0, large, large, large, np.nan],
+    ]
+    (found,) = gpu.compile(trace(functools.partial(p.cumprod, axis=axis), x))(gpu.upload(x))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(gpu.download(found), x.cumprod(axis))

@@ -287,11 +287,14 @@ class Graph:
 
     @contextlib.contextmanager
     def _scoped(self, **changes: Any) -> Iterator[None]:
-        outer, self._scope = self._scope, replace(self._scope, **changes)
+        outer = self._scope
+        self._scope = inner = replace(outer, **changes)
         try:
             yield
         finally:
-            self._scope = replace(self._scope, **{name: getattr(outer, name) for name in changes})
+            if self._scope is not inner:  # Some other context has not ended in its turn.
+                outer = replace(self._scope, **{name: getattr(outer, name) for name in changes})
+            self._scope = outer
 
     @contextlib.contextmanager
     def name_scope(self, name: str | None) -> Iterator[str]:

@@ -168,6 +168,10 @@ class Plan:
             following = StageEntry.after(lowered, entry.depth)
 
         symbols = pattern.symbols if pattern else None
+        if pattern:
+            # A check that fails here is repeated in an exact stage, which words the error.
+            checks = [(step, replace(x, witnesses=()), at) for step, x, at in lowered.checks]
+            lowered = replace(lowered, checks=checks)
         lowered = with_composites(
             simplify(lowered, symbols),
             routine.targets,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from tensorspan._engine.planner.blame import backend_fault
@@ -38,7 +39,7 @@ class ProgramCache:
 
     def __init__(self, budgets: Budgets) -> None:
         self._budgets = budgets
-        self._compiled: weakref.WeakValueDictionary[tuple[Device, Program], CompiledProgram] = (
+        self._compiled: weakref.WeakValueDictionary[Hashable, CompiledProgram] = (
             weakref.WeakValueDictionary()
         )
         self.devices_used: set[Device] = set()
@@ -46,9 +47,10 @@ class ProgramCache:
     def compile(self, program: Program, device: Device, report: RunReport) -> CompiledProgram:
         """The program's callable. The device compiles it unless an equal program is in use."""
         program = self._for_device(program, device)
-        compiled = self._compiled.get((device, program))
+        key = frozenset([(device, program)])  # A set keeps its hash, which is slow to compute.
+        compiled = self._compiled.get(key)
         if compiled is None:
-            compiled = self._compiled[device, program] = self._build(program, device, report)
+            compiled = self._compiled[key] = self._build(program, device, report)
         return compiled
 
     def spare(

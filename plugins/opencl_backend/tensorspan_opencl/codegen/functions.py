@@ -24,6 +24,27 @@ INTEGER_POWER = """{T} power_{T}({T} a, {T} b) {{
   return b < ({T})(0) ? ({T})(0) : as_{T}(result);
 }}"""
 
+# A scaled number is a long. Its upper half is an exponent, and its lower half is a float32 whose
+# size is from 0.5 to 1, unless that is 0 or not finite. So products never overflow or underflow.
+SCALED = """long{lanes} scaled_{width}(float{lanes} mantissa, int{lanes} exponent) {{
+  return convert_long{lanes}(exponent) << 32 | convert_long{lanes}(as_uint{lanes}(mantissa));
+}}
+long{lanes} to_scaled_{width}(float{lanes} a) {{
+  int{lanes} exponent;
+  a = frexp(a, &exponent);
+  return scaled_{width}(a, exponent);
+}}
+float{lanes} mantissa_{width}(long{lanes} a) {{ return as_float{lanes}(convert_uint{lanes}(a)); }}
+int{lanes} exponent_{width}(long{lanes} a) {{ return convert_int{lanes}(a >> 32); }}
+long{lanes} mul_scaled_{width}(long{lanes} a, long{lanes} b) {{
+  float{lanes} product = mantissa_{width}(a) * mantissa_{width}(b);
+  int{lanes} most = 1 << 24;
+  int{lanes} exponent = clamp(exponent_{width}(a) + exponent_{width}(b), -most, most);
+  int{lanes} is_small = fabs(product) < .5f;
+  return scaled_{width}(is_small ? 2 * product : product, is_small ? exponent - 1 : exponent);
+}}"""
+SCALED_ONE = 0x3F800000
+
 # In each lane, this multiplies the two 16-bit halves of `a` by those of `b`, and adds the products.
 MULTIPLY_PAIRS = """{U} multiply_pairs(uint a, {U} b) {{
   typedef short halves __attribute__((vector_size(4 * {width})));

@@ -85,7 +85,15 @@ _CORRECTED = {
     "sqrt": ("root_{T}({a})", functions.EXACT_ROOT),
 }
 
-OPS = frozenset({*_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
+# The ops on the scaled numbers that `functions.SCALED` describes.
+_SCALED = {
+    "to_scaled": "to_scaled_{width}({a})",
+    "from_scaled": "ldexp(mantissa_{width}({a}), exponent_{width}({a}))",
+    "mantissa": "mantissa_{width}({a})",
+    "mul_scaled": "mul_scaled_{width}({a}, {b})",
+}
+
+OPS = frozenset({*_SCALED, *_FLOAT, *_INTEGER, *_PREDICATES, "copy", "cast", "select"})
 """The ops that `Operations` can write."""
 COSTLY = frozenset({*_BUILT_IN.split(), "div", "rem", "pow", "atan2"}) - _EXACT | {"rem"}
 """The ops that cost much more than a load, so that computing a result twice should be avoided."""
@@ -111,6 +119,9 @@ class Operations:
                 mask = f"({convert(mask, 'long', width)} != 0)"
             return f"{mask} ? {yes} : {no}"
         names = _names(dtype, width) | dict(zip("ab", operands, strict=False))
+        if op in _SCALED:
+            self.helpers[functions.SCALED.format_map(names)] = None
+            return _SCALED[op].format_map(names)
         if op in _PREDICATES:
             text = _PREDICATES[op].format_map(names)
             if width == 1:

@@ -99,14 +99,12 @@ def _excess(size: int, step: int) -> float:
 
 def _count_parts(target: Target, tile: AttentionTile, tiles: int, keys: int) -> int:
     """Return how many parts to cut the keys into. With symbolic sizes, that may be a formula."""
-    # While a model generates tokens on a GPU, saving a launch is worth one more plan.
-    is_thin_on_gpu = target.gpu and tile.schedule == "thin"
-    may_ask = is_thin_on_gpu or not is_symbolic(keys)
-    if typical(tiles) >= target.units or (may_ask and stays_within(keys, _LEAST_PART)):
+    is_short = not is_symbolic(keys) and keys <= _LEAST_PART
+    if typical(tiles) >= target.units or is_short:
         # The CPU's schedule sums each block on its own, so its long sums stay accurate.
         is_accurate = tile.schedule == "cpu" or stays_within(keys, LONGEST_SUM)
         return 1 if is_accurate else ceil_div(keys, LONGEST_SUM)
-    groups, blocks = (8, 1) if is_thin_on_gpu else (4, 2)
+    groups, blocks = (8, 1) if target.gpu and tile.schedule == "thin" else (4, 2)
     filling = minimum(groups * target.units // tiles, ceil_div(keys, blocks * tile.keys))
     return maximum(filling, ceil_div(keys, LONGEST_SUM))
 

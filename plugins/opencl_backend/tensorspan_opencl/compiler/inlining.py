@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorspan.backend import Array, ancestors
 from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import is_literal
@@ -173,8 +175,10 @@ def _can_inline(node: Array, uses: Sequence[_Use], is_prepared: bool, target: Ta
 def _is_free(node: Array) -> bool:
     """Whether computing an element of `node` costs about as little as loading it would."""
     if node.op == "cast":
-        return node.dtype.itemsize >= node.operands[0].dtype.itemsize
-    return node.op in VIEWS or (node.op in CHOICES and node.op != "random_bits")
+        source = node.operands[0].dtype
+        is_low_half = (source, node.dtype) == (np.int64, np.int32)
+        return is_low_half or node.dtype.itemsize >= source.itemsize
+    return node.op in (*VIEWS, "to_scaled") or (node.op in CHOICES and node.op != "random_bits")
 
 
 def _use_of(node: Array, number: int, use: _Use) -> _Use:

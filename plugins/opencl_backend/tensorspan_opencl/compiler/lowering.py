@@ -11,6 +11,7 @@ exist only inside this compiler:
 - `first_extreme`, `scan` and `spread` are described in `reductions`.
 - `sorting` makes `sort_runs`, `merge_runs`, `count_digits`, `place_digits` and `scatter_sorted`.
 - `dequantize` expands the weights of a `packed_matmul`, whose own result is float32 here.
+- `codegen.functions` has the scaled numbers, with which a GPU takes long running products.
 - `pairs` and `pair` are described in `byte_products`.
 - `append` writes rows into a store. See `appends`.
 - `cube` is x * x * x. `bits` is the signed integer with a float's bits, and `from_bits` undoes it.

@@ -102,6 +102,9 @@ def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
     # A product of floats is taken in order. One part's might overflow after an earlier part's was
     # 0, and combining them would give NaN.
     in_order = combine == "mul" and is_float(x.dtype)
+    is_long = in_order and target.gpu and x.dtype == np.float32 and _LONG_ROW < length < 2**30
+    if is_long and (is_single(inner) or part_length(rows.shape, target)):
+        return _scaled_products(target, rows).reshape(x.shape)
     part = None if in_order else part_length(rows.shape, target)
     operands = [rows]
     if part:
@@ -111,6 +114,28 @@ def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
         operands.append(scan(target, combine, totals.reshape([outer, whole, inner]), 1))
     attrs = {"combine": combine, "part": part, "in_order": in_order}
     return new_node("scan", x.dtype, rows.shape, *operands, **attrs).reshape(x.shape)
+
+
+def _scaled_products(target: Target, rows: Array) -> Array:
+    """Return the running products along the middle axis, taken in parallel as scaled numbers.
+
+    A product that is taken in order stays 0 or infinite once it has underflowed or overflowed. So
+    from the first such result on, only the later factors' signs, zeros and infinities count.
+    """
+    scaled = scan(target, "mul_scaled", new_node("to_scaled", np.int64, rows.shape, rows), 1)
+
+    def products() -> Array:
+        return new_node("from_scaled", np.float32, rows.shape, scaled)
+
+    def places() -> Array:
+        return p.iota(rows.shape[1])[:, None] * 2
+
+    found = products()
+    later = p.select(p.is_inf(found), places() + 1, p.highest(np.dtype(np.int32)))
+    first = reduce(target, "minimum", p.select(p.equal(found, 0), places(), later), [1])
+    stuck = p.select(p.equal(first & 1, 1), p.full((), math.inf, np.float32), 0)
+    mantissas = new_node("mantissa", np.float32, rows.shape, scaled)
+    return p.select(places() <= first, products(), stuck * mantissas)
 
 
 def fold(target: Target, windows: Array, size: Pair, strides: Pair, dilations: Pair) -> Array:

@@ -59,13 +59,17 @@ class Sorter:
         if x.dtype != np.float32:
             return None
         keys = self._keys(x, descending)
-        order = (keys >> 32).astype(np.int32)
-        numbers = floats_with(~order if descending else order)
-        is_unclear = p.equal(numbers, 0) | p.is_nan(numbers)
-        places = p.select(is_unclear, keys.astype(np.int32), 0)
-        return p.select(
-            is_unclear, composites.taken_from_rows(x.reshape(keys.shape), places), numbers
-        )
+
+        def unpacked() -> tuple[Array, Array]:
+            """Each reader gets nodes of its own, so that none is stored."""
+            order = (keys >> 32).astype(np.int32)
+            numbers = floats_with(~order if descending else order)
+            return numbers, p.equal(numbers, 0) | p.is_nan(numbers)
+
+        places = p.select(unpacked()[1], keys.astype(np.int32), 0)
+        numbers, is_unclear = unpacked()
+        originals = composites.taken_from_rows(x.reshape(keys.shape), places)
+        return p.select(is_unclear, originals, numbers)
 
 
 def _ranked_rows(x: Array, descending: bool) -> Array:

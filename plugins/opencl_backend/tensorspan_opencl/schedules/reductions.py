@@ -20,6 +20,7 @@ from tensorspan.backend import Array, is_bool, is_integer, primitives
 from tensorspan.backend.sizes import identical, surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, Term, convert, literal, register, vector, widen
+from tensorspan_opencl.codegen.functions import SCALED_ONE
 from tensorspan_opencl.codegen.indexing import LANE, Index, variable
 from tensorspan_opencl.codegen.operations import COSTLY
 from tensorspan_opencl.codegen.views import VIEWS
@@ -271,16 +272,18 @@ class _Reduction:
             first = body.integer(f"({body.text(part)}) * {share}")
             start, stop = f"{first} + {start}", body.integer(f"min({first} + {share}, {stop})")
         is_window = self.team == 1 and self.has_fixed_steps and steps <= 9
-        if self.in_16_bits and self.rows.is_contiguous and not is_window:
-            # Counting the steps would otherwise cost as much as the one addition in each.
-            body.line("#pragma unroll 8")
+        # In a sum of bytes, counting the steps would cost as much as the one addition in each.
+        pragma = ["#pragma unroll 8"] * bool(self.in_16_bits and self.rows.is_contiguous)
         if self._has_one_overlap:
             # Only the row's last vector overlaps, so the others need no mask.
             last = body.integer(f"min(({INDEX}){stop}, ({INDEX}){body.argument(steps - 1)})")
             lane = variable(LANE, self.along.width)
+            body.line(*pragma)
             with body.loop(start, last) as step:
                 yield step, variable(step, steps - 1) * lane.width + lane, None
             start = f"max(({INDEX})({start}), {last})"
+        elif not is_window:
+            body.line(*pragma)
         with body.loop(start, stop, self.team, unroll=is_window) as step:
             for elements, overlap in self.along.each(body, variable(step, steps)):
                 yield step, elements, overlap
@@ -375,6 +378,7 @@ def _identity(root: Array) -> Term:
     value = {
         "add": 0,
         "mul": 1,
+        "mul_scaled": SCALED_ONE,
         "maximum": primitives.lowest(root.dtype),
         "minimum": primitives.highest(root.dtype),
     }[root.attrs["combine"]]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from tensorspan.backend import Array, is_float
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term, register
+from tensorspan_opencl.codegen.functions import SCALED_ONE
 from tensorspan_opencl.codegen.indexing import Index, variable
 from tensorspan_opencl.extents import (
     ceil_div,
@@ -59,7 +60,8 @@ def _parts(node: Array) -> int:
 
 def _identity(node: Array) -> object:
     """A sum starts from -0.0, because adding that changes nothing, not even the sign of a zero."""
-    return 1 if node.attrs["combine"] == "mul" else "-0.0f" if is_float(node.dtype) else 0
+    zero = "-0.0f" if is_float(node.dtype) else 0
+    return {"add": zero, "mul": 1, "mul_scaled": f"{SCALED_ONE}L"}[node.attrs["combine"]]
 
 
 def _span(body: Body, node: Array, part: Index) -> tuple[str, str]:
