@@ -34,29 +34,37 @@ def commit(
     variables since the `snapshot` was taken.
     """
     variables = launcher.state.variables
-
-    def publish() -> bool:
-        return variables.replace(snapshot, {name: values[key] for name, key in writes.items()})
-
     with variables.committing:
-        if not compiled.at_commit:
-            return publish()
+        if compiled.at_commit:
+            return _commit_in_place(launcher, snapshot, compiled, values, writes)
+        return variables.replace(snapshot, writes, values)
 
-        def may_overwrite(part: Partition) -> bool:
-            # A worker can be lost at any time, which must leave the other devices untouched.
-            is_safe = part.device.task is None or len(compiled.at_commit) == 1
-            return is_safe and _are_unshared(part, values, variables, snapshot, writes)
 
-        in_place = compiled.at_commit
-        while True:
-            # A signal handler may take a reference to a variable until the signals are held.
-            in_place = _prepare(launcher, compiled, values, {x: may_overwrite(x) for x in in_place})
-            with signals_held():
-                if variables.have_changed(snapshot, writes):
-                    return False
-                if all(map(may_overwrite, in_place)):
-                    _update_in_place(launcher, compiled, in_place, values)
-                    return publish()
+def _commit_in_place(
+    launcher: Launcher,
+    snapshot: Snapshot,
+    compiled: CompiledStage,
+    values: Values,
+    writes: Mapping[StateKey, int],
+) -> bool:
+    """Like `commit`, for a stage with sparse updates that are still to be run."""
+    variables = launcher.state.variables
+
+    def may_overwrite(part: Partition) -> bool:
+        # A worker can be lost at any time, which must leave the other devices untouched.
+        is_safe = part.device.task is None or len(compiled.at_commit) == 1
+        return is_safe and _are_unshared(part, values, variables, snapshot, writes)
+
+    in_place = compiled.at_commit
+    while True:
+        # A signal handler may take a reference to a variable until the signals are held.
+        in_place = _prepare(launcher, compiled, values, {x: may_overwrite(x) for x in in_place})
+        with signals_held():
+            if variables.have_changed(snapshot, writes):
+                return False
+            if all(map(may_overwrite, in_place)):
+                _update_in_place(launcher, compiled, in_place, values)
+                return variables.replace(snapshot, writes, values)
 
 
 def donated_inputs(part: Partition, values: Values) -> list[Resident]:

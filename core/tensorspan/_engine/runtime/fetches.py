@@ -14,17 +14,18 @@ from tensorspan._engine.graph.tensor import IndexedSlices, IndexedSlicesValue, T
 from tensorspan.errors import InvalidTypeError, InvalidValueError, UnknownNameError
 
 # Every run passes through here, so the usual cases come first.
-_LEAVES = frozenset({Tensor, Operation, str})
+LEAVES = frozenset({Tensor, Operation, str})
 _SEQUENCES = (list, tuple)
 
 
-def leaves(fetches: Any, found: list[Any], depth: int = 0) -> list[Any]:
-    """Append what `fetches` holds to `found`, in order."""
-    if type(fetches) in _LEAVES:
+def leaves(fetches: Any, found: list[Any] | None = None, depth: int = 0) -> list[Any]:
+    """Return what `fetches` holds, in order, after those already `found`."""
+    found = [] if found is None else found
+    if type(fetches) in LEAVES:
         found.append(fetches)
     elif isinstance(fetches, _SEQUENCES):
         for item in fetches:
-            if type(item) in _LEAVES:
+            if type(item) in LEAVES:
                 found.append(item)
             else:
                 leaves(item, found, limits.deeper(depth))
@@ -43,7 +44,7 @@ def leaves(fetches: Any, found: list[Any], depth: int = 0) -> list[Any]:
 
 def rebuilt(fetches: Any, results: Iterator[Any]) -> Any:
     """`fetches` with each leaf replaced by the next result."""
-    if type(fetches) in _LEAVES:
+    if type(fetches) in LEAVES:
         return next(results)
     if isinstance(fetches, _SEQUENCES):
         items = []

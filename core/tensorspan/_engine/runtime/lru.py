@@ -17,23 +17,24 @@ class LruCache(Generic[_Item]):
         self._capacity = capacity
         self._items: OrderedDict[Hashable, _Item] = OrderedDict()
         self._lock = threading.RLock()
+        self._latest: _Item | None = None
 
     def get(self, key: Hashable) -> _Item | None:
         """The item with this key, or None."""
         # Each of these calls is atomic, and a lock would take a tenth of a small run's time.
-        items = self._items
-        item = items.get(key)
-        if item is not None and len(items) > 1:
+        item = self._items.get(key)
+        if item is not self._latest and item is not None:
             try:
-                items.move_to_end(key)
+                self._items.move_to_end(key)
             except KeyError:  # Another thread has just dropped it.
                 return None
+            self._latest = item
         return item
 
     def put(self, key: Hashable, item: _Item) -> _Item:
         """Add an item, and return it."""
         with self._lock:
-            self._items[key] = item
+            self._items[key] = self._latest = item
             if len(self._items) > self._capacity:
                 self._items.popitem(last=False)
         return item
@@ -42,6 +43,7 @@ class LruCache(Generic[_Item]):
         """Drop every item."""
         with self._lock:
             self._items.clear()
+            self._latest = None
 
     def __len__(self) -> int:
         return len(self._items)

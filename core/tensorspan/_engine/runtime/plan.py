@@ -37,7 +37,7 @@ from tensorspan.backend.device import Device
 from tensorspan.dtypes import NDArray, as_dtype, is_numeric
 
 Reader = Callable[[Resident, str], NDArray]
-_TYPE = operator.attrgetter("dtype", "shape")
+TYPE_OF = operator.attrgetter("dtype", "shape")
 
 
 class Plan:
@@ -85,11 +85,9 @@ class Plan:
 
     def signature(self, entry: StageEntry, inputs: Sequence[Resident], read: Reader) -> Signature:
         """The signature of a run that reaches `entry` with these inputs."""
-        if not entry.keyed_inputs:
-            return tuple(map(_TYPE, inputs))
         slots = entry.remaining.slots
         keyed = [(i, elements(read(inputs[i], slots[i].name))) for i in entry.keyed_inputs]
-        return (*map(_TYPE, inputs), *keyed)
+        return (*map(TYPE_OF, inputs), *keyed)
 
     def exact_stage(self, entry: StageEntry, inputs: Sequence[Resident], read: Reader) -> Stage:
         """The stage for exactly these inputs. It is planned if it is new, but not compiled."""

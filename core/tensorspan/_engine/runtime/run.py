@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import threading
+import traceback
 import weakref
 from typing import Any
 
@@ -14,7 +14,7 @@ from tensorspan._engine.runtime.commit import commit
 from tensorspan._engine.runtime.constants import NotConstant, start_stage
 from tensorspan._engine.runtime.host_steps import run_host_step
 from tensorspan._engine.runtime.launch import FailedSizedCheck, Launcher, PartitionFailed, Values
-from tensorspan._engine.runtime.plan import Plan
+from tensorspan._engine.runtime.plan import TYPE_OF, Plan
 from tensorspan._engine.runtime.promotion import count_run
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
@@ -26,8 +26,6 @@ from tensorspan._engine.runtime.variables import Snapshot
 from tensorspan.dtypes import NDArray
 
 _NO_LOCK = contextlib.nullcontext()
-# The runs of all sessions that have begun and not ended, each with the id of its thread.
-_in_progress: dict[Run, int] = {}
 
 
 class Run(Launcher):
@@ -48,7 +46,6 @@ class Run(Launcher):
     def execute(self, plan: Plan, feeds: list[Resident], *, download: bool) -> list[Any]:
         """Run the plan and commit its writes. The results are numpy values, or else residents."""
         try:
-            _in_progress[self] = threading.get_ident()
             if not plan.routine.reads:
                 stage, _, values = self._stages(plan, feeds)
                 return self._fetch(stage, values, download)
@@ -61,8 +58,6 @@ class Run(Launcher):
                 with contextlib.suppress(Exception):
                     device.wait()
             raise
-        finally:
-            _in_progress.pop(self, None)
 
     def _with_variables(
         self, plan: Plan, feeds: list[Resident], download: bool
@@ -128,13 +123,16 @@ class Run(Launcher):
 
     def interrupts_another(self) -> bool:
         """Whether this thread was in the middle of another run when it began this one."""
-        return [*_in_progress.values()].count(threading.get_ident()) > 1
+        return sum(x.f_code is Run.execute.__code__ for x, _ in traceback.walk_stack(None)) > 1
 
     def _stages(self, plan: Plan, inputs: list[Resident]) -> tuple[Stage, CompiledStage, Values]:
         """Run every stage of the plan, and return the last one with its values."""
         entry, exactly = plan.entry, False
         while True:
-            signature = plan.signature(entry, inputs, self.read)
+            if entry.keyed_inputs:
+                signature = plan.signature(entry, inputs, self.read)
+            else:
+                signature = tuple(map(TYPE_OF, inputs))
             stage = plan.exact_stages[entry.depth].get((entry, signature))
             if stage and (compiled := stage.compiled):
                 values = Values(compiled.constants)
@@ -145,13 +143,15 @@ class Run(Launcher):
                 stage, compiled, values = choose_stage(
                     self, plan, entry, signature, inputs, exactly
                 )
-            for i, key in enumerate(stage.inputs):
-                values[key] = inputs[i]
+            values.update(zip(stage.inputs, inputs))  # noqa: B905
             try:
-                if stage.trial is None:
+                if stage.trial:
+                    if not launch_on_trial(self, stage, compiled, values):
+                        continue
+                elif compiled.prepares:
                     start_stage(self, compiled, values)
-                elif not launch_on_trial(self, stage, compiled, values):
-                    continue
+                else:
+                    self.launch_stage(compiled, values)
             except FailedSizedCheck:
                 exactly = True
                 continue

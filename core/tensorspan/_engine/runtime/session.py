@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import Any, Self
 
@@ -28,7 +28,7 @@ from tensorspan._engine.runtime import observers
 from tensorspan._engine.runtime.config import ConfigProto, refuse_unsupported, visible_gpus
 from tensorspan._engine.runtime.explain import Explanation, explain
 from tensorspan._engine.runtime.feeds import fed_value, flat_feeds, is_nested
-from tensorspan._engine.runtime.fetches import ResolvedFetches, leaves, rebuilt, resolve
+from tensorspan._engine.runtime.fetches import LEAVES, ResolvedFetches, leaves, rebuilt, resolve
 from tensorspan._engine.runtime.lru import LruCache
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
@@ -174,7 +174,9 @@ class Session:
         """
         if options is not None or run_metadata is not None:
             raise UnimplementedError("for `options` and `run_metadata`, see `last_run` instead")
-        asked, plan, feeds = self._prepare(fetches, feed_dict, download, log_intermediates)
+        is_flat = type(fetches) is list and LEAVES.issuperset(map(type, fetches))
+        wanted = fetches if is_flat else (fetches,) if type(fetches) in LEAVES else leaves(fetches)
+        asked, plan, feeds = self._prepare(wanted, feed_dict, download, log_intermediates)
         report = RunReport(self.profile_enabled)
         try:
             if log_intermediates:
@@ -183,27 +185,28 @@ class Session:
             else:
                 values = Run(self._state, report).execute(plan, feeds, download=download)
             if not download:
-                for value, slot in zip(values, plan.routine.outputs, strict=True):
-                    self._settle(value, slot.name, report)
+                for i, value in enumerate(values):
+                    if not value.copies:
+                        self._settle(value, plan.routine.outputs[i].name, report)
         finally:
             self.last_run = report  # Set only now, so that no thread reads half of a report.
         values.append(None)  # An operation has the position -1.
-        if type(fetches) is Tensor:
+        if type(fetches) in LEAVES:
             return values[asked.positions[0]]
-        return rebuilt(fetches, map(values.__getitem__, asked.positions))
+        results = map(values.__getitem__, asked.positions)
+        return [*results] if is_flat else rebuilt(fetches, results)
 
     def _settle(self, value: Resident, name: str, report: RunReport) -> None:
         """Give a device to a result that no device has touched, such as a constant."""
-        if not value.copies and value.dtype != object:
+        if value.dtype != object:
             device, *_ = self._state.policy.listed or queries.find_devices("cpu")
             if not missing_dtype(device, [value.dtype]):
                 self._state.transfers.copy_to(value, device, name, report)
 
     def _prepare(
-        self, fetches: Any, feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
+        self, wanted: Sequence[Any], feed_dict: Mapping[Any, Any] | None, download: bool, logs: bool
     ) -> tuple[ResolvedFetches, Plan, list[Resident]]:
-        """Find or make the plan for a run, and convert its feeds."""
-        wanted = [fetches] if type(fetches) is Tensor else leaves(fetches, [])
+        """Find or make the plan for the `wanted` leaves of the fetches, and convert the feeds."""
         feeds = {} if feed_dict is None else feed_dict
         if type(feeds) is not dict and not isinstance(feeds, Mapping):
             raise InvalidTypeError(f"feed_dict must map tensors to values, but is {feeds!r:.60}")
@@ -213,7 +216,7 @@ class Session:
         if entry is None:
             self._require_open()
             if is_nested(feeds):
-                return self._prepare(fetches, flat_feeds(feeds), download, logs)
+                return self._prepare(wanted, flat_feeds(feeds), download, logs)
             asked = resolve(graph, wanted, [*feeds])
             self._pins.require_matches(graph)
             watchers = observers.observers(graph, logs)
@@ -230,7 +233,7 @@ class Session:
 
     def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> Explanation:
         """Where `run` would do the work, and what it would copy. Nothing is built or run."""
-        _, plan, feeds = self._prepare(fetches, feed_dict, download=True, logs=False)
+        _, plan, feeds = self._prepare(leaves(fetches), feed_dict, download=True, logs=False)
         return explain(self._state, plan, feeds)
 
     def put(self, value: Any, device: str | Device) -> Resident:
@@ -334,7 +337,7 @@ def pure_form(
     session: Session, fetches: Any, feed_dict: Mapping[Any, Any] | None
 ) -> tuple[Routine, list[Resident]]:
     """What a run would compute, and its inputs: the feeds, then copies of the variables."""
-    _, plan, feeds = session._prepare(fetches, feed_dict, download=True, logs=False)
+    _, plan, feeds = session._prepare(leaves(fetches), feed_dict, download=True, logs=False)
     variables = session._state.variables
     with variables.writing:
         state = variables.current(plan.routine.reads)

@@ -101,7 +101,9 @@ class CompiledStage:
         self.statuses = [key for partition in self.each_run for key in partition.statuses]
         self.copying: dict[Partition, CompiledProgram] = {}
         """The commit partitions again, for when their variables must not be overwritten."""
-        self.prepares = bool(self.constant_variables or self.in_phase(Phase.ONCE))
+        memory = self.partitioning.placement.memory
+        self.prepares = bool(self.constant_variables or self.in_phase(Phase.ONCE) or memory)
+        """Whether a run must first see to the stage's constants, or to room on its devices."""
         handed_on = {key for part in self.each_run for key in part.outputs}
         handed_on -= {*self.device_work.results, *self.statuses}
         handed_on -= {key for part in self.at_commit for key in part.inputs}

@@ -84,16 +84,16 @@ class TransferCache:
 
     def copy_to(self, value: Resident, device: Device, name: str, report: RunReport) -> Buffer:
         """Give the value a copy on `device`, and return that."""
-        start = time.perf_counter() if report.profiling else 0.0
+        start, host = time.perf_counter() if report.profiling else 0.0, value.host
         try:
-            buffer = _copy(value, device)
+            buffer = _copy(value, device) if host is None else device.borrow(host)
         except (MemoryError, ResourceExhaustedError):
             what = f"'{name}' ({value.nbytes:,} bytes)"
             buffer = self.with_room(functools.partial(_copy, value, device), device, what)
         except Exception as error:
             backend_fault(device, f"take '{name}'", error)
         value.copies[device] = buffer
-        source = HOST if value.host is not None else value.device
+        source = value.device if host is None else HOST
         report.copies.append((name, source, device.name, value.dtype, value.shape))
         if start:
             report.time_last_copy(start)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Mapping
+from typing import cast
 
 from tensorspan._engine.graph.op import UNSET
 from tensorspan._engine.graph.operation import Operation
@@ -50,6 +51,8 @@ class VariableStore:
             snapshot.commits = self._commits
             # Built-ins do all of this line, so no signal handler can write half way through it.
             snapshot.values = dict(zip(routine.reads, map(self.values.get, routine.reads)))  # noqa: B905
+        if all(found := [*snapshot.values.values()]):
+            return cast("list[Resident]", found)
         return [value or _first_value(key) for key, value in snapshot.values.items()]
 
     def current(self, keys: Iterable[StateKey]) -> list[Resident]:
@@ -62,11 +65,14 @@ class VariableStore:
             self.values.get(key) is not snapshot.values[key] for key in keys
         )
 
-    def replace(self, snapshot: Snapshot, new_values: Mapping[StateKey, Resident]) -> bool:
-        """Write all the new values, or none if any of those variables has changed meanwhile."""
+    def replace(
+        self, snapshot: Snapshot, writes: Mapping[StateKey, int], values: Mapping[int, Resident]
+    ) -> bool:
+        """Give each variable in `writes` the value with that id, unless any has just changed."""
+        new_values = {name: values[key] for name, key in writes.items()}
         while True:
             commits = self._commits
-            if self.have_changed(snapshot, new_values):
+            if commits != snapshot.commits and self.have_changed(snapshot, new_values):
                 return False
             # No signal handler can run from this test to the end of `update`.
             if self._commits == commits:

@@ -52,7 +52,7 @@ def compare(
     require(not _is_peer(baseline), f"{baseline} runs files, so use tensorspan.tools.compare_model")
     require(expect is None or baseline is None, "give a baseline or expected answers, not both")
     session = session or get_default_session()
-    session = session or Session(graph=graph_for(leaves(fetches, [])))
+    session = session or Session(graph=graph_for(leaves(fetches)))
     outside = None if expect is None else functools.partial(stored_baseline, expect)
     return _compare(session, fetches, feed_dict, devices, baseline, outside, tolerance)
 

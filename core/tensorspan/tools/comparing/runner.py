@@ -13,7 +13,7 @@ from tensorspan._engine.planner.ir import Routine, Slot, StateKey, Step
 from tensorspan._engine.planner.lowering.precision import narrow_type
 from tensorspan._engine.planner.placement.memory import Budgets
 from tensorspan._engine.planner.placement.policy import Policy
-from tensorspan._engine.runtime.fetches import rebuilt
+from tensorspan._engine.runtime.fetches import leaves, rebuilt
 from tensorspan._engine.runtime.plan import Plan
 from tensorspan._engine.runtime.report import RunReport
 from tensorspan._engine.runtime.resident import Resident
@@ -44,7 +44,7 @@ class Task:
     @classmethod
     def of(cls, session: Session, fetches: Any, feed_dict: Mapping[Any, Any] | None) -> Task:
         """Return the task of `session.run(fetches, feed_dict)`, with the variables as they are."""
-        asked, *_ = session._prepare(fetches, feed_dict, download=True, logs=False)
+        asked, *_ = session._prepare(leaves(fetches), feed_dict, download=True, logs=False)
         pure, inputs = pure_form(session, fetches, feed_dict)
         outputs = {x._shown_name: slot for x, slot in zip(asked.tensors, pure.outputs, strict=True)}
         if isinstance(fetches, Mapping):

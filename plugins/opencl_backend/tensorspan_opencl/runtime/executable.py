@@ -135,7 +135,7 @@ class KernelSequence(Executable):
     def _resize(self, sizes: Sequence[int]) -> None:
         """Prepare for calls in which the symbols have the values `sizes`."""
         self._sizes, kernels, bound = None, self._kernels, self._bound_sizes
-        scalars, items, self._outputs, self._scratch_sizes = self._layout.at(
+        scalars, items, outputs, self._scratch_sizes = self._layout.at(
             sizes, self._opened.memory.with_room
         )
         for place, value in enumerate(scalars):
@@ -147,6 +147,7 @@ class KernelSequence(Executable):
                     # `set_arg` would first try, slowly, to take the bytes for a buffer.
                     kernels[i]._set_arg_buf(j, data)  # type: ignore[attr-defined]
                 bound[place] = value
+        self._outputs = [*zip(self._results, outputs, strict=True)]
         self._steps: list[_Step] = [*zip(kernels, items, self._group_sizes, strict=True)]
         self._reserved, self._sizes = -1, sizes
 
@@ -190,10 +191,10 @@ class KernelSequence(Executable):
         if self._donated:
             # An update must not overwrite a numpy array, nor read one after the call has returned.
             inputs = [self._copied(x) if x.is_borrowed else x for x in inputs]
-        outputs = [
-            Buffer(memory.allocate(size) if donor is None else inputs[donor].memory, dtype, shape)
-            for (dtype, donor), (shape, size) in zip(self._results, self._outputs, strict=True)
-        ]
+        outputs = []
+        for (dtype, donor), (shape, size) in self._outputs:
+            place = memory.allocate(size) if donor is None else inputs[donor].memory
+            outputs.append(Buffer(place, dtype, shape))
         if queue is not self._opened.queue:
             drain(self._opened.queue)  # The inputs and new memory are written through that queue.
         buffers = (*inputs, *outputs)
