@@ -1,5 +1,7 @@
 """Products of one row, with the norms and gates around them, on both kinds of schedule."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -94,3 +96,10 @@ def test_a_huge_vector_does_not_overflow_before_its_small_scales(reopen, schedul
     packed = np.random.default_rng(0).integers(0, 256, (32, 2, 16), np.uint8)
     arrays = [np.full((1, 64), 3e38, "f4"), packed, np.full((32, 2), 1e-9, "f4")]
     assert_right(reopen(schedule), lambda *xs: packed_matmul(*xs, bits=4), arrays, 1e-5)
+
+
+@pytest.mark.slow
+def test_a_wide_matrix_on_a_device_with_small_groups(reopen, schedule):
+    device = reopen(schedule)
+    device.target = replace(device.target, units=1, group_size=min(device.target.group_size, 32))
+    assert_right(device, p.matmul, drawn("float16", (1, 64), (64, 256)), 4e-3)

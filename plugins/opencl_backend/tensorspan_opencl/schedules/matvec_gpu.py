@@ -34,10 +34,10 @@ from tensorspan_opencl.target import Target
 
 # A member has this many reads under way at once.
 _READS = 8
-_MOST_MEMBERS = 128
+_MOST_MEMBERS, _MOST_TEAMS = 128, 16
 _ADDED_AT_ONCE = 16
 # Each group prepares the vector for itself, so there are few groups, which take several strips.
-_GROUPS_PER_UNIT = 3
+_GROUPS_PER_UNIT = 4
 _TABLE_BYTES = 14 * 2**10
 
 
@@ -58,18 +58,24 @@ class _Strip:
         self.body, self.kernel, self.node = body, kernel, kernel.first
         self.x, self.bits, items = self.node.operands[0], self.node.attrs["bits"], body.group_size
         self.is_by_depth = self.node.attrs["layout"] == "by depth"
-        most = PIECE_BYTES // self.x.dtype.itemsize
+        most, units = PIECE_BYTES // self.x.dtype.itemsize, body.target.units
         if self.is_by_depth:
             self.own = math.gcd(most, *self.node.attrs["widths"])
             # Wide strips suit the memory best, but only while there are enough of them.
-            strips = self.node.size / self.own / body.target.units
-            self.teams = 8 if strips >= 16 else 4 if strips >= 3 else 2
+            for_all_units = floor_power_of_two(int(self.node.size / self.own / units * 1.25))
+            self.teams = min(max(for_all_units, 2), _MOST_TEAMS, items // self.own)
             self.members = items // self.teams
             self.team, self.member = f"item % {self.teams}", f"item / {self.teams}"
         else:
             self.lanes = PIECE_BYTES * 8 // self.bits if self.bits else most
-            self.members = min(floor_power_of_two(self.x.size // self.lanes), _MOST_MEMBERS, items)
-            self.own, self.teams = min(_READS, self.members), items // self.members
+            reads, members = _READS, _MOST_MEMBERS
+            if self.bits:
+                # Unpacking takes registers, and small teams spend less on adding up their sums.
+                reads = _READS // 2
+                members = max(floor_power_of_two(5 * units * items * reads // self.node.size), 32)
+            pieces = floor_power_of_two(self.x.size // self.lanes)
+            self.members = min(pieces, members, _MOST_MEMBERS, items)
+            self.own, self.teams = min(reads, self.members), items // self.members
             self.team, self.member = f"item / {self.members}", f"item % {self.members}"
         self.width = self.teams * self.own
         self.prepared = ""
