@@ -129,3 +129,12 @@ def test_the_loop_comes_back_if_the_unrolled_program_has_no_memory(on_numpy, mon
     results, is_unrolled = settle(on_numpy, running_sums(x), {x: np.ones(30, int)})
     assert not is_unrolled
     assert results[-1].tolist() == [*range(1, 31)]
+
+
+def test_a_placement_on_trial_does_not_hold_the_unrolling_up():
+    x = ts.placeholder(ts.float32, [8, 1024])
+    with ts.Session() as session:
+        y = running_sums(x * 2)
+        for _ in range(4):
+            assert session.run(y, {x: np.ones((8, 1024))})[-1, 0] == 16
+        assert "host" not in session.last_run.placement.values()

@@ -52,7 +52,7 @@ def count_run(
     seconds = stage.seconds_to_compile if stage.pattern else _SECONDS_TO_UNROLL
     if (
         streak.runs >= _LEAST_RUNS
-        and not (streak.is_promoted or stage.trial or state.is_promoting)
+        and not (streak.is_promoted or state.is_promoting or (stage.pattern and stage.trial))
         and time.perf_counter() - streak.began >= _PATIENCE * seconds
     ):
         streak.is_promoted = True

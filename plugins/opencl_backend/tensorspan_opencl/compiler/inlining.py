@@ -176,7 +176,7 @@ def _is_free(node: Array) -> bool:
     """Whether computing an element of `node` costs about as little as loading it would."""
     if node.op == "cast":
         source = node.operands[0].dtype
-        is_low_half = (source, node.dtype) == (np.int64, np.int32)
+        is_low_half = source == np.int64 and node.dtype == np.int32
         return is_low_half or node.dtype.itemsize >= source.itemsize
     return node.op in (*VIEWS, "to_scaled") or (node.op in CHOICES and node.op != "random_bits")
 

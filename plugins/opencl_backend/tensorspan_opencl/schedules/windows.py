@@ -63,10 +63,12 @@ def write_windows(body: Body, kernel: Kernel, together: int) -> None:
         first, vector = divmod(step * inner + variable(i, inner), lanes.steps)
         columns, _ = lanes.at(body, vector)
         places = [(first * together + i) * channels + columns for i in range(together)]
-        for place in places:
-            spots = (rows.position(place, Index(offset=tap)) for tap in range(taps))
-            body.assume(root, place, _total(body, kernel, spots))
-        for place in places:
+        totals = [
+            _total(body, kernel, (rows.position(place, Index(offset=tap)) for tap in range(taps)))
+            for place in places
+        ]
+        for place, total in zip(places, totals, strict=True):
+            body.held[root] = total
             write_roots(body, kernel, place)
 
 
