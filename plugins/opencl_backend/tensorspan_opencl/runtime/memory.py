@@ -50,8 +50,6 @@ class Memory:
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue = queue
         self._largest = queue.device.max_mem_alloc_size
-        # The pool would round a larger size up, perhaps past the limit.
-        self._largest_pooled = self._largest // 2
         self._max_idle = min(queue.device.global_mem_size // 8, 4 * 2**30)
         self._peak_in_use = 0
         # This allocator touches new memory, so that a lack of it shows here and not in a kernel.
@@ -68,7 +66,8 @@ class Memory:
 
     def allocate(self, size: int) -> Any:
         """Return memory that goes back to the pool when its last reference is dropped."""
-        if not 0 < size <= self._largest_pooled:
+        # The pool would round a larger size up, perhaps past the limit.
+        if not 0 < size <= self._largest // 2:
             return self._unpooled(size) if size else None
         pool = self._pool
         held = pool.managed_bytes
@@ -86,7 +85,7 @@ class Memory:
         """Round up a size that changes from call to call, so that one buffer serves many calls."""
         step = 2 ** ((size - 1).bit_length() - 3 * (size > _DOUBLED_UP_TO))
         rounded = size + -size % step
-        return rounded if rounded <= self._largest_pooled else size
+        return rounded if rounded <= self._largest // 2 else size
 
     def reserve_scratch(self, sizes: Sequence[int]) -> tuple[int, Sequence[Any]]:
         """Make the first scratch buffers at least this large, and return `scratch`."""
