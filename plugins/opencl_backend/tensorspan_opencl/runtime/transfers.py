@@ -77,7 +77,6 @@ class Transfers:
     def __init__(self, queue: cl.CommandQueue, pins: bool) -> None:
         self._queue, self._pins = queue, pins
         self._pinned: list[_Bytes] = []
-        self._for_small_reads: list[_Bytes] = []
         self.writes: deque[cl.Event] = deque(maxlen=_MOST_PENDING)
         """The events of `write_later`, each of which keeps its array until the copy is done."""
 
@@ -101,11 +100,6 @@ class Transfers:
         """Fill a contiguous array from the device."""
         if self._is_worth_pinning(array):
             self._in_chunks(self._read_chunk, memory, _as_bytes(array))
-        elif self._pins and array.nbytes <= _SMALL:
-            # The driver's own way takes 5 µs longer. As in `_in_chunks`, the memory is taken out.
-            pinned = self._for_small_reads.pop() if self._for_small_reads else self._pin(_SMALL)
-            self._read_chunk(memory, 0, _as_bytes(array), pinned[: array.nbytes])
-            self._for_small_reads.append(pinned)
         else:
             cl.enqueue_copy(self._queue, array, memory)
 
@@ -133,7 +127,7 @@ class Transfers:
         offsets = range(0, data.size, _CHUNK)
         lanes = min(len(offsets), _MAX_LANES)
         while len(pinned) < lanes:
-            pinned.append(self._pin(_CHUNK))
+            pinned.append(self._pin())
 
         def copy_lane(lane: int) -> None:
             for offset in offsets[lane::lanes]:
@@ -143,10 +137,10 @@ class Transfers:
         _helpers().run([functools.partial(copy_lane, lane) for lane in range(lanes)])
         self._pinned = pinned
 
-    def _pin(self, size: int) -> _Bytes:
+    def _pin(self) -> _Bytes:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        memory = cl.Buffer(self._queue.context, flags, size)
+        memory = cl.Buffer(self._queue.context, flags, _CHUNK)
         access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
-        shape, dtype = (size,), np.dtype(np.uint8)
+        shape, dtype = (_CHUNK,), np.dtype(np.uint8)
         mapped: _Bytes = cl.enqueue_map_buffer(self._queue, memory, access, 0, shape, dtype)[0]
         return mapped
