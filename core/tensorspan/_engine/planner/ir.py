@@ -10,13 +10,15 @@ Slots, steps, blocks and routines compare by identity, so they can be the keys o
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tensorspan._engine.graph.op import Op
 from tensorspan._engine.graph.operation import Operation
 from tensorspan.dtypes import DType
+
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -125,3 +127,13 @@ class Routine:
         """The position of the last step that reads each slot. A result is read after all steps."""
         uses = {slot: i for i, step in enumerate(self.steps) for slot in step.inputs}
         return uses | dict.fromkeys((*self.outputs, *self.writes.values()), len(self.steps))
+
+    def split_operands(
+        self, step: Step, operands: Sequence[_Value]
+    ) -> tuple[Sequence[_Value], dict[StateKey, _Value]]:
+        """Return the operands that the step's op sees, and the variables that its bodies read."""
+        call = self.calls.get(step)
+        if call is None:
+            return operands, {}
+        visible = len(operands) - len(call.reads)
+        return operands[:visible], dict(zip(call.reads, operands[visible:], strict=True))

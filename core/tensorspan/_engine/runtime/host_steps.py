@@ -29,15 +29,14 @@ def run_host_step(run: Run, plan: Plan, step: Step, operands: list[Resident]) ->
     """
     assert isinstance(step.op, HostOp)
     call, start = plan.routine.calls.get(step), time.perf_counter()
-    visible = len(operands) - (len(call.reads) if call else 0)
-    variables = dict(zip(call.reads, operands[visible:], strict=True)) if call else {}
+    visible, variables = plan.routine.split_operands(step, operands)
     host, snapshot = _Host(run, plan, step, operands, variables), run.snapshot
     try:
         if snapshot and step.op.calls_user_code:
             snapshot.callback = step.origin
-        results: list[Any] = [*step.op.drive(host, *operands[:visible])]
+        results: list[Any] = [*step.op.drive(host, *visible)]
     except Error as error:
-        seen = [Spec(value.dtype, value.shape) for value in operands[:visible]]
+        seen = [Spec(value.dtype, value.shape) for value in visible]
         raise blamed(error, step, seen) from error.__cause__
     finally:
         if snapshot:

@@ -18,7 +18,7 @@ from tensorspan_opencl.extents import ceil_div, floor_power_of_two
 from tensorspan_opencl.schedules.attention import Place
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import sum_of_lanes
-from tensorspan_opencl.schedules.matvec import add_products
+from tensorspan_opencl.schedules.sums import add_products
 
 _READS = 16
 

@@ -85,9 +85,3 @@ def statistics_of(kernel: Kernel) -> list[Array]:
 def vector_at(step: str, size: int, lanes: int) -> Index:
     """Return the elements of vector number `step`, along an axis that `lanes` divides."""
     return variable(step, size // lanes) * lanes + variable(LANE, lanes)
-
-
-def add_products(body: Body, *terms: tuple[object, object, object]) -> None:
-    """For each total and two factors, add their product to the total."""
-    with body.block():
-        body.line("#pragma OPENCL FP_CONTRACT ON", *(f"{x} += {a} * {b};" for x, a, b in terms))

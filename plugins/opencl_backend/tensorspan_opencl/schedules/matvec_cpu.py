@@ -19,11 +19,11 @@ from tensorspan_opencl.schedules.maps import write_roots
 from tensorspan_opencl.schedules.matvec import (
     PIECE_BYTES,
     Matrix,
-    add_products,
     matrices_of,
     statistics_of,
     vector_at,
 )
+from tensorspan_opencl.schedules.sums import add_products
 
 # A share has at most this many columns, so that its sums stay in the first-level cache. It has at
 # least this many weights, so that it is worth a thread.

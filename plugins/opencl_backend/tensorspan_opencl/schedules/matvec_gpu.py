@@ -25,11 +25,11 @@ from tensorspan_opencl.schedules.maps import write_roots
 from tensorspan_opencl.schedules.matvec import (
     PIECE_BYTES,
     Matrix,
-    add_products,
     matrices_of,
     statistics_of,
     vector_at,
 )
+from tensorspan_opencl.schedules.sums import add_products
 from tensorspan_opencl.target import Target
 
 # A member has this many reads under way at once.

@@ -1,4 +1,4 @@
-"""Keeps long sums of floats accurate.
+"""Writes the steps of sums of floats, and keeps long ones accurate.
 
 A float32 total stops growing once it is 2^24 times the size of a term, and it drifts long before
 that. So no kernel adds much more than `LONGEST_SUM` terms one after another in the plain way.
@@ -28,3 +28,9 @@ def add_compensated(body: Body, total: Term, excess: Term, term: Term) -> None:
         f"{excess} = fabs({excess}) < INFINITY ? {excess} : ({kind})(0);",
         f"{total} = {new};",
     )
+
+
+def add_products(body: Body, *terms: tuple[object, object, object]) -> None:
+    """For each total and two factors, add their product to the total."""
+    with body.block():
+        body.line("#pragma OPENCL FP_CONTRACT ON", *(f"{x} += {a} * {b};" for x, a, b in terms))

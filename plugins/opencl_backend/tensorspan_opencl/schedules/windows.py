@@ -19,8 +19,8 @@ from tensorspan_opencl.extents import fixed_factor, is_symbolic, typical
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 from tensorspan_opencl.schedules.maps import write_roots
-from tensorspan_opencl.schedules.matvec import add_products
 from tensorspan_opencl.schedules.rows import Rows
+from tensorspan_opencl.schedules.sums import add_products
 from tensorspan_opencl.target import Target
 
 _MOST_PIXELS, _MOST_TAPS = 7, 64

@@ -185,9 +185,7 @@ class StageBuilder:
         needs = step.inputs + step.after
         on_host = isinstance(step.op, HostOp)
         ready = self.from_later.isdisjoint(needs)
-        # A host op is tried too if it has a value rule, since that may fold it to a constant.
-        is_lowerable = not on_host or _has_value_rule(step.op)
-        may_lower = ready and is_lowerable and self.from_host.isdisjoint(needs)
+        may_lower = ready and _is_lowerable(step.op) and self.from_host.isdisjoint(needs)
         try:
             if may_lower and self._lower(step):
                 return
@@ -203,9 +201,7 @@ class StageBuilder:
     def try_to_lower(self, step: Step) -> bool:
         """Lower `step`, whose operands are all here, and return whether that was possible."""
         try:
-            return (not isinstance(step.op, HostOp) or _has_value_rule(step.op)) and self._lower(
-                step
-            )
+            return _is_lowerable(step.op) and self._lower(step)
         except _MovesHostValues:
             return False
 
@@ -304,6 +300,11 @@ class StageBuilder:
 def _is_planned(spec: Spec) -> bool:
     """Return whether the value is known without a device, perhaps in terms of symbolic sizes."""
     return spec.is_known or spec.is_sized
+
+
+def _is_lowerable(op: Op) -> bool:
+    """Return whether to try lowering the op. A host op is tried if it may fold to a constant."""
+    return not isinstance(op, HostOp) or _has_value_rule(op)
 
 
 def _has_value_rule(op: Op) -> bool:

@@ -34,7 +34,11 @@ _MOST_BYTES = 2**31
 
 def has_loops(routine: Routine) -> bool:
     """Whether any step of the routine itself is a loop."""
-    return any(isinstance(step.op, While | Repeat) for step in routine.calls)
+    return any(_is_loop(step) for step in routine.calls)
+
+
+def _is_loop(step: Step) -> bool:
+    return isinstance(step.op, While | Repeat)
 
 
 class Unroller(StageBuilder):
@@ -63,7 +67,7 @@ class Unroller(StageBuilder):
             super().add(step)
         else:
             self.arrays.update(zip(step.outputs, results, strict=True))
-            self._has_unrolled |= isinstance(step.op, While | Repeat)
+            self._has_unrolled |= _is_loop(step)
 
     def results(self, routine: Routine, step: Step, operands: list[Array]) -> list[Array]:
         """Lower a copy of one of the routine's steps for these operands, or raise `NotKnown`."""
@@ -75,10 +79,9 @@ class Unroller(StageBuilder):
                 self._sources[step] = self.lower_copy(step, step.op, operands, step.outputs)
             return self._sources[step]
         call = routine.calls.get(step)
-        visible = len(operands) - (len(call.reads) if call else 0)
-        variables = dict(zip(call.reads, operands[visible:], strict=True)) if call else {}
+        visible, variables = routine.split_operands(step, operands)
         host = _PlanningHost(self, step, call.bodies if call else (), variables)
-        results: list[Any] = [*step.op.drive(host, *operands[:visible])]
+        results: list[Any] = [*step.op.drive(host, *visible)]
         return results + [variables[key] for key in call.writes] if call else results
 
     def lower_copy(
@@ -102,10 +105,11 @@ class Unroller(StageBuilder):
 
     def check(self, lowered: Lowered) -> None:
         """Refuse a stage that gains nothing, is too large, or lets a symbolic list escape."""
-        leaving = [x.value() for x in lowered.results(()) if x.is_known]
+        results = lowered.results(())
+        leaving = [x.value() for x in results if x.is_known]
         leaving += lowered.rest.constants.values() if lowered.rest else ()
         objects = (item for x in leaving if x.dtype == object for item in x.flat)
-        nbytes = sum(x.as_value().nbytes for x in ancestors(lowered.results(())) if x.op)
+        nbytes = sum(x.as_value().nbytes for x in ancestors(results) if x.op)
         is_worth_it = self._has_unrolled and nbytes <= _MOST_BYTES
         if not (is_worth_it and all(isinstance(x, bytes) for x in objects)):
             raise UnimplementedError("the stage's loops cannot be unrolled")
