@@ -25,6 +25,8 @@ class Target:
     """Whether NVIDIA's float16 matrix instructions can be written inline."""
     warp_groups: bool = False
     """Whether the faster instructions of compute capability 9.0 can be too. See `codegen.ptx`."""
+    starts_in_order: bool = False
+    """Whether groups start in order and then keep running, so one may wait for earlier ones."""
     multiplies_pairs: bool = False
     """Whether x86's instruction for pairs of 16-bit integers can be used. See `byte_products`."""
     exact_division: bool = True

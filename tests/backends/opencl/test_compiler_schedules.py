@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from tensorspan import testing
+from tensorspan.backend import Array, trace
 from tensorspan.backend import composites as c
 from tensorspan.backend import primitives as p
-from tensorspan.backend import trace
 from tensorspan.backend.discovery import devices_of
 from tensorspan.testing.programs import expanded
 from tensorspan_opencl.codegen import ptx
 from tensorspan_opencl.compiler import launches, sorting
-from tensorspan_opencl.schedules import maps, tiles, windows
+from tensorspan_opencl.schedules import maps, scan, tiles, windows
 
 SAME = {"strides": (1, 1), "dilations": (1, 1), "padding": ((1, 1), (1, 1)), "groups": 1}
 
@@ -31,7 +31,7 @@ def gpu(reopen):
 def check(device, function, shapes, dtype="float32"):
     """Small whole numbers make every sum exact, in whatever order it is taken."""
     random, (numpy, *_) = np.random.default_rng(0), devices_of("numpy")
-    arrays = [random.integers(-2, 3, shape).astype(dtype) for shape in shapes]
+    arrays = [random.integers(-2, 3, x).astype(dtype) if type(x) is tuple else x for x in shapes]
     program = trace(function, *arrays)
     expected = numpy.compile(expanded(program, lambda x: numpy.supports(x) is True))(*arrays)
     found = device.compile(program)(*map(device.upload, arrays))
@@ -126,6 +126,12 @@ OTHERS = {
         lambda x, y, z: [p.matmul(turned(x), y), p.matmul(y, z), p.reduce_sum(y, [0]), x + 1],
         [(70, 40), (70, 10), (10, 67)],
     ),
+    "a scan with a tail": (lambda x, y: p.maximum(p.cumsum(x, 1), y), [(3, 700), (3, 1)]),
+    "a scan down columns with a tail": (lambda x, y: p.cumsum(x, 0) * y, [(300, 12), (12,)]),
+    "stripes of gathered rows": (
+        lambda x, i, y: p.gather(x, i.astype(np.int32) + 2) + y,
+        [(5, 3, 64), (2, 7), (7, 1, 64)],
+    ),
     "wide": (lambda *xs: [sum(xs[1:], xs[0]), p.concat(xs, 1)], [(3, 5)] * 500),
     "unrolled": (lambda x: [x[i] * (i + 0.5) for i in range(100)], [(100, 4)]),
 }
@@ -135,6 +141,7 @@ OTHERS = {
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_paths(gpu, monkeypatch, name):
     monkeypatch.setattr(maps, "_LARGE", 1000)
+    monkeypatch.setattr(maps, "_CACHED_BYTES", 0)
     check(gpu, *OTHERS[name])
 
 
@@ -173,6 +180,64 @@ def test_the_radix_sort_keeps_ties_in_order(gpu, monkeypatch, shape):
     x[:, ::7], x[:, 3::11] = 2**31 - 1, -(2**31)
     (found,) = gpu.compile(trace(p.argsort, x))(gpu.upload(x))
     np.testing.assert_array_equal(gpu.download(found), x.argsort(kind="stable"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("size", "combine", "dtype"), [(256, "add", "int64"), (70_000, "set", "int32")]
+)
+def test_a_scatter_sorts_only_the_digits_that_its_table_needs(
+    gpu, monkeypatch, size, combine, dtype
+):
+    monkeypatch.setattr(sorting, "_LONGEST_MERGED", 0)
+    monkeypatch.setattr(sorting, "_MANY_KEYS", 0)
+    random = np.random.default_rng(0)
+    indices = random.integers(size, size=4500).astype(dtype)
+    indices[::5], indices[1::13] = size - 1, 0
+    outside = [-1, size, 2**17 + 3, -(2**24), np.iinfo(dtype).max, np.iinfo(dtype).min]
+    indices[2::17] = random.choice(np.array(outside, dtype), indices[2::17].size)
+    scatter = functools.partial(p.scatter, combine=combine)
+    check(gpu, scatter, [(size, 2), indices, (indices.size, 2)])
+
+
+@pytest.mark.slow
+def test_a_scan_in_one_pass_beside_a_small_product(gpu, opencl):
+    if not (gpu.target.starts_in_order or opencl.matches(["pocl"])):
+        pytest.skip("the device's groups cannot wait for each other")
+    gpu.target = replace(gpu.target, starts_in_order=True, units=4)
+
+    def both(x, y):
+        return p.cumsum(x, 1), p.matmul(*[p.matmul(y, y)] * 2)
+
+    assert scan.looks_back(Array(np.float32, (3, 23_000, 1)), gpu.target)
+    check(gpu, both, [(3, 23_000), (40, 40)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("length", "launches"), [(34_000, 2), (3 * 11 * 1031, 2), (34_019, 3)])
+def test_a_long_softmax(gpu, length, launches):
+    gpu.target = replace(gpu.target, units=32)
+    x = np.random.default_rng(0).normal(0, 4, (4, length)).astype(np.float32)
+    x[1, :-5], x[2, 17], x[3, 9000:] = -np.inf, np.nan, 3e38
+    compiled = gpu.compile(trace(c.softmax, x))
+    (found,) = compiled(gpu.upload(x))
+    powers = np.exp(x.astype(np.float64) - x.max(1, keepdims=True))
+    expected = powers / powers.sum(1, keepdims=True)
+    np.testing.assert_allclose(gpu.download(found), expected, rtol=1e-5)
+    assert compiled.launches == launches or gpu.target.group_size < 256
+
+
+def test_a_scalar_is_read_while_later_kernels_run(gpu):
+    def total_and_more(x, y):
+        total = p.reduce_sum(x)
+        return total, y * total
+
+    x, y = np.float32([1, 2, 3]), np.ones(3000, np.float32)
+    compiled = gpu.compile(trace(total_and_more, x, y))
+    for step in range(3):
+        total, _ = compiled(gpu.upload(x + step), gpu.upload(y))
+        assert total.ready is not None
+        assert gpu.download(total) == 6 + 3 * step
 
 
 POOL = {"window": (3, 3), "strides": (2, 2), "padding": ((0, 1), (1, 1))}
@@ -229,3 +294,11 @@ def test_a_long_running_product_underflows_and_overflows_as_if_taken_in_order(gp
     (found,) = gpu.compile(trace(functools.partial(p.cumprod, axis=axis), x))(gpu.upload(x))
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(gpu.download(found), x.cumprod(axis))
+
+
+@pytest.mark.slow
+def test_a_long_running_product_passes_through_subnormal_and_huge_numbers(gpu):
+    x = np.ones((1, 300), np.float32)
+    x[0, [5, 6, 7, 100, 101, 250]] = [3 * 2.0**-149, 2.0**127, 2.0**127, 2.0**21, -(2.0**-140), 0]
+    (found,) = gpu.compile(trace(functools.partial(p.cumprod, axis=1), x))(gpu.upload(x))
+    np.testing.assert_array_equal(gpu.download(found), x.cumprod(1))

@@ -25,23 +25,30 @@ INTEGER_POWER = """{T} power_{T}({T} a, {T} b) {{
 }}"""
 
 # A scaled number is a long. Its upper half is an exponent, and its lower half is a float32 whose
-# size is from 0.5 to 1, unless that is 0 or not finite. So products never overflow or underflow.
+# size is from 0.5 to 1, unless that is 0 or not finite. The exponents of products may wrap, which
+# does no harm: a whole product that fits in a float32 still comes out right. A driver's `frexp` and
+# `ldexp` have branches, which keep a GPU from having many reads under way.
 SCALED = """long{lanes} scaled_{width}(float{lanes} mantissa, int{lanes} exponent) {{
   return convert_long{lanes}(exponent) << 32 | convert_long{lanes}(as_uint{lanes}(mantissa));
 }}
 long{lanes} to_scaled_{width}(float{lanes} a) {{
-  int{lanes} exponent;
-  a = frexp(a, &exponent);
-  return scaled_{width}(a, exponent);
+  int{lanes} is_tiny = fabs(a) < FLT_MIN, bits = as_int{lanes}(is_tiny ? a * 0x1p24f : a);
+  int{lanes} exponent = (bits >> 23 & 255) - (is_tiny ? (int{lanes})(150) : 126);
+  float{lanes} mantissa = as_float{lanes}((bits & ~0x7f800000) | 0x3f000000);
+  return scaled_{width}(((a != 0) & (fabs(a) < INFINITY)) ? mantissa : a, exponent);
 }}
 float{lanes} mantissa_{width}(long{lanes} a) {{ return as_float{lanes}(convert_uint{lanes}(a)); }}
 int{lanes} exponent_{width}(long{lanes} a) {{ return convert_int{lanes}(a >> 32); }}
+float{lanes} from_scaled_{width}(long{lanes} a) {{
+  int{lanes} most = 250, biased = clamp(exponent_{width}(a), -most, most) + 254, one = biased >> 1;
+  return mantissa_{width}(a) * as_float{lanes}(one << 23) * as_float{lanes}((biased - one) << 23);
+}}
 long{lanes} mul_scaled_{width}(long{lanes} a, long{lanes} b) {{
   float{lanes} product = mantissa_{width}(a) * mantissa_{width}(b);
-  int{lanes} most = 1 << 24;
-  int{lanes} exponent = clamp(exponent_{width}(a) + exponent_{width}(b), -most, most);
+  uint{lanes} sum = as_uint{lanes}(exponent_{width}(a)) + as_uint{lanes}(exponent_{width}(b));
   int{lanes} is_small = fabs(product) < .5f;
-  return scaled_{width}(is_small ? 2 * product : product, is_small ? exponent - 1 : exponent);
+  sum = is_small ? sum - 1 : sum;
+  return scaled_{width}(is_small ? 2 * product : product, as_int{lanes}(sum));
 }}"""
 SCALED_ONE = 0x3F800000
 

@@ -88,7 +88,7 @@ _CORRECTED = {
 # The ops on the scaled numbers that `functions.SCALED` describes.
 _SCALED = {
     "to_scaled": "to_scaled_{width}({a})",
-    "from_scaled": "ldexp(mantissa_{width}({a}), exponent_{width}({a}))",
+    "from_scaled": "from_scaled_{width}({a})",
     "mantissa": "mantissa_{width}({a})",
     "mul_scaled": "mul_scaled_{width}({a}, {b})",
 }

@@ -26,7 +26,7 @@ from tensorspan_opencl.schedules.rows import Rows
 from tensorspan_opencl.target import Target
 
 _MAX_NODES = 192
-_TAKE_MAPS = ("map", "reduce", "matmul", "matvec", "packed_matmul", "bilinear")
+_TAKE_MAPS = ("map", "reduce", "matmul", "matvec", "packed_matmul", "bilinear", "scan")
 
 
 class _Probes:

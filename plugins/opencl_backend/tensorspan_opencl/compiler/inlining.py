@@ -178,6 +178,8 @@ def _is_free(node: Array) -> bool:
         source = node.operands[0].dtype
         is_low_half = source == np.int64 and node.dtype == np.int32
         return is_low_half or node.dtype.itemsize >= source.itemsize
+    if node.op == "shift_right":
+        return is_literal(node.operands[1])
     return node.op in (*VIEWS, "to_scaled") or (node.op in CHOICES and node.op != "random_bits")
 
 

@@ -56,6 +56,7 @@ class Launch:
     constants: tuple[Number, ...]
     """The numbers for the holes in the template."""
     arguments: tuple[Array | Number, ...]
+    writes: tuple[Array, ...]
     groups: int
     group_size: int
     is_small: bool
@@ -138,7 +139,10 @@ def plan_launches(graph: KernelGraph, target: Target) -> list[Launch]:
             arguments = tuple(own[x] if isinstance(x, Array) else x for x in launch.arguments)
             places = {bisect.bisect(graph.id_limits, own[x].id) for x in nodes}
             positions = sorted({min(place, len(graph.id_limits) - 1) for place in places})
-            launches.append(replace(launch, arguments=arguments, nodes=tuple(positions)))
+            writes = tuple(own[x] for x in launch.writes)
+            launches.append(
+                replace(launch, arguments=arguments, writes=writes, nodes=tuple(positions))
+            )
     return _with_repeats_shared(launches, target)
 
 
@@ -240,6 +244,7 @@ def _launch(pieces: Sequence[merged_launches.Piece], symbols: Sequence[Size]) ->
         template=Template(tuple(parts[::3]), tuple(parameters), helpers, whole.group_size),
         constants=tuple(map(Number, parts[1::3], map(int, parts[2::3]))),
         arguments=tuple(arguments),
+        writes=tuple(array for kernel in kernels for array in kernel.writes),
         groups=whole.groups,
         group_size=whole.group_size,
         is_small=all(not x.is_product and x.visits <= _SMALL for x in kernels),

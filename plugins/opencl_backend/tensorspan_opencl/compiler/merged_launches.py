@@ -31,7 +31,9 @@ def _is_light(kernel: Kernel) -> bool:
     """Whether `kernel` needs so little of a GPU that it can run beside a small matmul."""
     if kernel.kind == "matmul":
         return bool(kernel.first.attrs["tile"] and kernel.first.attrs["tile"].is_light)
-    return not kernel.is_product and kernel.visits <= _LIGHT_SIZE
+    # A scan that looks back has parts that were measured for a whole group.
+    is_bound = kernel.kind == "scan" and kernel.first.attrs["looks_back"]
+    return not (kernel.is_product or is_bound) and kernel.visits <= _LIGHT_SIZE
 
 
 def pieces_for(level: Sequence[Kernel], target: Target) -> list[Piece]:

@@ -10,17 +10,17 @@ import numpy as np
 from tensorspan.backend import Array, is_bool, is_float
 from tensorspan.backend import primitives as p
 from tensorspan.backend.sizes import identical
-from tensorspan_opencl.compiler.nodes import Pair, new_node, widened
+from tensorspan_opencl.compiler.nodes import Pair, in_memory, new_node, widened
 from tensorspan_opencl.compiler.ranks import ranks, with_positions
 from tensorspan_opencl.extents import ceil_div, is_single, is_symbolic
 from tensorspan_opencl.schedules import reduction_split
 from tensorspan_opencl.schedules.rows import Rows
-from tensorspan_opencl.schedules.scan import part_length
+from tensorspan_opencl.schedules.scan import looks_back, part_length
 from tensorspan_opencl.target import Target
 
 COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 """For each kind of reduction, the elementwise op that combines two values."""
-_SOFTMAX_BLOCK, _LONG_ROW = 4096, 256
+_SOFTMAX_BLOCK, _MOST_EVEN_BLOCKS, _LONG_ROW = 4096, 128, 256
 
 
 def reduce(
@@ -71,30 +71,53 @@ def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:
 
 
 def softmax(target: Target, x: Array) -> Array | None:
-    """Lower a softmax of long rows on a GPU to three kernels, where its definition takes five.
+    """Lower a softmax of long rows on a GPU to two or three kernels. Its definition takes five.
 
-    The first finds the largest element of each block, and the block's total relative to that.
+    The first finds the largest element of each block, and the block's total relative to that. If
+    the blocks divide a row evenly, the kernel that gives a block's results also combines those.
     """
     length, wide = x.shape[-1], widened(x)
     if not target.gpu or not _is_split(target, x, x.rank - 1):
         return None
-    rows, count = wide.reshape([x.size // length, length]), ceil_div(length, _SOFTMAX_BLOCK)
-    padded = p.pad(rows, [(0, 0), (0, count * _SOFTMAX_BLOCK - length)], -math.inf)
-    blocks = padded.reshape([rows.shape[0], count, _SOFTMAX_BLOCK])
+    rows, even = wide.reshape([x.size // length, length]), _even_block(length)
+    size = even or _SOFTMAX_BLOCK
+    count = ceil_div(length, size)
+    padded = p.pad(rows, [(0, 0), (0, count * size - length)], -math.inf)
+    blocks = padded.reshape([rows.shape[0], count, size])
+
+    def reduced(combine: str, terms: Array) -> Array:
+        return reduce(target, combine, terms, [2], split=False)
+
+    def in_rows(results: Array, filler: float) -> Array:
+        """A copy for each block, of a block's length, lets the next reduction share its loops."""
+        results = results.reshape([rows.shape[0], 1, count])
+        if not even:
+            return results
+        copies = results.broadcast_to([rows.shape[0], count, count])
+        return p.pad(copies, [(0, 0), (0, 0), (0, size - count)], filler)
+
     # A block that is all -inf must have the total 0, and not NaN.
-    finite = float(np.finfo(wide.dtype).min)
-    peaks = p.maximum(reduce(target, "maximum", blocks, [2], split=False), finite)
-    totals = reduce(target, "add", p.exp(blocks - peaks), [2], split=False)
-    peak = reduce(target, "maximum", peaks, [1], split=False)
-    total = reduce(target, "add", totals * p.exp(peaks - peak), [1], split=False)
-    return (p.exp(rows - peak[:, 0]) / total[:, 0]).astype(x.dtype)
+    peaks = p.maximum(reduced("maximum", blocks), float(np.finfo(wide.dtype).min))
+    totals, peaks = in_rows(reduced("add", p.exp(blocks - peaks)), 0), in_rows(peaks, -math.inf)
+    peak = reduced("maximum", peaks)
+    total = reduced("add", totals * p.exp(peaks - peak))
+    return (p.exp((blocks if even else rows[:, None]) - peak) / total).astype(x.dtype)
+
+
+def _even_block(length: int) -> int | None:
+    """Return a good size of block that divides `length`, if there is one. Vectors should fit it."""
+    counts = () if is_symbolic(length) else range(2, _MOST_EVEN_BLOCKS + 1)
+    sizes = (length // count for count in counts if length % count == 0)
+    good = [size for size in sizes if _SOFTMAX_BLOCK // 4 <= size <= 2 * _SOFTMAX_BLOCK]
+    return max(good, key=lambda size: (size % 4 == 0, size), default=None)
 
 
 def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
     """Lower a running sum or product along `axis`.
 
     A `scan` node walks along the middle of three axes, which it cuts into parts of `part` elements.
-    If there are several, a second operand has the running totals of all parts but the last.
+    If there are several, a second operand has the running totals of all parts but the last. For a
+    node that `looks_back`, it is instead a cleared table in which the parts post their totals.
     """
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis:])
     inner //= length
@@ -106,13 +129,15 @@ def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
     if is_long and (is_single(inner) or part_length(rows.shape, target)):
         return _scaled_products(target, rows).reshape(x.shape)
     part = None if in_order else part_length(rows.shape, target)
-    operands = [rows]
-    if part:
+    operands, in_one_pass = [rows], bool(part) and looks_back(rows, target)
+    if part and in_one_pass:
+        operands.append(in_memory(p.full([outer * ceil_div(length, part)], 0, np.int64)))
+    elif part:
         whole = (length - 1) // part
         parts = rows[:, : whole * part].reshape([outer, whole, part, inner])
         totals = reduce(target, combine, parts, [2], split=False)
         operands.append(scan(target, combine, totals.reshape([outer, whole, inner]), 1))
-    attrs = {"combine": combine, "part": part, "in_order": in_order}
+    attrs = {"combine": combine, "part": part, "in_order": in_order, "looks_back": in_one_pass}
     return new_node("scan", x.dtype, rows.shape, *operands, **attrs).reshape(x.shape)
 
 
@@ -120,22 +145,23 @@ def _scaled_products(target: Target, rows: Array) -> Array:
     """Return the running products along the middle axis, taken in parallel as scaled numbers.
 
     A product that is taken in order stays 0 or infinite once it has underflowed or overflowed. So
-    from the first such result on, only the later factors' signs, zeros and infinities count.
+    from the first such result on, only the later factors' signs, zeros and infinities count. One
+    scan finds that place and a second gives the results, which is quicker than storing the first.
     """
     scaled = scan(target, "mul_scaled", new_node("to_scaled", np.int64, rows.shape, rows), 1)
-
-    def products() -> Array:
-        return new_node("from_scaled", np.float32, rows.shape, scaled)
+    again = Array(scaled.dtype, scaled.shape, scaled.op, scaled.operands, scaled.attrs)
 
     def places() -> Array:
-        return p.iota(rows.shape[1])[:, None] * 2
+        return p.iota(rows.shape[1], np.uint32)[:, None] * 2
 
-    found = products()
-    later = p.select(p.is_inf(found), places() + 1, p.highest(np.dtype(np.int32)))
-    first = reduce(target, "minimum", p.select(p.equal(found, 0), places(), later), [1])
+    found = new_node("from_scaled", np.float32, rows.shape, scaled)
+    # The mark is 0 for a zero and 1 for an infinity. Any other has all bits set, and so comes last.
+    marks = p.select(p.is_inf(found), 1, -p.not_equal(found, 0).astype(np.int8))
+    first = reduce(target, "minimum", places() | in_memory(marks).astype(np.uint32), [1])
     stuck = p.select(p.equal(first & 1, 1), p.full((), math.inf, np.float32), 0)
-    mantissas = new_node("mantissa", np.float32, rows.shape, scaled)
-    return p.select(places() <= first, products(), stuck * mantissas)
+    products = new_node("from_scaled", np.float32, rows.shape, again)
+    mantissas = new_node("mantissa", np.float32, rows.shape, again)
+    return p.select(places() <= first, products, stuck * mantissas)
 
 
 def fold(target: Target, windows: Array, size: Pair, strides: Pair, dilations: Pair) -> Array:

@@ -78,15 +78,17 @@ def _ranked_rows(x: Array, descending: bool) -> Array:
     return ~rows if descending else rows
 
 
-def _sorted(target: Target, rows: Array) -> Array:
+def _sorted(target: Target, rows: Array, largest: int | None = None) -> Array:
     """Return each of the int32 `rows` in order, as the keys of `with_positions`.
 
+    If the numbers are known to go from 0 to some `largest`, a radix sort needs fewer passes.
     `sort_runs` orders runs of `run` keys, and each `merge_runs` joins pairs of runs.
     """
     # A merge of runs that are longer than the row changes nothing. The positions are int32.
     longest = min(coarse_bound(rows.shape[1], 256, 16), 2**31)
     if longest > _LONGEST_MERGED and typical(rows.size) >= _MANY_KEYS and radix.suits(target):
-        return _sorted_by_digits(target, rows)
+        bits = 32 if largest is None else (coarse_bound(largest + 1, 256, 256) - 1).bit_length()
+        return _sorted_by_digits(target, rows, bits)
     block = run = min(floor_power_of_two(2 * longest - 1), largest_block(target))
     keys = new_node("sort_runs", np.int64, rows.shape, with_positions(rows, 1), run=run)
     while run < longest:
@@ -95,11 +97,12 @@ def _sorted(target: Target, rows: Array) -> Array:
     return keys
 
 
-def _sorted_by_digits(target: Target, rows: Array) -> Array:
-    """Return the same as `_sorted`, by the radix sort that `schedules.radix` describes."""
+def _sorted_by_digits(target: Target, rows: Array, bits: int) -> Array:
+    """Return the same as `_sorted`, by a radix sort of the lowest `bits`. See `schedules.radix`."""
     keys, (count, length) = with_positions(rows, 1), rows.shape
     counted = (count, radix.DIGITS * ceil_div(length, radix.BLOCK))
-    for shift in range(0, 32, 8):
+    # The last digit may overlap the one before. A digit with few values would be slow to count.
+    for shift in (*range(0, bits - 8, 8), max(bits - 8, 0)):
         ends = scan(
             target, "add", new_node("count_digits", np.int32, counted, keys, shift=shift), 1
         )
@@ -128,14 +131,24 @@ def scatter(target: Target, table: Array, indices: Array, rows: Array, combine: 
         return new_node("scatter", table.dtype, table.shape, *operands, combine=combine)
 
     # After sorting, the rows for one index are neighbours, so one work item can combine them all.
-    # In case an index has very many rows, the total of each run of rows is computed beforehand, in
-    # parallel.
-    if indices.dtype == np.int64 and stays_within(table.shape[0], 2**31 - 1):
-        indices = p.minimum(p.maximum(indices, -1), 2**31 - 1).astype(np.int32)
-    order = Sorter(target).argsort(indices, descending=False)
+    indices, order = _in_order(target, indices, table.shape[0])
     rows = widened(rows).reshape([indices.size, rows.size // indices.size])
-    operands = [table, p.gather(indices, order), p.gather(rows, order)]
-    if combine != "set" and (runs := indices.size // RUN) >= 16:
-        in_runs = p.gather(rows, order[: runs * RUN].reshape([runs, RUN]))
-        operands.append(reduce(target, combine, in_runs, [1]))
+    operands = [table, indices, p.gather(rows, order)]
+    if combine != "set" and (count := indices.size // RUN) >= 16:
+        # In case an index has very many rows, the total of each run of rows is computed beforehand,
+        # in parallel. A run of mixed indices needs none, so it reads the first run, from the cache.
+        runs, places = (x[: count * RUN].reshape([count, RUN]) for x in (indices, order))
+        needed = p.select(p.equal(runs[:, 0], runs[:, -1]), p.iota(count), 0)
+        in_runs = p.gather(rows, p.gather(places, needed))
+        operands.append(reduce(target, combine, in_runs, [1], split=not target.gpu))
     return new_node("scatter_sorted", table.dtype, table.shape, *operands, combine=combine)
+
+
+def _in_order(target: Target, indices: Array, size: int) -> tuple[Array, Array]:
+    """Return the `indices` into a table of `size` rows in order, and the places that they had."""
+    if not stays_within(size, 2**31 - 1):
+        order = Sorter(target).argsort(indices, descending=False)
+        return p.gather(indices, order), order
+    bounded = p.select((indices >= 0) & (indices < size), indices, size).astype(np.int32)
+    keys = _sorted(target, bounded[None], largest=size)[0]
+    return (keys >> 32).astype(np.int32), keys.astype(np.int32)

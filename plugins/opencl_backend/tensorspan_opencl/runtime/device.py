@@ -202,7 +202,8 @@ class OpenCLDevice(Device):
         """Copy a buffer to a new array."""
         array = np.empty(buffer.shape, buffer.dtype)
         if array.size:
-            self._lock.call(self.opened.transfers.read, self._memory_of(buffer), array)
+            memory = self._memory_of(buffer)
+            self._lock.call(self.opened.transfers.read, memory, array, buffer.ready)
         return array
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
@@ -248,7 +249,7 @@ class OpenCLDevice(Device):
 
     def release_memory(self) -> None:
         """Free the scratch buffers, the pool's idle buffers and the pinned memory."""
-        if self._opened is not None and not drivers.is_forked():
+        if self._opened is not None and not drivers.is_forked:
             self._lock.call(self._opened.memory.release)
             self._lock.call(self._opened.transfers.release)
 

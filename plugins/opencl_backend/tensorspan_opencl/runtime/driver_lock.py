@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 from typing import TypeVar, TypeVarTuple
@@ -24,7 +23,7 @@ class DriverLock:
     """
 
     def __init__(self, name: str) -> None:
-        self._name, self._lock, self._process = name, threading.RLock(), os.getpid()
+        self._name, self._lock = name, threading.RLock()
 
     def call(self, function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Call `function` with the lock held.
@@ -32,7 +31,7 @@ class DriverLock:
         This class is no context manager, because Ctrl-C can interrupt an `__enter__` or `__exit__`
         that is written in Python, and the lock would then be held for ever.
         """
-        if os.getpid() != self._process:
+        if drivers.is_forked:
             drivers.require_same_process()
         try:
             with self._lock:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -30,14 +31,15 @@ _EXHAUSTED = (
 )
 
 _Item = TypeVar("_Item")
-_opened_by: int | None = None
+is_forked = False
+"""Whether this process was forked from one that had already loaded the drivers."""
 
 
 def find_devices() -> list[cl.Device]:
     """List the usable devices: GPUs first, then by platform name, then in the driver's order."""
-    global _opened_by
     require_same_process()
-    _opened_by = os.getpid()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=_note_fork)
     with pocl.starting():
         listed = [_or_empty(platform.get_devices) for platform in _or_empty(cl.get_platforms)]
     offers = filter(None, ([*filter(is_usable, devices)] for devices in listed))
@@ -101,14 +103,14 @@ def is_exhaustion(error: cl.Error) -> bool:
     return isinstance(error, cl.MemoryError) or error.code in _EXHAUSTED
 
 
-def is_forked() -> bool:
-    """Whether this process was forked from one that had already loaded the drivers."""
-    return _opened_by not in (None, os.getpid())
+def _note_fork() -> None:
+    global is_forked
+    is_forked = True
 
 
 def require_same_process() -> None:
     """Refuse to go on in a forked process, where a driver would fail or hang."""
-    if is_forked():
+    if is_forked:
         raise UnavailableError(
             "OpenCL cannot be used in a process that was forked after its parent had used it. "
             "Start workers with multiprocessing.get_context('spawn'), or use the numpy device."
@@ -144,6 +146,7 @@ def target_of(device: cl.Device, schedule: str | None = None) -> Target:
         max_arguments=min(device.max_parameter_size // 8, 128),
         tensor_cores=gpu and is_nvidia and device.compute_capability_major_nv >= 8,
         warp_groups=gpu and is_nvidia and device.compute_capability_major_nv == 9,
+        starts_in_order=gpu and is_nvidia,
         multiplies_pairs=not gpu and pocl.is_pocl(device) and "AVX2" in _CPU_FEATURES,
         exact_division=_offers_exact_division(device),
     )

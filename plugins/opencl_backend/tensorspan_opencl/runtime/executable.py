@@ -39,6 +39,16 @@ def _launch(queue: cl.CommandQueue, steps: Sequence[_Step], events: list[cl.Even
     queue.flush()
 
 
+def _early_scalars(lowered: KernelGraph, launches: Sequence[Launch]) -> list[tuple[int, int]]:
+    """Pair each scalar output with the launch that writes it, unless that is the last launch.
+
+    The host can read such a scalar, as it does a check's status, while later kernels still run.
+    """
+    writers = {array: i for i, launch in enumerate(launches[:-1]) for array in launch.writes}
+    outputs = enumerate(zip(lowered.outputs, lowered.shapes, strict=True))
+    return [(i, writers[x]) for i, (x, shape) in outputs if not shape and x in writers]
+
+
 class UnfinishedUpdate:
     """The remaining launches of a call that the driver refused after it had changed a table.
 
@@ -97,6 +107,7 @@ class KernelSequence(Executable):
                     self._scratch_users.append(((i, j), plan.scratch[argument]))
         updates = [i for place in self._donated for i, _ in self._users[place]]
         self._first_update = min(updates, default=len(launches))
+        self._early_scalars = _early_scalars(lowered, launches) if opened.is_gpu else []
         # For each size that kernels take, its width in bytes and the arguments that take it.
         self._size_users = [(8 if "long" in x.type else 4, at) for x, at in size_users.items()]
         self._layout = Layout(lowered, launches, [x.value for x in size_users], plan.scratch_sizes)
@@ -203,6 +214,8 @@ class KernelSequence(Executable):
         events: list[cl.Event] = []
         try:
             _launch(queue, self._steps, events)
+            for number, launch in self._early_scalars:
+                outputs[number].ready = events[launch]
         except BaseException as error:
             if len(events) <= self._first_update:
                 raise

@@ -30,10 +30,13 @@ class Buffer:
     `memory` is None if the array is empty, and `is_borrowed` if it belongs to a numpy array.
     `serial` is a number that no other buffer has. `finish_writing` is normally None. Otherwise it
     must be called before the buffer is used; see `executable.UnfinishedUpdate` and `stores`.
-    `packed` holds any rearranged copies; see `packed_weights`.
+    `packed` holds any rearranged copies; see `packed_weights`. `ready` may be the event after which
+    the buffer can be read, though later kernels are still running.
     """
 
-    __slots__ = "__weakref__ dtype finish_writing is_borrowed memory packed serial shape".split()
+    __slots__ = (
+        "__weakref__ dtype finish_writing is_borrowed memory packed ready serial shape".split()
+    )
 
     def __init__(
         self, memory: Any, dtype: DType, shape: tuple[int, ...], is_borrowed: bool = False
@@ -41,6 +44,7 @@ class Buffer:
         self.memory, self.dtype, self.shape, self.is_borrowed = memory, dtype, shape, is_borrowed
         self.serial = next(_serials)
         self.finish_writing: Callable[[], None] | None = None
+        self.ready: cl.Event | None = None
         self.packed: dict[Hashable, Buffer] | None = None
 
 

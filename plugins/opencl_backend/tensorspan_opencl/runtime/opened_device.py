@@ -33,13 +33,13 @@ def drain(queue: cl.CommandQueue) -> None:
 class OpenedDevice:
     """The driver's objects for one device. All but `kernels` are used only under `lock`."""
 
-    def __init__(self, device: cl.Device, lock: DriverLock, pins_copies: bool) -> None:
-        self.lock = lock
+    def __init__(self, device: cl.Device, lock: DriverLock, is_gpu: bool) -> None:
+        self.lock, self.is_gpu = lock, is_gpu
         alike = tuple(filter(drivers.is_usable, drivers.devices_like(device)))
         self.context = _shared_context(alike) or cl.Context([device])
         self.queue = cl.CommandQueue(self.context, device)
         self.memory = Memory(self.queue)
-        self.transfers = Transfers(self.queue, pins_copies)
+        self.transfers = Transfers(self.queue, is_gpu)
         self.kernels = KernelCache(self.context, device)
         self.is_launching = False
         """Whether a program is in the middle of a call, and so is using the scratch buffers."""

@@ -96,9 +96,11 @@ class Transfers:
         else:
             self.write(memory, array)
 
-    def read(self, memory: Any, array: NDArray[Any]) -> None:
-        """Fill a contiguous array from the device."""
-        if self._is_worth_pinning(array):
+    def read(self, memory: Any, array: NDArray[Any], after: cl.Event | None = None) -> None:
+        """Fill a contiguous array from the device, `after` an event or else after all its work."""
+        if after is not None:
+            cl.enqueue_copy(self._side_queue, array, memory, wait_for=[after])
+        elif self._is_worth_pinning(array):
             self._in_chunks(self._read_chunk, memory, _as_bytes(array))
         else:
             cl.enqueue_copy(self._queue, array, memory)
@@ -106,6 +108,10 @@ class Transfers:
     def release(self) -> None:
         """Free the pinned memory."""
         self._pinned = []
+
+    @functools.cached_property
+    def _side_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self._queue.context, self._queue.device)
 
     def _is_worth_pinning(self, array: NDArray[Any]) -> bool:
         # Daemon threads no longer run when Python is deleting its last objects.

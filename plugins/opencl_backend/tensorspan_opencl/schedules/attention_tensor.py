@@ -5,8 +5,8 @@ each 16 by 8 numbers, an item has two neighbours in row `item % 32 / 4`, and two
 8 further down. The scores come out in the layout in which the second product takes its weights.
 Sixteen bits are too few for a weight, so each is the sum of two such numbers.
 
-Keys and values are copied to local memory in the background, and lie there as the slices of
-`matmul_tensor` do.
+A block's values are copied to local memory during the first product, and the next block's keys
+during the second. Both lie there as the slices of `matmul_tensor` do.
 """
 
 from __future__ import annotations
@@ -66,66 +66,18 @@ class _Warps:
             f"uint weights[{tile.keys // 2}];",
         )
         self._clear("sums", place.width // 2)
-        if self.in_groups:
-            with body.block(f"if ({place.start} < {place.stop})"):
-                self._write_overlapped()
-        else:
-            self._write_in_turn()
+        arrive = ["AWAIT_COPIES(0);", *["PUBLISH_COPIES();"] * self.in_groups, BARRIER]
+        with body.loop(place.start, place.stop, tile.keys) as first:
+            body.line(*arrive)
+            self._copy("values", place.value, first)
+            self._find_scores()
+            body.line(*arrive)
+            self._copy("keys", place.key, f"{first} + {tile.keys}")
+            self._weigh(self._exponentiate(first))
+            self._add_values()
         body.line("AWAIT_COPIES(0);")
         for half in (0, 1):
             self._store(half)
-
-    def _write_in_turn(self) -> None:
-        """Write the loop over blocks for `mma`.
-
-        The values are copied during the first product, and the next keys during the second.
-        """
-        body, place, tile = self.body, self.place, self.tile
-        with body.loop(place.start, place.stop, tile.keys) as first:
-            body.line("AWAIT_COPIES(0);", BARRIER)
-            self._copy("values", place.value, first)
-            self._clear("scores", tile.keys // 2)
-            self._multiply_in_warps("scores", "queries", "keys", tile.keys, place.depth)
-            body.line("AWAIT_COPIES(0);", BARRIER)
-            self._copy("keys", place.key, f"{first} + {tile.keys}")
-            self._weigh(self._exponentiate(first))
-            self._multiply_in_warps("sums", "weights", "values", place.width, tile.keys)
-
-    def _write_overlapped(self) -> None:
-        """Write the loop over blocks for `wgmma`, which multiplies in the background.
-
-        A block's exponentials are computed while the block before is added to the sums. There are
-        two places for keys and two for values, and the spare ones are filled meanwhile.
-        """
-        body, place, keys = self.body, self.place, self.tile.keys
-
-        def begin() -> None:
-            body.line("AWAIT_COPIES(0);", "PUBLISH_COPIES();", BARRIER)
-            self._clear("scores", keys // 2)
-            self._start_scores()
-
-        def copy_ahead(first: str) -> None:
-            for name in "keys", "values":
-                held = body.declare("__local uint4 *", name)
-                body.line(f"{name} = spare_{name};", f"spare_{name} = {held};")
-            self._copy("keys", place.key, f"{first} + {keys}")
-            self._copy("values", place.value, first)
-
-        begin()
-        copy_ahead(place.start)
-        body.line(f"AWAIT_PRODUCTS_{keys}(scores, 0);")
-        self._weigh(self._exponentiate(place.start))
-        with body.loop(f"{place.start} + {keys}", place.stop, keys) as first:
-            begin()
-            self._start_sums()
-            copy_ahead(first)
-            body.line(f"AWAIT_PRODUCTS_{keys}(scores, 1);")
-            factors = self._exponentiate(first)
-            body.line(f"AWAIT_PRODUCTS_{place.width}(sums, 0);")
-            self._weigh(factors)
-        body.line("AWAIT_COPIES(0);", "PUBLISH_COPIES();", BARRIER)
-        self._start_sums()
-        body.line(f"AWAIT_PRODUCTS_{place.width}(sums, 0);")
 
     def _declare_blocks(self) -> None:
         """Declare the arrays in local memory, each in whole panels."""
@@ -135,9 +87,8 @@ class _Warps:
         if self.in_groups:
             products = ptx.warp_group_products(tile.keys) + ptx.warp_group_products(place.width)
             body.operations.helpers.update(dict.fromkeys(ptx.WARP_GROUPS + products))
-            start = ptx.reserve_local(body, 16 * (2 * both + tile.rows * deep))
-            start += f", *spare_keys = keys + {both}, *spare_values = spare_keys + {keys}"
-            start += f", *queries = keys + {2 * both}"
+            start = ptx.reserve_local(body, 16 * (both + tile.rows * deep))
+            start += f", *queries = keys + {both}"
         else:
             body.operations.helpers.update(dict.fromkeys(ptx.WARP_PRODUCTS))
             start = body.local_array("uint4", "blocks", both, " __attribute__((aligned(128)))")
@@ -186,9 +137,13 @@ class _Warps:
                 word = f"{is_inside} ? *(__global const uint *)({source}) : 0"
                 body.line(f"queries[{n} * 2 + {half}] = {word};")
 
-    def _start_scores(self) -> None:
-        """Start adding the products of the queries and the keys to `scores`."""
+    def _find_scores(self) -> None:
+        """Fill `scores` with the products of the queries and the keys."""
         body, tile = self.body, self.tile
+        self._clear("scores", tile.keys // 2)
+        if not self.in_groups:
+            self._multiply_in_warps("scores", "queries", "keys", tile.keys, self.place.depth)
+            return
         queries = body.declare("ulong", ptx.descriptor("queries", 0))
         keys = body.declare("ulong", ptx.descriptor("keys", tile.keys * _PANEL))
         body.line(f"SETTLE_{tile.keys}(scores);", "BEGIN_PRODUCTS();")
@@ -196,17 +151,20 @@ class _Warps:
             a, b = (i // 4 * rows * _PANEL + i % 4 * 2 for rows in (tile.rows, tile.keys))
             operands = f"{queries} + {a}, {keys} + {b}, 0, 0, {self.type}"
             body.line(f"MULTIPLY_{tile.keys}(scores, {operands});")
-        body.line("END_PRODUCTS();")
+        body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{tile.keys}(scores, 0);")
 
-    def _start_sums(self) -> None:
-        """Start adding the products of both parts of the weights and the values to `sums`."""
+    def _add_values(self) -> None:
+        """Add the products of both parts of the weights and the values to `sums`."""
         body, keys, width = self.body, self.tile.keys, self.place.width
+        if not self.in_groups:
+            self._multiply_in_warps("sums", "weights", "values", width, keys)
+            return
         values = body.declare("ulong", ptx.descriptor("values", keys * _PANEL))
         body.line(f"SETTLE_{width}(sums);", "BEGIN_PRODUCTS();")
         for i in range(2 * keys // 16):
             operands = f"weights + {4 * i}, {values} + {i * 16 % keys * _PANEL}, 1, {self.type}"
             body.line(f"MULTIPLY_REGISTERS_{width}(sums, {operands});")
-        body.line("END_PRODUCTS();")
+        body.line("END_PRODUCTS();", f"AWAIT_PRODUCTS_{width}(sums, 0);")
 
     def _multiply_in_warps(
         self, sums: str, left: str, block: str, columns: int, depth: int

@@ -19,6 +19,7 @@ from tensorspan_opencl.schedules.lanes import Lanes, each_step, run_length
 _LARGE = 2**18
 _PATCH_WIDTH = 8
 _ROWS_TOGETHER = 4
+_STRIPE_BYTES, _CACHED_BYTES = 256, 2**24
 
 
 def write_map(body: Body, kernel: Kernel) -> None:
@@ -36,6 +37,9 @@ def write_map(body: Body, kernel: Kernel) -> None:
         if body.target.group_size >= 64 and is_large and has_patches:
             write_roots(body, kernel, lanes.at(body, _step_in_patch(body, lanes, stride))[0])
             return
+    if body.target.gpu and not lanes.may_overlap and (row := _repeated_row(kernel, lanes)):
+        _write_stripes(body, kernel, lanes, *row)
+        return
     if not body.target.gpu and lanes.steps_in_a_row > 1:
         _write_runs(body, kernel, lanes)
         return
@@ -67,6 +71,33 @@ def _write_runs(body: Body, kernel: Kernel, lanes: Lanes) -> None:
         body.loop(0, constant(count), unroll=is_written_out) as i,
     ):
         write_roots(body, kernel, lanes.at(body, run * count + variable(i, count))[0])
+
+
+def _repeated_row(kernel: Kernel, lanes: Lanes) -> tuple[int, int] | None:
+    """Find a gather that is likely to take rows of a large table more than once.
+
+    Return how many steps such a row has, and how many a stripe of it has.
+    """
+    for node in (x for x in kernel.nodes if x.op == "gather" and identical(x.size, lanes.size)):
+        table, indices = node.operands
+        row, stripe = math.prod(table.shape[1:]), _STRIPE_BYTES // table.dtype.itemsize
+        is_large = typical(table.size) * table.dtype.itemsize > _CACHED_BYTES
+        repeats = 2 * typical(indices.size) >= typical(table.shape[0])
+        has_stripes = is_multiple(row, stripe) and stripe % lanes.width == 0
+        if node.attrs["axis"] == 0 and is_large and repeats and has_stripes:
+            return row // lanes.width, stripe // lanes.width
+    return None
+
+
+def _write_stripes(body: Body, kernel: Kernel, lanes: Lanes, length: int, stripe: int) -> None:
+    """Write a map that finishes one stripe of all rows before the next.
+
+    That stripe of a table then stays in the cache, for the indices that come again.
+    """
+    with each_step(body, lanes.steps, lanes.width) as step:
+        rest, column = divmod(step, stripe)
+        number, row = divmod(rest, lanes.steps // length)
+        write_roots(body, kernel, lanes.at(body, row * length + number * stripe + column)[0])
 
 
 def _rows_together(body: Body, kernel: Kernel, lanes: Lanes) -> tuple[int, int]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from tensorspan.backend import Array, is_float
+from tensorspan.backend.sizes import surely_at_most
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import Term, register
 from tensorspan_opencl.codegen.functions import SCALED_ONE
@@ -19,13 +19,15 @@ from tensorspan_opencl.extents import (
 )
 from tensorspan_opencl.schedules.kernel import Kernel
 from tensorspan_opencl.schedules.lanes import each_step, whole_vectors
+from tensorspan_opencl.schedules.maps import write_roots
 from tensorspan_opencl.target import Target
 
 # The number of neighbours that one member of a team takes in each turn.
-_STRETCH = 15
+_STRETCH = 17
 # No total takes more steps than this one after another, which keeps it accurate.
 _MOST_STEPS = 1024
 _FEW_STEPS = 32
+_FEW_PARTS = 4096
 
 
 def _has_teams(shape: Sequence[int], target: Target) -> bool:
@@ -42,16 +44,28 @@ def part_length(shape: Sequence[int], target: Target) -> int | None:
     if _has_teams(shape, target):
         turn = _STRETCH * target.group_size
         turns = _MOST_STEPS if typical(outer) >= 2 * target.units else 4
-        return None if length <= turns * turn else 2 * turn
+        return None if length <= turns * turn else turn
     is_idle = target.gpu and typical(outer * inner) < 1024 * target.units
     part = _FEW_STEPS if is_idle and not is_symbolic(length) else _MOST_STEPS // 4
     return None if length <= 4 * part else part
 
 
+def looks_back(rows: Array, target: Target) -> bool:
+    """Whether a scan in parts should take one pass, in which each part waits for the earlier ones.
+
+    A part adds up all their totals itself, so the order of that sum is the same in every run.
+    """
+    is_short = surely_at_most(rows.shape[1], _FEW_PARTS * _STRETCH * target.group_size)
+    can_wait = target.starts_in_order and _has_teams(rows.shape, target)
+    return can_wait and is_short and rows.dtype.itemsize == 4
+
+
 def write_scan(body: Body, kernel: Kernel) -> None:
     """Write a scan with the schedule that suits its shape."""
-    node = kernel.first
-    (_write_in_teams if _has_teams(node.shape, body.target) else _write_walks)(body, node)
+    if _has_teams(kernel.first.shape, body.target):
+        _Teams(body, kernel).write()
+    else:
+        _write_walks(body, kernel)
 
 
 def _parts(node: Array) -> int:
@@ -84,8 +98,9 @@ def _total_before(body: Body, node: Array, row: Index, part: Index, column: Inde
     return total
 
 
-def _write_walks(body: Body, node: Array) -> None:
+def _write_walks(body: Body, kernel: Kernel) -> None:
     """Write a kernel in which each step walks along one part, for one vector of columns."""
+    node = kernel.first
     (outer, length, inner), combine = node.shape, node.attrs["combine"]
     (vectors, lane), parts = whole_vectors(body, inner), _parts(node)
     elements = (node.attrs["part"] or length) * lane.width
@@ -100,74 +115,127 @@ def _write_walks(body: Body, node: Array) -> None:
             element = body.value(node.operands[0], at)
             body.line(f"{total} = {body.combine(combine, node.dtype, total, element)};")
             whole = body.combine(combine, node.dtype, before, total)
-            body.store(node, at, body.declare(register(node.dtype, lane.width), whole, lane.width))
+            body.held[node] = body.declare(register(node.dtype, lane.width), whole, lane.width)
+            write_roots(body, kernel, at)
 
 
-def _write_in_teams(body: Body, node: Array) -> None:
-    """Write a kernel in which a team of items scans one part of a row, in turns.
+class _Teams:
+    """A kernel in which a team of items scans one part of a row, in turns.
 
     In a turn, the group copies a stretch for each item into local memory. Each item scans its
     stretch, and the team scans the stretches' totals. `_STRETCH` is odd to avoid bank conflicts.
     """
-    (outer, length, _), kind, items = node.shape, register(node.dtype), body.group_size
-    parts, longest = _parts(node), node.attrs["part"] or length
-    team = min(floor_power_of_two(2 * ceil_div(typical(longest), _STRETCH) - 1), items)
-    team = 1 if node.attrs["in_order"] else items if is_symbolic(longest) else team
-    tasks, abreast, turn = outer * parts, items // team, team * _STRETCH
-    body.groups, last = ceil_div(tasks, abreast), body.argument(tasks - 1)
-    elements = body.local_array(kind, "stretches", items * _STRETCH)
-    totals = body.local_array(kind, "totals", items)
 
-    def combined(a: object, b: object) -> str:
-        return body.combine(node.attrs["combine"], node.dtype, Term(f"{a}"), Term(f"{b}"))
+    def __init__(self, body: Body, kernel: Kernel) -> None:
+        self.body, self.kernel, self.node = body, kernel, kernel.first
+        node, items = self.node, body.group_size
+        self.kind, self.longest = register(node.dtype), node.attrs["part"] or node.shape[1]
+        team = min(floor_power_of_two(2 * ceil_div(typical(self.longest), _STRETCH) - 1), items)
+        self.team = 1 if node.attrs["in_order"] else items if is_symbolic(self.longest) else team
+        self.tasks, self.abreast = node.shape[0] * _parts(node), items // self.team
+        body.groups = ceil_div(self.tasks, self.abreast)
+        self.last = body.argument(self.tasks - 1)
+        self.elements = body.local_array(self.kind, "stretches", items * _STRETCH)
+        self.own = self._task(f"item / {self.team}")
 
-    def task_of(place: str) -> tuple[Index, Index]:
-        # Every item must reach the barriers, so those past the end repeat the last task.
-        # The tasks go backwards, since the pass for the totals has left the last in the cache.
-        task = f"{last} - min(group * {abreast} + {place}, {last})"
-        return divmod(body.variable(task, tasks), parts)
-
-    @contextmanager
-    def if_in_part(number: str, done: str) -> Iterator[Index]:
-        row, part = task_of(f"{number} / {turn}") if abreast > 1 else own
-        start, stop = _span(body, node, part)
-        column = body.integer(f"{start} + {done} + {number} % {turn}")
-        with body.block(f"if ({column} < {stop})"):
-            yield row * length + body.variable(column, length)
-
-    own, member = task_of(f"item / {team}"), body.integer(f"item % {team}")
-    before = _total_before(body, node, *own, Index())
-    with body.loop(0, body.argument(longest), turn) as done:
-        with body.shared_loop(items * _STRETCH, unroll=True) as number:
-            element = body.declare(kind, _identity(node))
-            with if_in_part(number, done) as position:
-                body.assign(element, node.operands[0], position)
-            body.line(f"{elements}[{number}] = {element};")
-        body.barrier()
-        total = body.declare(kind, before if team == 1 else _identity(node))
-        with body.loop(0, _STRETCH, unroll=True) as i:
-            place = f"{elements}[item * {_STRETCH} + {i}]"
-            body.line(f"{place} = {total} = {combined(total, place)};")
-        if team > 1:
-            body.line(f"{totals}[item] = {total};")
-            with body.block(f"for (int reach = 1; reach < {team}; reach *= 2)", unroll=True):
-                body.barrier()
-                farther = combined(f"{totals}[item - reach]", total)
-                body.line(f"if ({member} >= reach) {total} = {farther};")
-                body.barrier()
-                body.line(f"{totals}[item] = {total};")
+    def write(self) -> None:
+        """Write the kernel."""
+        body, node = self.body, self.node
+        if node.attrs["looks_back"]:
+            before = body.declare(self.kind, _identity(node))
+        else:
+            before = _total_before(body, node, *self.own, Index())
+        with body.loop(0, body.argument(self.longest), self.team * _STRETCH) as done:
+            with body.shared_loop(body.group_size * _STRETCH, unroll=True) as number:
+                position, _ = self._place(number, done)
+                body.assign(Term(f"{self.elements}[{number}]"), node.operands[0], position)
             body.barrier()
-            earlier = f"{member} ? {combined(before, f'{totals}[item - 1]')} : {before}"
-            earlier = body.declare(kind, earlier).text
-            with body.loop(0, _STRETCH, unroll=True) as i:
-                place = f"{elements}[item * {_STRETCH} + {i}]"
-                body.line(f"{place} = {combined(earlier, place)};")
-            body.line(f"{total} = {combined(before, f'{totals}[item - {member} + {team - 1}]')};")
+            self._scan_stretches(before)
+            with body.shared_loop(body.group_size * _STRETCH, unroll=True) as number:
+                position, exists = self._place(number, done)
+                body.held[node] = body.declare(self.kind, f"{self.elements}[{number}]")
+                for root in self.kernel.roots:
+                    body.value(root, position)
+                with body.block(f"if ({exists})"):
+                    body.save(self.kernel.writes, position)
+            body.barrier()
+
+    def _combined(self, a: object, b: object) -> str:
+        node = self.node
+        return self.body.combine(node.attrs["combine"], node.dtype, Term(f"{a}"), Term(f"{b}"))
+
+    def _task(self, team: str) -> tuple[Index, Index]:
+        """Return the row and the part of the group's team number `team`."""
+        # Every item must reach the barriers, so those past the end repeat the last task.
+        task = f"min(group * {self.abreast} + {team}, {self.last})"
+        if not self.node.attrs["looks_back"]:
+            # The tasks go backwards, since the pass for the totals has left the last in the cache.
+            task = f"{self.last} - {task}"
+        return divmod(self.body.variable(task, self.tasks), _parts(self.node))
+
+    def _place(self, number: str, done: str) -> tuple[Index, str]:
+        """Return the position of a turn's element `number`, and the C for whether it exists.
+
+        Past the part's end, the last element is repeated. It affects no result that is stored.
+        """
+        body, turn, length = self.body, self.team * _STRETCH, self.node.shape[1]
+        row, part = self._task(f"{number} / {turn}") if self.abreast > 1 else self.own
+        start, stop = _span(body, self.node, part)
+        within = f"{number} % {turn}" if self.abreast > 1 else number
+        column = body.integer(f"{start} + {done} + {within}")
+        clamped = body.variable(f"min({column}, {stop} - 1)", length)
+        return row * length + clamped, f"{column} < {stop}"
+
+    def _scan_stretches(self, before: Term) -> None:
+        """Turn the elements in local memory into results, and add their total to `before`."""
+        body, is_alone = self.body, self.team == 1
+        body.line(f"{self.kind} held[{_STRETCH}];")
+        total = body.declare(self.kind, before if is_alone else _identity(self.node))
+        with body.loop(0, _STRETCH, unroll=True) as i:
+            element = f"{self.elements}[item * {_STRETCH} + {i}]"
+            body.line(f"held[{i}] = {total} = {self._combined(total, element)};")
+        if not is_alone:
+            earlier, whole = self._across_team(total)
+            if self.node.attrs["looks_back"]:
+                body.line(f"{before} = {self._look_back(whole)};")
+            start = body.declare(self.kind, self._combined(before, earlier))
+            body.line(f"{total} = {self._combined(before, whole)};")
+        with body.loop(0, _STRETCH, unroll=True) as i:
+            result = f"held[{i}]" if is_alone else self._combined(start, f"held[{i}]")
+            body.line(f"{self.elements}[item * {_STRETCH} + {i}] = {result};")
         body.line(f"{before} = {total};")
         body.barrier()
-        with (
-            body.shared_loop(items * _STRETCH, unroll=True) as number,
-            if_in_part(number, done) as position,
-        ):
-            body.store(node, position, Term(f"{elements}[{number}]"))
+
+    def _across_team(self, total: Term) -> tuple[Term, Term]:
+        """Scan the members' `total`. Return the total of the earlier members, and that of all."""
+        body, member = self.body, f"item % {self.team}"
+        totals = body.local_array(self.kind, "totals", body.group_size)
+        body.line(f"{totals}[item] = {total};")
+        with body.block(f"for (int reach = 1; reach < {self.team}; reach *= 2)", unroll=True):
+            body.barrier()
+            farther = self._combined(f"{totals}[item - reach]", total)
+            body.line(f"if ({member} >= reach) {total} = {farther};")
+            body.barrier()
+            body.line(f"{totals}[item] = {total};")
         body.barrier()
+        earlier = f"{member} ? {totals}[item - 1] : {_identity(self.node)}"
+        whole = f"{totals}[item - {member} + {self.team - 1}]"
+        return body.declare(self.kind, earlier), body.declare(self.kind, whole)
+
+    def _look_back(self, own: Term) -> Term:
+        """Post this part's `own` total for the later parts, and return that of the earlier ones.
+
+        A posted word has the total in its lower half and 1 in its upper half, so it is never 0.
+        """
+        body, board, (row, part) = self.body, self.node.operands[1], self.own
+        body.written.add(board)
+        start = f"{body.buffer(board)} + {body.text(row * _parts(self.node))}"
+        words = body.declare("volatile __global long *", start)
+        body.line(f"if (item == 0) {words}[{body.text(part)}] = 1L << 32 | as_uint({own});")
+        total = body.declare(self.kind, _identity(self.node))
+        with body.loop("item", body.text(part), body.group_size) as i:
+            word = body.declare("long", 0)
+            body.line(f"while (!{word}) {word} = {words}[{i}];")
+            body.line(f"{total} = {self._combined(total, f'as_{self.kind}((uint){word})')};")
+        body.barrier()
+        return self._across_team(total)[1]
