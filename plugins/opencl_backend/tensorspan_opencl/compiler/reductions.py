@@ -33,7 +33,8 @@ def reduce(
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     if identical(shape, x.shape):
         return x
-    parts = reduction_split.parts(Rows.of(x.shape, axes), target) if split else 1
+    rows = Rows.of(x.shape, axes)
+    parts = reduction_split.parts(rows, target, is_costly=x.dtype.itemsize == 8) if split else 1
     result = new_node(
         "reduce", x.dtype, (parts, *shape), x, combine=combine, axes=tuple(axes), parts=parts
     )
@@ -41,10 +42,10 @@ def reduce(
 
 
 def _is_split(target: Target, x: Array, axis: int) -> bool:
-    """Whether each reduction along `axis` is a pass over memory of its own."""
+    """Whether `axis` is so long that costly reductions along it should each be cut into parts."""
     if is_single(x.shape[axis]):
         return False
-    return not is_single(reduction_split.parts(Rows.of(x.shape, [axis]), target))
+    return not is_single(reduction_split.parts(Rows.of(x.shape, [axis]), target, is_costly=True))
 
 
 def first_extreme(target: Target, combine: str, x: Array, axis: int) -> Array:

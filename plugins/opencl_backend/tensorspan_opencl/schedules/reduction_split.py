@@ -23,12 +23,13 @@ _CPU_PART, _CPU_COLUMN, _MOST_CPU_PARTS = 16384, 256, 1024
 _FEW_STEPS, _MOST_STEPS, _LEAST_STEPS = 32, 2048, 8
 
 
-def parts(rows: Rows, target: Target) -> int:
+def parts(rows: Rows, target: Target, is_costly: bool) -> int:
     """Return how many parts to cut each row into, to fill the device and keep sums accurate.
 
-    For a symbolic length, the result is a formula, or else 1 with a guard on the length.
+    If each step `is_costly`, parts pay for their second kernel in shorter rows. For a symbolic
+    length, the result is a formula, or else 1 with a guard on the length.
     """
-    return _gpu_parts(rows, target) if target.gpu else _cpu_parts(rows)
+    return _gpu_parts(rows, target, is_costly) if target.gpu else _cpu_parts(rows)
 
 
 def _cpu_parts(rows: Rows) -> int:
@@ -45,7 +46,7 @@ def _cpu_parts(rows: Rows) -> int:
     return maximum(minimum(wanted, _MOST_CPU_PARTS), ceil_div(length, _CPU_PART))
 
 
-def _gpu_parts(rows: Rows, target: Target) -> int:
+def _gpu_parts(rows: Rows, target: Target, is_costly: bool) -> int:
     team, count = team_size(rows, target), typical(rows.count)
     items = team * (count if rows.is_contiguous else ceil_div(count, target.width))
     stride = team * (target.width if rows.is_contiguous else 1)
@@ -54,7 +55,8 @@ def _gpu_parts(rows: Rows, target: Target) -> int:
     # take more steps than making them.
     filling, balanced = target.units * _ITEMS_PER_UNIT // items, math.isqrt(2 * steps * team)
     wanted = max(min(filling, balanced, steps // _LEAST_STEPS), ceil_div(steps, _MOST_STEPS))
-    wanted = wanted if steps > _FEW_STEPS else 1
+    few = 2 * _FEW_STEPS if rows.is_contiguous and not is_costly else _FEW_STEPS
+    wanted = wanted if steps > few else 1
     if not is_symbolic(rows.length):
         return wanted
     room = _ROOM * _FEW_STEPS if filling > 1 else _MOST_STEPS

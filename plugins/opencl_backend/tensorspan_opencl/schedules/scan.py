@@ -27,7 +27,7 @@ _STRETCH = 17
 # No total takes more steps than this one after another, which keeps it accurate.
 _MOST_STEPS = 1024
 _FEW_STEPS = 32
-_FEW_PARTS = 4096
+_FEW_PARTS = 8192
 
 
 def _has_teams(shape: Sequence[int], target: Target) -> bool:
