@@ -52,7 +52,7 @@ def backpropagate(
             continue
         inputs = paths.sources(operation)
         wanted = [x in found.tensors for x in inputs]
-        with _scope_for(operation):
+        with get_default_graph().name_scope(f"{operation.plain_name}_grad"), _device_of(operation):
             grads = [None if x in stops else summed(x) for x in operation.outputs]
             results = _differentiate(operation, grads, wanted) if operation.inputs else grads
             triples = zip(inputs, results, wanted, strict=False)
@@ -126,18 +126,14 @@ def _fitted(
     return grad
 
 
-@contextlib.contextmanager
-def _scope_for(operation: Operation) -> Iterator[None]:
-    with get_default_graph().name_scope(f"{operation.plain_name}_grad"), _device_of(operation):
-        yield
+def _device_of(operation: Operation) -> contextlib.AbstractContextManager[None]:
+    return _beside(operation) if colocating.get() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def _device_of(operation: Operation) -> Iterator[None]:
+def _beside(operation: Operation) -> Iterator[None]:
     graph = get_default_graph()
-    if not colocating.get():
-        yield
-    elif operation.graph is graph:
+    if operation.graph is graph:
         with graph.colocate_with(operation):
             yield
     else:

@@ -113,9 +113,7 @@ def device_work(
             values[array.id] = _value(array, is_constant=array.is_known or is_steady)
             continue
         operands = tuple([values[x.id] for x in array.operands])
-        is_constant = array.id not in outcomes and gives_constant(
-            operands, array.as_value(), array.attrs
-        )
+        is_constant = array.id not in outcomes and gives_constant(operands, array, array.attrs)
         values[array.id] = _value(array, is_constant=is_constant)
         node = Node(array.op, operands, values[array.id], array.attrs)
         if is_literal(node):
@@ -125,7 +123,7 @@ def device_work(
 
     for_checks = values.keys() - {x.id for x in ancestors(needed)} if statuses else set()
     constants = {key: array.value() for key, array in from_host.items() if array.is_known}
-    operand_ids = {x.id for array in arrays for x in array.operands}
+    operand_ids = {x.id for array in arrays for x in array.operands} if steady else set()
     return DeviceWork(
         [x for i in sorted(nodes) for x in _parts(lowered.steps[i], nodes[i], for_checks)],
         literals,
@@ -133,14 +131,14 @@ def device_work(
         {key: array for key, array in from_host.items() if not array.is_known},
         {array.id: values[array.id] for array in needed + witnesses},
         {status.id for status in statuses},
-        {array.id: slot.name for slot, array in reversed(dict(lowered.arrays).items())},
+        {array.id: slot.name for slot, array in reversed([*lowered.arrays.items()])},
         {key: id(x) for key, x in constants.items()} | {key: x.name for key, x in read.items()},
         {slot.name for slot, is_constant in variables.items() if not is_constant},
         [key for key in read if key in operand_ids and values[key].is_constant and key in steady],
     )
 
 
-def gives_constant(operands: Sequence[Value], output: Value, attrs: Attributes) -> bool:
+def gives_constant(operands: Sequence[Value], output: Value | Array, attrs: Attributes) -> bool:
     """Return whether a node's result can be computed once and kept.
 
     A result is not kept if it is large and has more bytes than its operands together, because that
@@ -148,7 +146,8 @@ def gives_constant(operands: Sequence[Value], output: Value, attrs: Attributes) 
     """
     if not all(x.is_constant for x in operands) or holds_size([output.shape, *attrs.values()]):
         return False
-    return output.nbytes <= max(sum(x.nbytes for x in operands), _SMALL_CONSTANT_BYTES)
+    nbytes = output.size * output.dtype.itemsize
+    return nbytes <= max(sum(x.nbytes for x in operands), _SMALL_CONSTANT_BYTES)
 
 
 def _outcomes_of_variables(arrays: Sequence[Array], variables: Collection[int]) -> set[int]:
@@ -187,6 +186,9 @@ def _value(array: Array, *, is_constant: bool) -> Value:
 
 def _parts(step: Step, nodes: Sequence[Node], for_checks: Collection[int]) -> Iterator[StepNodes]:
     """Yield a step's constant work, its main work and its checks, each if it has any."""
+    if len(nodes) == 1:
+        yield StepNodes(step, nodes)
+        return
     constant = [node for node in nodes if node.output.is_constant]
     varying = [node for node in nodes if not node.output.is_constant]
     main = StepNodes(step, [node for node in varying if node.output.id not in for_checks])

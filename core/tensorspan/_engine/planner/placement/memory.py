@@ -6,9 +6,10 @@ import itertools
 import math
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
+from tensorspan._engine.graph.gc_pause import gc_paused
 from tensorspan._engine.planner.lowering.device_work import DeviceWork, StepNodes
 from tensorspan.backend.catalog import PROGRAM_OPS
 from tensorspan.backend.device import Device
@@ -61,6 +62,7 @@ class Budgets:
         self.learnt[device] = int(min(failed_bytes, self.of(device)) * _SHARE_AFTER_FAILURE)
 
 
+@gc_paused()
 def memory_use(
     device_work: DeviceWork,
     devices: Mapping[StepNodes, Device | None],
@@ -74,60 +76,77 @@ def memory_use(
     fused kernel needs.
     """
     works = sorted(device_work.by_step, key=lambda work: not work.is_constant)
-    placed = [(node, devices[work]) for work in works for node in work.nodes]
-    made_on = {node.output.id: device for node, device in placed}
-    lasting: set[tuple[Value, Device | None]] = set()
-    last_use: dict[Value, int] = {}
+    made: dict[int, _Life] = {}
+    lasting: dict[tuple[int, Device | None], Value] = {}
     # Each time that the work changes device, a new program may begin.
-    programs = [[*run] for _, run in itertools.groupby(placed, key=lambda pair: pair[1])]
-    program_of = {node.output.id: i for i, run in enumerate(programs) for node, _ in run}
-    for position, (node, device) in enumerate(placed):
-        for value in node.inputs:
-            last_use[value] = position
-            if program_of.get(value.id) != program_of[node.output.id]:
-                lasting.update([(value, device), (value, made_on.get(value.id))])
-        is_kept = node.output.is_constant and not PROGRAM_OPS[node.op].cheap_to_repeat
-        if is_kept or node.output.id in device_work.results:
-            lasting.add((node.output, device))
+    for program, (device, run) in enumerate(itertools.groupby(works, devices.__getitem__)):
+        for work in run:
+            level = _level(work, device, made)
+            for node in work.nodes:
+                for value in node.inputs:
+                    if life := made.get(value.id):
+                        life.last_use, life.last_level = len(made), max(life.last_level, level)
+                    if not life or life.program != program:
+                        lasting[value.id, device] = value
+                        lasting[value.id, life.device if life else None] = value
+                value = node.output
+                made[value.id] = _Life(value, device, program, level)
+                is_kept = value.is_constant and not PROGRAM_OPS[node.op].cheap_to_repeat
+                if is_kept or value.id in device_work.results:
+                    lasting[value.id, device] = value
 
-    live, use = Counter[Device | None](), Counter[Device]()
-    for position, (node, device) in enumerate(placed):
-        if device is None:
-            continue
-        if (node.output, device) not in lasting and not node.output.is_constant:
-            live[device] += measure(node.output.nbytes)
-        use[device] = max(use[device], live[device])
-        for value in set(node.inputs):
-            is_temporary = (value, device) not in lasting and not value.is_constant
-            if is_temporary and last_use[value] == position:
-                live[device] -= measure(value.nbytes)
-
-    levels = _levels(works, devices)
-    last_level: dict[int, int] = {}
-    for node, _ in placed:
-        for value in node.inputs:
-            last_level[value.id] = max(last_level.get(value.id, 0), levels[node.output.id])
+    use = _most_temporaries(made, lasting, measure)
     passing: dict[Device, Counter[int]] = defaultdict(Counter)
-    for value, device in lasting:
+    for (key, device), value in lasting.items():
         if device is None:
             continue
-        if value.is_constant or value.id not in levels or value.id in device_work.results:
+        if value.is_constant or key not in made or key in device_work.results:
             use[device] += measure(value.nbytes)
         else:
-            span = range(levels[value.id], last_level[value.id] + 1)
+            span = range(made[key].level, made[key].last_level + 1)
             passing[device].update(dict.fromkeys(span, measure(value.nbytes)))
     use.update({device: max(by_level.values()) for device, by_level in passing.items()})
     return use
 
 
-def _levels(
-    works: Sequence[StepNodes], devices: Mapping[StepNodes, Device | None]
-) -> dict[int, int]:
-    """Return each result's level, as `partition` defines it. Programs run in the order of those."""
-    found: dict[int, tuple[int, Device | None]] = {}
-    for work in works:
-        operands = (x for node in work.nodes for x in node.inputs if not x.is_constant)
-        sources = (found[x.id] for x in operands if x.id in found)
-        level = max((at + (device is not devices[work]) for at, device in sources), default=0)
-        found.update((node.output.id, (level, devices[work])) for node in work.nodes)
-    return {key: level for key, (level, _) in found.items()}
+@dataclass(slots=True)
+class _Life:
+    """Where a node's result is made, and the position and the level of its last reader."""
+
+    value: Value
+    device: Device | None
+    program: int
+    level: int
+    last_use: int = -1
+    last_level: int = 0
+
+
+def _level(work: StepNodes, device: Device | None, made: Mapping[int, _Life]) -> int:
+    """Return the level of `work`, as `partition` defines it. Programs run in the order of those."""
+    level = 0
+    for node in work.nodes:
+        for value in node.inputs:
+            if not value.is_constant and (life := made.get(value.id)):
+                level = max(level, life.level + (life.device is not device))
+    return level
+
+
+def _most_temporaries(
+    made: Mapping[int, _Life],
+    lasting: Collection[tuple[int, Device | None]],
+    measure: Callable[[int], int],
+) -> Counter[Device]:
+    """The most bytes on each device of values that live only inside one program."""
+    live: dict[Device, int] = defaultdict(int)
+    most: dict[Device, int] = defaultdict(int)
+    freed: dict[int, int] = defaultdict(int)
+    for position, (key, life) in enumerate(made.items()):
+        if (device := life.device) is None:
+            continue
+        if (key, device) not in lasting and not life.value.is_constant:
+            nbytes = measure(life.value.nbytes)
+            live[device] += nbytes
+            freed[life.last_use] += nbytes
+        most[device] = max(most[device], live[device])
+        live[device] -= freed.pop(position, 0)
+    return Counter(most)
