@@ -43,7 +43,7 @@ class Sorter:
 
     def argsort(self, x: Array, descending: bool) -> Array:
         """Numbers of 64 bits are sorted by their low halves, and then by their high ones."""
-        if ranks(x).dtype == np.int32:
+        if x.dtype.itemsize < 8:
             return self._keys(x, descending).astype(np.int32).reshape(x.shape)
         rows = _ranked_rows(x, descending)
         by_low = _sorted(self._target, ranks(rows.astype(np.uint32))).astype(np.int32)

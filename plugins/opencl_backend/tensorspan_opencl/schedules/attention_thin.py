@@ -8,8 +8,8 @@ is the only team.
 
 from __future__ import annotations
 
-import itertools
 import math
+from collections.abc import Sequence
 
 from tensorspan_opencl.codegen.body import Body
 from tensorspan_opencl.codegen.c_types import INDEX, vector
@@ -144,15 +144,16 @@ class _Teams:
             columns = [self._columns(str(c)) for c in range(self.own)]
             values = [[place.read(place.value, key, x) for x in columns] for key in keys]
             body.finish_reads()
-            for (j, parts), r in itertools.product(
-                zip(numbers, values, strict=True), range(tile.rows)
-            ):
+            for j, parts in zip(numbers, values, strict=True):
                 with body.block(f"if ({j} < {count})" if is_fixed else ""):
-                    weight = body.declare("float", f"{weights}[{r * tile.keys} + {j}]")
-                    body.line(f"totals[{r}] += {weight};")
-                    add_products(
-                        body, *((f"sums[{r}][{c}]", weight, x) for c, x in enumerate(parts))
-                    )
+                    self._add_value(weights, j, parts)
+
+    def _add_value(self, weights: str, j: str, parts: Sequence[object]) -> None:
+        """Add the item's `parts` of the block's value `j` to each row's sums, with its weight."""
+        for r in range(self.tile.rows):
+            weight = self.body.declare("float", f"{weights}[{r * self.tile.keys} + {j}]")
+            self.body.line(f"totals[{r}] += {weight};")
+            add_products(self.body, *((f"sums[{r}][{c}]", weight, x) for c, x in enumerate(parts)))
 
     def _store(self) -> None:
         """Add up the sums and the totals of all teams, and store the results."""

@@ -27,7 +27,8 @@ _STRETCH = 17
 # No total takes more steps than this one after another, which keeps it accurate.
 _MOST_STEPS = 1024
 _FEW_STEPS = 32
-_FEW_PARTS = 8192
+# Looking back takes work that grows with the square of a row's parts.
+_MOST_PARTS_LOOKED_AT = 8192
 
 
 def _has_teams(shape: Sequence[int], target: Target) -> bool:
@@ -38,7 +39,7 @@ def _has_teams(shape: Sequence[int], target: Target) -> bool:
 def part_length(shape: Sequence[int], target: Target) -> int | None:
     """Return the length of the parts that the middle axis is cut into, or None if it stays whole.
 
-    Cutting costs a second pass over the operand. It is for accuracy, or to fill a GPU.
+    Cutting is for accuracy, or to fill a GPU. Unless the scan `looks_back`, it costs a second pass.
     """
     outer, length, inner = shape
     if _has_teams(shape, target):
@@ -55,13 +56,13 @@ def looks_back(rows: Array, target: Target) -> bool:
 
     A part adds up all their totals itself, so the order of that sum is the same in every run.
     """
-    is_short = surely_at_most(rows.shape[1], _FEW_PARTS * _STRETCH * target.group_size)
-    can_wait = target.starts_in_order and _has_teams(rows.shape, target)
+    is_short = surely_at_most(rows.shape[1], _MOST_PARTS_LOOKED_AT * _STRETCH * target.group_size)
+    can_wait = target.starts_in_order and target.group_size > 1 and _has_teams(rows.shape, target)
     return can_wait and is_short and rows.dtype.itemsize == 4
 
 
 def write_scan(body: Body, kernel: Kernel) -> None:
-    """Write a scan with the schedule that suits its shape."""
+    """Write a scan and the maps that follow from it, with the schedule that suits its shape."""
     if _has_teams(kernel.first.shape, body.target):
         _Teams(body, kernel).write()
     else:
@@ -137,6 +138,7 @@ class _Teams:
         self.last = body.argument(self.tasks - 1)
         self.elements = body.local_array(self.kind, "stretches", items * _STRETCH)
         self.own = self._task(f"item / {self.team}")
+        """The row and the part of the item's own team."""
 
     def write(self) -> None:
         """Write the kernel."""
