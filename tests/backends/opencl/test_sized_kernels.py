@@ -170,14 +170,14 @@ def test_positions_become_long_at_a_guard(reopen, monkeypatch, schedule, name):
 @pytest.mark.slow
 def test_a_temporary_that_outgrows_the_largest_buffer_falls_back(reopen):
     device, x = reopen(), ts.placeholder(ts.float16, [None])
-    device._largest = device.opened.memory._largest = 50_000  # The sums are float32.
-    y = ts.cumsum(x, name="sums")
+    device._largest = device.opened.memory._largest = 100_000  # A sort's keys have 8 bytes.
+    y = ts.nn.top_k(x, ts.size(x), name="sorted").values
     with ts.Session(devices=[device]) as session:
-        for length in 2000, 3000, 12_000, 20_000, 4000:
-            feed = np.arange(length) % 100 == 0
-            np.testing.assert_array_equal(session.run(y, {x: feed}), np.cumsum(feed))
-            assert (session.last_run.placement["sums"] == device.name) == (length < 20_000)
-            assert session.last_run.stages_planned == (length in (2000, 3000, 20_000))
+        for length in 5000, 6000, 12_000, 20_000, 7000:
+            feed = np.arange(length) % 100
+            np.testing.assert_array_equal(session.run(y, {x: feed}), np.sort(feed)[::-1])
+            assert (session.last_run.placement["sorted"] == device.name) == (length < 20_000)
+            assert session.last_run.stages_planned == (length in (5000, 6000, 20_000))
 
 
 @pytest.mark.slow
