@@ -99,8 +99,8 @@ def _new_sized_stage(
     if entry.failures >= _MOST_FAILURES or not all(x.takes_sizes for x in run.state.policy.listed):
         return None
     entry.varying.update(differences(signature, entry.latest))
-    pattern, start = Pattern(signature, entry.varying), time.perf_counter()
-    if not pattern.symbols.sizes:
+    start = time.perf_counter()
+    if not entry.varying or not (pattern := Pattern(signature, entry.varying)).symbols.sizes:
         return None
     stage = plan.new_stage(entry, pattern, plan.homes(entry, inputs))
     compiled = _compiled(run, stage)

@@ -53,7 +53,7 @@ class RemainingSteps:
     """The position in the routine from which on no stage has looked at any step."""
     slots: tuple[Slot, ...]
     """The stage's inputs, whose values arrive with each run."""
-    constants: Mapping[Slot, NDArray] = field(default_factory=dict)
+    constants: Mapping[Slot, Array] = field(default_factory=dict)
     """The values that earlier stages worked out while they were planned."""
     partly_known: Mapping[Slot, NDArray] = field(default_factory=dict)
     """For inputs of which only some elements are known, the array for `Spec.known`."""
@@ -130,7 +130,7 @@ def specialise(
     """
     routine, arrays = stage.routine, stage.arrays
     inputs = [Array(dtype, shape) for dtype, shape in types]
-    arrays |= {slot: p.constant(value) for slot, value in remaining.constants.items()}
+    arrays |= remaining.constants
     for i, (slot, array) in enumerate(zip(remaining.slots, inputs, strict=True)):
         array.known = values.get(i, remaining.partly_known.get(slot))
         arrays[slot] = p.constant(array.value()) if array.is_known else array
@@ -149,7 +149,7 @@ def specialise(
     if stage.wanted_inputs:
         raise NeedsValues(stage.wanted_inputs)
 
-    rest = stage.remaining_steps(unseen) if stage.waiting else None
+    rest = stage.remaining_steps(unseen, remaining.constants) if stage.waiting else None
     exits = rest.slots if rest else (*routine.outputs, *routine.writes.values())
     return Lowered(
         inputs, arrays, stage.steps, stage.first_ids, stage.checks, stage.host_steps, exits, rest
@@ -276,8 +276,11 @@ class StageBuilder:
                 return
         self.wanted_inputs |= wanted
 
-    def remaining_steps(self, unseen: int) -> RemainingSteps:
-        """Return the start of the next stage, which also has the steps from `unseen` on."""
+    def remaining_steps(self, unseen: int, inherited: Mapping[Slot, Array]) -> RemainingSteps:
+        """Return the start of the next stage, which also has the steps from `unseen` on.
+
+        A constant that this stage has `inherited` is passed on as it is.
+        """
         used = dict.fromkeys(slot for step in self.waiting for slot in step.inputs)
         available = [*self.arrays, *(slot for step in self.host_steps for slot in step.outputs)]
         used |= dict.fromkeys(x for x in available if self.routine.last_use.get(x, -1) >= unseen)
@@ -285,7 +288,9 @@ class StageBuilder:
         for slot in used:
             array = self.arrays.get(slot)
             if array is not None and array.is_known:
-                constants[slot] = array.value()
+                constants[slot] = (
+                    inherited[slot] if slot in inherited else p.constant(array.value())
+                )
             elif slot not in self.from_later:
                 slots.append(slot)
                 if array is not None and array.known is not None:

@@ -107,7 +107,7 @@ class Unroller(StageBuilder):
         """Refuse a stage that gains nothing, is too large, or lets a symbolic list escape."""
         results = lowered.results(())
         leaving = [x.value() for x in results if x.is_known]
-        leaving += lowered.rest.constants.values() if lowered.rest else ()
+        leaving += (x.value() for x in lowered.rest.constants.values()) if lowered.rest else ()
         objects = (item for x in leaving if x.dtype == object for item in x.flat)
         nbytes = sum(x.as_value().nbytes for x in ancestors(results) if x.op)
         is_worth_it = self._has_unrolled and nbytes <= _MOST_BYTES
