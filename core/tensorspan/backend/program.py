@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,14 +91,6 @@ class Attributes(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._items)
-
-    def values(self) -> ValuesView[Any]:
-        """The attributes' values."""
-        return self._items.values()
-
-    def items(self) -> ItemsView[str, Any]:
-        """The pairs of a name and a value."""
-        return self._items.items()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Attributes) and self._key == other._key

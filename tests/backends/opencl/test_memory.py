@@ -82,13 +82,13 @@ def test_a_tensor_above_the_allocation_limit_falls_back_or_is_refused(opencl):
 
 def test_an_op_whose_temporary_is_above_the_limit_falls_back_alone(reopen):
     device, x = reopen(), ts.placeholder(ts.float16, [20_000])
-    device._largest = device.opened.memory._largest = 50_000  # The float32 sums need 80,000.
-    y = ts.negative(ts.cumsum(x, name="sums"), name="negated")
-    feed = {x: np.arange(20_000) % 100 == 0}
+    device._largest = device.opened.memory._largest = 100_000  # The sort's keys need 160,000.
+    y = ts.negative(ts.nn.top_k(x, 20_000, name="sorted").values, name="negated")
+    feed = {x: np.arange(20_000) % 100}
     with ts.Session(devices=[device]) as session:
-        np.testing.assert_array_equal(session.run(y, feed), -np.cumsum(feed[x]))
+        np.testing.assert_array_equal(session.run(y, feed), -np.sort(feed[x])[::-1])
         placement = session.last_run.placement
-        assert (placement["sums"], placement["negated"]) == ("numpy:0", device.name)
+        assert (placement["sorted"], placement["negated"]) == ("numpy:0", device.name)
         assert "a temporary has" in str(session.explain(y, feed))
 
 
