@@ -127,9 +127,9 @@ def scan(target: Target, combine: str, x: Array, axis: int) -> Array:
     # 0, and combining them would give NaN.
     in_order = combine == "mul" and is_float(x.dtype)
     is_long = in_order and target.gpu and x.dtype == np.float32 and _LONG_ROW < length < 2**30
-    if is_long and (is_single(inner) or part_length(rows.shape, target)):
+    if is_long and (is_single(inner) or part_length(rows, target)):
         return _scaled_products(target, rows).reshape(x.shape)
-    part = None if in_order else part_length(rows.shape, target)
+    part = None if in_order else part_length(rows, target)
     operands, in_one_pass = [rows], bool(part) and looks_back(rows, target)
     if part and in_one_pass:
         operands.append(in_memory(p.full([outer * ceil_div(length, part)], 0, np.int64)))

@@ -22,8 +22,7 @@ from tensorspan_opencl.schedules.lanes import each_step, whole_vectors
 from tensorspan_opencl.schedules.maps import write_roots
 from tensorspan_opencl.target import Target
 
-# The number of neighbours that one member of a team takes in each turn.
-_STRETCH = 17
+_LONGEST_STRETCH = 17
 # No total takes more steps than this one after another, which keeps it accurate.
 _MOST_STEPS = 1024
 _FEW_STEPS = 32
@@ -36,14 +35,23 @@ def _has_teams(shape: Sequence[int], target: Target) -> bool:
     return target.gpu and is_single(shape[2])
 
 
-def part_length(shape: Sequence[int], target: Target) -> int | None:
+def _stretch(rows: Array, target: Target) -> int:
+    """Return the number of neighbours that one member of a team takes in each turn.
+
+    It is odd, to avoid bank conflicts. Local memory holds each member's stretch and its total.
+    """
+    room = (target.local_bytes - 1) // (target.group_size * max(rows.dtype.itemsize, 4))
+    return min(_LONGEST_STRETCH, max(room // 2 * 2 - 1, 1))
+
+
+def part_length(rows: Array, target: Target) -> int | None:
     """Return the length of the parts that the middle axis is cut into, or None if it stays whole.
 
     Cutting is for accuracy, or to fill a GPU. Unless the scan `looks_back`, it costs a second pass.
     """
-    outer, length, inner = shape
-    if _has_teams(shape, target):
-        turn = _STRETCH * target.group_size
+    outer, length, inner = rows.shape
+    if _has_teams(rows.shape, target):
+        turn = _stretch(rows, target) * target.group_size
         turns = _MOST_STEPS if typical(outer) >= 2 * target.units else 4
         return None if length <= turns * turn else turn
     is_idle = target.gpu and typical(outer * inner) < 1024 * target.units
@@ -56,7 +64,8 @@ def looks_back(rows: Array, target: Target) -> bool:
 
     A part adds up all their totals itself, so the order of that sum is the same in every run.
     """
-    is_short = surely_at_most(rows.shape[1], _MOST_PARTS_LOOKED_AT * _STRETCH * target.group_size)
+    longest = _MOST_PARTS_LOOKED_AT * _stretch(rows, target) * target.group_size
+    is_short = surely_at_most(rows.shape[1], longest)
     can_wait = target.starts_in_order and target.group_size > 1 and _has_teams(rows.shape, target)
     return can_wait and is_short and rows.dtype.itemsize == 4
 
@@ -124,19 +133,20 @@ class _Teams:
     """A kernel in which a team of items scans one part of a row, in turns.
 
     In a turn, the group copies a stretch for each item into local memory. Each item scans its
-    stretch, and the team scans the stretches' totals. `_STRETCH` is odd to avoid bank conflicts.
+    stretch, and the team scans the stretches' totals.
     """
 
     def __init__(self, body: Body, kernel: Kernel) -> None:
         self.body, self.kernel, self.node = body, kernel, kernel.first
         node, items = self.node, body.group_size
         self.kind, self.longest = register(node.dtype), node.attrs["part"] or node.shape[1]
-        team = min(floor_power_of_two(2 * ceil_div(typical(self.longest), _STRETCH) - 1), items)
+        self.stretch = _stretch(node, body.target)
+        team = min(floor_power_of_two(2 * ceil_div(typical(self.longest), self.stretch) - 1), items)
         self.team = 1 if node.attrs["in_order"] else items if is_symbolic(self.longest) else team
         self.tasks, self.abreast = node.shape[0] * _parts(node), items // self.team
         body.groups = ceil_div(self.tasks, self.abreast)
         self.last = body.argument(self.tasks - 1)
-        self.elements = body.local_array(self.kind, "stretches", items * _STRETCH)
+        self.elements = body.local_array(self.kind, "stretches", items * self.stretch)
         self.own = self._task(f"item / {self.team}")
         """The row and the part of the item's own team."""
 
@@ -147,13 +157,13 @@ class _Teams:
             before = body.declare(self.kind, _identity(node))
         else:
             before = _total_before(body, node, *self.own, Index())
-        with body.loop(0, body.argument(self.longest), self.team * _STRETCH) as done:
-            with body.shared_loop(body.group_size * _STRETCH, unroll=True) as number:
+        with body.loop(0, body.argument(self.longest), self.team * self.stretch) as done:
+            with body.shared_loop(body.group_size * self.stretch, unroll=True) as number:
                 position, _ = self._place(number, done)
                 body.assign(Term(f"{self.elements}[{number}]"), node.operands[0], position)
             body.barrier()
             self._scan_stretches(before)
-            with body.shared_loop(body.group_size * _STRETCH, unroll=True) as number:
+            with body.shared_loop(body.group_size * self.stretch, unroll=True) as number:
                 position, exists = self._place(number, done)
                 body.held[node] = body.declare(self.kind, f"{self.elements}[{number}]")
                 for root in self.kernel.roots:
@@ -180,7 +190,7 @@ class _Teams:
 
         Past the part's end, the last element is repeated. It affects no result that is stored.
         """
-        body, turn, length = self.body, self.team * _STRETCH, self.node.shape[1]
+        body, turn, length = self.body, self.team * self.stretch, self.node.shape[1]
         row, part = self._task(f"{number} / {turn}") if self.abreast > 1 else self.own
         start, stop = _span(body, self.node, part)
         within = f"{number} % {turn}" if self.abreast > 1 else number
@@ -191,10 +201,10 @@ class _Teams:
     def _scan_stretches(self, before: Term) -> None:
         """Turn the elements in local memory into results, and add their total to `before`."""
         body, is_alone = self.body, self.team == 1
-        body.line(f"{self.kind} held[{_STRETCH}];")
+        body.line(f"{self.kind} held[{self.stretch}];")
         total = body.declare(self.kind, before if is_alone else _identity(self.node))
-        with body.loop(0, _STRETCH, unroll=True) as i:
-            element = f"{self.elements}[item * {_STRETCH} + {i}]"
+        with body.loop(0, self.stretch, unroll=True) as i:
+            element = f"{self.elements}[item * {self.stretch} + {i}]"
             body.line(f"held[{i}] = {total} = {self._combined(total, element)};")
         if not is_alone:
             earlier, whole = self._across_team(total)
@@ -202,9 +212,9 @@ class _Teams:
                 body.line(f"{before} = {self._look_back(whole)};")
             start = body.declare(self.kind, self._combined(before, earlier))
             body.line(f"{total} = {self._combined(before, whole)};")
-        with body.loop(0, _STRETCH, unroll=True) as i:
+        with body.loop(0, self.stretch, unroll=True) as i:
             result = f"held[{i}]" if is_alone else self._combined(start, f"held[{i}]")
-            body.line(f"{self.elements}[item * {_STRETCH} + {i}] = {result};")
+            body.line(f"{self.elements}[item * {self.stretch} + {i}] = {result};")
         body.line(f"{before} = {total};")
         body.barrier()
 
